@@ -1,0 +1,56 @@
+PYTHON ?= python3
+VENV := .venv
+BIN := $(VENV)/bin
+SOURCE := cli controller informers metrics queue sandbox
+# mypy and import-linter need the folders under a real `shunter/`; a tree of links gives them one.
+TREE := $(VENV)/tree
+
+export PATH := $(CURDIR)/$(BIN):$(PATH)
+
+.PHONY: help install demo test lint format e2e conformance chaos bench generate clean
+
+help: ## List the targets
+	@awk -F ':.*## ' '/^[a-z0-9-]+:.*## / { printf "%-12s %s\n", $$1, $$2 }' $(MAKEFILE_LIST)
+
+install: $(VENV)/installed ## Make .venv, with the shunter command in .venv/bin
+
+demo: $(VENV)/torch-installed ## Train a distributed PyTorchJob on a local control plane
+	@$(BIN)/python examples/demo.py
+
+test: $(VENV)/torch-installed ## Run the tests that need no root
+	$(BIN)/pytest $(ARGS)
+
+lint: install ## Run ruff, mypy and import-linter
+	$(BIN)/ruff check .
+	$(BIN)/ruff format --check .
+	cd $(TREE) && mypy --config-file $(CURDIR)/pyproject.toml --package shunter
+	$(BIN)/lint-imports
+
+format: install ## Format the code
+	$(BIN)/ruff check --fix-only .
+	$(BIN)/ruff format .
+
+e2e: $(VENV)/torch-installed ## Test the image and the chart on a real node (root, or name a cluster)
+	$(BIN)/pytest tests/e2e $(ARGS)
+
+conformance: $(VENV)/torch-installed ## Run the real frameworks and SDKs on a real node (root)
+	$(BIN)/pytest tests/conformance $(ARGS)
+
+chaos: install ## Inject faults between the operator and a real API server
+	$(BIN)/pytest tests/chaos $(ARGS)
+
+bench: install ## Compare with Kubernetes' Job controller
+	$(BIN)/python -m benchmarks $(ARGS)
+
+clean: ## Remove .venv
+	rm -rf $(VENV)
+
+$(VENV)/installed: pyproject.toml requirements/dev.txt
+	$(PYTHON) -m venv $(VENV)
+	$(BIN)/pip install --quiet --requirement requirements/dev.txt
+	$(BIN)/python scripts/link_source.py $(TREE) $(SOURCE)
+	@touch $@
+
+$(VENV)/torch-installed: requirements/demo.txt | $(VENV)/installed
+	$(BIN)/pip install --requirement requirements/demo.txt
+	@touch $@

@@ -1,0 +1,1 @@
+"""The vocabulary that kinds, planning and the shell share. No I/O."""

@@ -1,0 +1,1 @@
+"""The HTTPS server to which training code reports its progress."""

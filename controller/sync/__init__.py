@@ -1,0 +1,1 @@
+"""The shell around planning: caches, expectations, writes, events and leader election."""

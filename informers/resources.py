@@ -1,0 +1,31 @@
+"""Where a type of object lives in the API."""
+
+from dataclasses import dataclass
+from urllib.parse import quote
+
+
+@dataclass(frozen=True, slots=True)
+class Resource:
+    api_version: str
+    kind: str
+    plural: str
+    namespaced: bool = True
+
+    @property
+    def group_path(self) -> str:
+        return f"/apis/{self.api_version}" if "/" in self.api_version else f"/api/{self.api_version}"
+
+    def path(self, namespace: str | None = None, name: str | None = None, subresource: str | None = None) -> str:
+        """Return the URL path. Without a namespace, a namespaced resource is addressed across the cluster."""
+        scope = f"/namespaces/{quote(namespace, safe='')}" if namespace and self.namespaced else ""
+        item = f"/{quote(name, safe='')}" if name else ""
+        return f"{self.group_path}{scope}/{self.plural}{item}" + (f"/{subresource}" if subresource else "")
+
+
+PODS = Resource("v1", "Pod", "pods")
+SERVICES = Resource("v1", "Service", "services")
+CONFIG_MAPS = Resource("v1", "ConfigMap", "configmaps")
+SECRETS = Resource("v1", "Secret", "secrets")
+EVENTS = Resource("v1", "Event", "events")
+NODES = Resource("v1", "Node", "nodes", namespaced=False)
+LEASES = Resource("coordination.k8s.io/v1", "Lease", "leases")

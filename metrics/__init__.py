@@ -1,0 +1,1 @@
+"""Prometheus collectors, and the server for metrics and health."""

@@ -1,0 +1,1 @@
+"""A local cluster whose pods are host processes."""
