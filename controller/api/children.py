@@ -1,0 +1,210 @@
+"""Slim, typed views of the objects that jobs own. The caches hold these rather than whole objects."""
+
+import sys
+from datetime import datetime
+from typing import Any, NamedTuple
+
+import msgspec
+from msgspec import Struct, field
+
+from shunter.controller.api.values import JsonObject
+
+KIND_LABEL = "shunter.dev/kind"
+"""On every supporting object, so that we watch only our own."""
+GENERATION_ANNOTATION = "shunter.dev/generation"
+"""On a pod that is not its replica's first."""
+DIGEST_ANNOTATION = "shunter.dev/digest"
+"""On a supporting object that we keep up to date: identifies the content that we last wrote."""
+
+
+class Owner(NamedTuple):
+    kind: str
+    name: str
+    uid: str
+
+
+class _Wire(Struct, frozen=True, gc=False, rename="camel"):
+    """Decodes the named fields only; the rest of an object is skipped unread."""
+
+
+class Exit(_Wire, frozen=True):
+    exit_code: int = 0
+    reason: str = ""
+    message: str = ""
+    finished_at: datetime | None = None
+
+
+class Wait(_Wire, frozen=True):
+    reason: str = ""
+    message: str = ""
+
+
+class Run(_Wire, frozen=True):
+    started_at: datetime | None = None
+
+
+class ContainerState(_Wire, frozen=True):
+    waiting: Wait | None = None
+    running: Run | None = None
+    terminated: Exit | None = None
+
+
+class Container(_Wire, frozen=True):
+    name: str
+    image: str = ""
+    restart_count: int = 0
+    state: ContainerState = ContainerState()
+    last_state: ContainerState = ContainerState()
+
+
+class PodCondition(_Wire, frozen=True):
+    type: str
+    status: str = ""
+    reason: str = ""
+    message: str = ""
+    last_transition_time: datetime | None = None
+
+
+class Child(Struct, frozen=True, gc=False, kw_only=True):
+    """A Service or another supporting object; also what a pod has in common with them."""
+
+    kind: str
+    namespace: str
+    name: str
+    uid: str
+    resource_version: str = ""
+    labels: dict[str, str] = {}
+    owner: Owner | None = None
+    deletion_at: datetime | None = None
+    digest: str = ""
+    content: JsonObject = {}
+    """Everything but the metadata. Empty for pods, Services and Secrets."""
+
+    @property
+    def terminating(self) -> bool:
+        return self.deletion_at is not None
+
+
+class Pod(Child, frozen=True, gc=False, kw_only=True):
+    kind: str = "Pod"
+    generation: int = 0
+    created_at: datetime | None = None
+    grace_seconds: int = 0
+    """Above zero only while a pod that was deleted alive is being given time to stop."""
+    node: str = ""
+    restart_policy: str = "Never"
+    deadline_seconds: int | None = None
+    phase: str = "Pending"
+    reason: str = ""
+    message: str = ""
+    conditions: tuple[PodCondition, ...] = ()
+    init_containers: tuple[Container, ...] = ()
+    containers: tuple[Container, ...] = ()
+
+    @property
+    def ended(self) -> bool:
+        """Whether all its containers have stopped for good, so that it holds no resources."""
+        return self.phase in ("Succeeded", "Failed")
+
+    def condition(self, type_: str, status: str = "True") -> PodCondition | None:
+        return next((entry for entry in self.conditions if entry.type == type_ and entry.status == status), None)
+
+
+class _OwnerReference(_Wire, frozen=True):
+    kind: str = ""
+    name: str = ""
+    uid: str = ""
+    controller: bool | None = False
+
+
+class _Annotations(_Wire, frozen=True):
+    generation: str = field(name=GENERATION_ANNOTATION, default="")
+    digest: str = field(name=DIGEST_ANNOTATION, default="")
+
+
+class _Metadata(_Wire, frozen=True):
+    name: str
+    namespace: str = ""
+    uid: str = ""
+    resource_version: str = ""
+    labels: dict[str, str] | None = None
+    annotations: _Annotations | None = None
+    owner_references: tuple[_OwnerReference, ...] | None = None
+    creation_timestamp: datetime | None = None
+    deletion_timestamp: datetime | None = None
+    deletion_grace_period_seconds: int | None = None
+
+
+class _PodSpec(_Wire, frozen=True):
+    node_name: str = ""
+    restart_policy: str = "Always"
+    active_deadline_seconds: int | None = None
+
+
+class _PodStatus(_Wire, frozen=True):
+    phase: str = "Pending"
+    reason: str = ""
+    message: str = ""
+    conditions: tuple[PodCondition, ...] = ()
+    init_container_statuses: tuple[Container, ...] = ()
+    container_statuses: tuple[Container, ...] = ()
+
+
+class _Object(_Wire, frozen=True):
+    metadata: _Metadata
+
+
+class _Pod(_Object, frozen=True):
+    spec: _PodSpec = _PodSpec()
+    status: _PodStatus = _PodStatus()
+
+
+_decode_object = msgspec.json.Decoder(_Object).decode
+_decode_pod = msgspec.json.Decoder(_Pod).decode
+
+
+def _identity(metadata: _Metadata) -> dict[str, Any]:
+    owner = next((entry for entry in metadata.owner_references or () if entry.controller), None)
+    return {
+        "namespace": sys.intern(metadata.namespace),
+        "name": metadata.name,
+        "uid": metadata.uid,
+        "resource_version": metadata.resource_version,
+        # The pods of one job repeat the same labels; sharing the strings more than halves the cache.
+        "labels": {sys.intern(key): sys.intern(value) for key, value in (metadata.labels or {}).items()},
+        "owner": Owner(sys.intern(owner.kind), sys.intern(owner.name), sys.intern(owner.uid)) if owner else None,
+        "deletion_at": metadata.deletion_timestamp,
+    }
+
+
+def decode_pod(raw: bytes | msgspec.Raw) -> Pod:
+    pod = _decode_pod(raw)
+    metadata, spec, status = pod.metadata, pod.spec, pod.status
+    generation = metadata.annotations.generation if metadata.annotations else ""
+    return Pod(
+        **_identity(metadata),
+        generation=int(generation) if generation.isascii() and generation.isdigit() and len(generation) < 10 else 0,
+        created_at=metadata.creation_timestamp,
+        grace_seconds=metadata.deletion_grace_period_seconds or 0,
+        node=spec.node_name,
+        restart_policy=spec.restart_policy,
+        deadline_seconds=spec.active_deadline_seconds,
+        phase=status.phase,
+        reason=status.reason,
+        message=status.message,
+        conditions=status.conditions,
+        init_containers=status.init_container_statuses,
+        containers=status.container_statuses,
+    )
+
+
+def keeps_content(kind: str) -> bool:
+    return kind not in ("Service", "Secret")
+
+
+def decode_child(kind: str, raw: bytes | msgspec.Raw) -> Child:
+    metadata = _decode_object(raw).metadata
+    content = msgspec.json.decode(raw) if keeps_content(kind) else {}
+    content.pop("metadata", None)
+    digest = metadata.annotations.digest if metadata.annotations else ""
+    return Child(kind=kind, **_identity(metadata), digest=digest, content=content)

@@ -1,0 +1,235 @@
+"""The one description of a job that the engine runs. Every kind is translated into it.
+
+A job is groups of replicas. A failed pod is judged by its group: replaced on a budget, or fatal to the group. A failed
+group is judged by the job: the job fails or restarts. A description is rebuilt on every sync, so anything costly, such
+as rendering a pod, sits behind a callable.
+"""
+
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass, field
+from datetime import datetime
+from enum import Enum, StrEnum, auto
+from typing import NamedTuple
+
+from shunter.controller.api.children import Child, Pod
+from shunter.controller.api.ledger import Failure, Waiting
+from shunter.controller.api.notices import Notice, Topic
+from shunter.controller.api.settings import Settings
+from shunter.controller.api.state import EndReason
+from shunter.controller.api.values import JsonObject, Problem, parse_time
+from shunter.informers.resources import Resource
+
+JOB_BUDGET = "job"
+"""The budget that whole-job restarts spend. Groups may share it; any other budget is refilled by a restart."""
+
+
+@dataclass(frozen=True, slots=True)
+class JobRef:
+    api_version: str
+    kind: str
+    namespace: str
+    name: str
+    uid: str
+    created_at: datetime | None = None
+
+    @classmethod
+    def of(cls, resource: Resource, body: JsonObject) -> "JobRef":
+        """A manifest read from a file has no UID or time, and perhaps no namespace."""
+        metadata = body.get("metadata") or {}
+        return cls(
+            resource.api_version,
+            resource.kind,
+            metadata.get("namespace") or "default",
+            metadata.get("name") or "",
+            metadata.get("uid") or "",
+            parse_time(metadata.get("creationTimestamp")),
+        )
+
+
+class Slot(NamedTuple):
+    """One replica's place in a job."""
+
+    group: str
+    position: int
+
+
+class Incarnation(NamedTuple):
+    """Which of a replica's successive pods is meant."""
+
+    generation: int = 0
+    """Rises with each replacement, restart and suspension, and never repeats for a replica."""
+    attempt: int = 0
+    """Whole-job restarts so far."""
+
+
+class Verdict(Enum):
+    RETRY = auto()
+    """Replace the pod, and charge the group's budget."""
+    RETRY_FREE = auto()
+    ABANDON = auto()
+    """Keep the pod and give up on this index; the other indexes go on."""
+    FATAL = auto()
+    """The group fails."""
+
+
+class Judgement(NamedTuple):
+    verdict: Verdict
+    reason: str = ""
+    """For FATAL: becomes the group failure's reason and message."""
+    message: str = ""
+
+
+class GroupFailureReason(StrEnum):
+    """Why the engine fails a group, in the words of Kubernetes' Job."""
+
+    OUT_OF_RETRIES = "BackoffLimitExceeded"
+    DEADLINE = "DeadlineExceeded"
+    FAILED_INDEXES = "FailedIndexes"
+    TOO_MANY_FAILED_INDEXES = "MaxFailedIndexesExceeded"
+
+
+class GroupFailure(NamedTuple):
+    group: str
+    reason: str
+    message: str
+
+
+class Remedy(Enum):
+    FAIL = auto()
+    RESTART_JOB = auto()
+    RESTART_GROUP = auto()
+    CARRY_ON = auto()
+
+
+@dataclass(frozen=True, slots=True)
+class Response:
+    """What a job does about a failed group."""
+
+    remedy: Remedy
+    failure: GroupFailure
+    reason: str = ""
+    """For FAIL, the ending's reason; for a restart, the event's."""
+    charged: bool = True
+    """Whether a restart spends JOB_BUDGET. With none left, the job ends as OUT_OF_RESTARTS."""
+
+
+class EarlySuccess(NamedTuple):
+    """A group is complete once `needed` of `indexes` (None: any index) have succeeded."""
+
+    needed: int
+    indexes: frozenset[int] | None = None
+
+
+class Dependency(NamedTuple):
+    group: str
+    complete: bool
+    """Wait until that group is complete; otherwise, until it is ready or complete."""
+
+
+@dataclass(frozen=True, slots=True, kw_only=True)
+class Group:
+    name: str
+    """Stable, since it keys the ledger."""
+    size: int
+    pod_name: Callable[[int, Incarnation], str]
+    render_pod: Callable[[int, Incarnation], JsonObject]
+    """Gives fresh `metadata` and `spec`, which the engine may change. It adds the name, namespace and owner."""
+    render_service: Callable[[int], JsonObject] | None = None
+    """Gives the replica's own Service, with its name and with labels that `Job.locate` understands."""
+    main_container: str
+    first_rank: int | None = None
+    """The rank of index 0, where ranks mean something."""
+
+    judge: Callable[[Failure, Pod | None], Judgement]
+    judges_after_exit: bool = False
+    """Judge a pod that was deleted from outside only once it has ended, because `judge` reads exit codes."""
+    budget: str = JOB_BUDGET
+    retries_per_index: int | None = None
+    """An index that needs more replacements than this is abandoned."""
+    max_abandoned: int | None = None
+
+    early_success: Sequence[EarlySuccess] = ()
+    """Any one completes the group, as does the success of every index."""
+    after: Sequence[Dependency] = ()
+    deadline: float | None = None
+
+
+class Lifetime(Enum):
+    WHILE_RUNNING = auto()
+    """Deleted on suspension and at the end."""
+    FROM_START = auto()
+    """Created when the job first runs, then kept until the job is deleted."""
+    UNTIL_TTL = auto()
+    """Created even while suspended, and deleted when the time to live is over."""
+    WITH_JOB = auto()
+    """Created even while suspended, and kept until the job is deleted."""
+
+
+@dataclass(frozen=True, slots=True, kw_only=True)
+class Support:
+    """An object that the pods need. Supports are written in order, before any pod."""
+
+    resource: Resource
+    name: str
+    render: Callable[[], JsonObject]
+    """Gives its content and any labels or annotations. Unless `updated`, it is called only to create."""
+    lifetime: Lifetime
+    updated: bool = False
+    """Patch it whenever its content differs from `render()`."""
+    owned: bool = True
+    reuse: Callable[[JsonObject], str | None] | None = None
+    """Lets an existing object of this name serve, whoever owns it. Returns why that one cannot, if so."""
+    holds_pods: Callable[[Child], Waiting | None] | None = None
+    """Says why no pod may be created yet."""
+
+
+class CleanPodPolicy(StrEnum):
+    NONE = "None"
+    RUNNING = "Running"
+    ALL = "All"
+
+
+@dataclass(frozen=True, slots=True, kw_only=True)
+class Job:
+    ref: JobRef
+    settings: Settings
+    groups: Sequence[Group] = ()
+    """In start order."""
+    locate: Callable[[Mapping[str, str]], Slot | None]
+    """Finds the replica that a pod's or Service's labels name."""
+    selector: Mapping[str, str]
+    """Labels on all its pods. An ownerless object in our way is adopted only if it has them."""
+    supports: Sequence[Support] = ()
+
+    problems: Sequence[Problem] = ()
+    """Invalid fields. They fail a job that never started; one that has started goes on without them."""
+    invalid_reason: str = EndReason.INVALID
+    hold: Waiting | None = None
+    """Why this description is incomplete. Outcomes are still recorded, but nothing is created or pruned."""
+    advice: Sequence[Notice] = ()
+    """Warnings to give once, at the start."""
+
+    running_groups: Sequence[str] = ()
+    """The job counts as running while one of these has a running pod."""
+    success_groups: Sequence[str] = ()
+    success_needs_all: bool = True
+    success_beats_failure: bool = False
+    """Which wins when both are seen in one sync."""
+    budgets: Mapping[str, int] = field(default_factory=dict)
+    """Retries allowed, by the budget's name. A budget that is not here has no limit."""
+    respond: Callable[[Sequence[GroupFailure]], Response]
+    """Gets the failed groups, earliest first."""
+    attempts_overlap: bool = False
+    """Whether a group may start again while another group's old pods are still stopping."""
+
+    suspend: bool = False
+    suspension_keeps_successes: bool = False
+    deadline: float | None = None
+    """Seconds from `JobState.started_at`."""
+    clean_pod_policy: CleanPodPolicy = CleanPodPolicy.NONE
+    ttl: float | None = None
+    ttl_deletes_job: bool = True
+    """Otherwise the time to live takes only the pods and the UNTIL_TTL supports."""
+
+    event_reasons: Mapping[Topic, str] = field(default_factory=dict)
+    """Where this kind's event reasons differ from the topics' own."""

@@ -1,0 +1,91 @@
+"""What the engine needs from a kind of job."""
+
+from collections.abc import Callable, Collection, Mapping, Sequence
+from dataclasses import dataclass, field
+from datetime import datetime
+from typing import Protocol
+
+from shunter.controller.api.children import Child, Pod
+from shunter.controller.api.description import Job
+from shunter.controller.api.options import Options
+from shunter.controller.api.state import JobState, Tally
+from shunter.controller.api.values import JsonObject
+from shunter.informers.resources import Resource
+
+
+@dataclass(frozen=True, slots=True, kw_only=True)
+class StatusEndpoint:
+    """Where pods report their progress."""
+
+    base_url: str
+    ca: str = ""
+    error: str = ""
+    """Why there is no CA."""
+
+
+@dataclass(frozen=True, slots=True, kw_only=True)
+class Context:
+    """What a description may depend on besides the job itself. The defaults suit a job that is only a file."""
+
+    options: Options = field(default_factory=Options)
+    state: JobState = field(default_factory=JobState)
+    pods: Collection[Pod] = ()
+    children: Collection[Child] = ()
+    """The job's Services and supporting objects."""
+    lookup: Callable[[Resource, str, str], JsonObject | None] = lambda resource, namespace, name: None
+    """Finds one of the kind's references. The namespace is ignored for a cluster-wide resource."""
+    can_see: Callable[[Resource], bool] = lambda resource: False
+    """Whether that resource is installed and watched, so that an absent object really is absent."""
+    status_endpoint: StatusEndpoint | None = None
+
+
+@dataclass(frozen=True, slots=True)
+class Reference:
+    """Objects that jobs read but do not own. Held jobs are synced again when one changes."""
+
+    resource: Resource
+    obsolete_finalizer: str = ""
+    """A finalizer of the operator that we replace, which nobody else would remove."""
+
+
+class Kind(Protocol):
+    """Translates both ways. The methods do no I/O, never change `body`, and accept any JSON in its `spec`."""
+
+    @property
+    def resource(self) -> Resource: ...
+
+    @property
+    def framework(self) -> str:
+        """The `framework` label of the `training_operator_jobs_*` metrics."""
+
+    @property
+    def component(self) -> str:
+        """The source of its events."""
+
+    @property
+    def pod_label(self) -> tuple[str, str]:
+        """The label by which its pods and its replicas' Services are watched."""
+
+    @property
+    def rival(self) -> Resource | None:
+        """If a job owns such an object under its own name, another controller is running it."""
+
+    def support_resources(self, options: Options) -> Sequence[Resource]: ...
+
+    def references(self, options: Options) -> Sequence[Reference]: ...
+
+    def selector(self, name: str) -> Mapping[str, str]:
+        """The labels on every pod of the job with this name."""
+
+    def is_ours(self, body: JsonObject) -> bool:
+        """False if `managedBy` hands the job to another controller: we then write nothing at all."""
+
+    def read_state(self, body: JsonObject) -> JobState:
+        """Raises UnreadableLedgerError."""
+
+    def describe(self, body: JsonObject, context: Context) -> Job: ...
+
+    def write_status(
+        self, body: JsonObject, job: Job, state: JobState, tallies: Mapping[str, Tally], now: datetime
+    ) -> JsonObject:
+        """Return the whole new status. It must equal the old one when nothing has changed."""

@@ -1,0 +1,202 @@
+"""What we remember about a job: the format of `status.shunter`.
+
+Every later release must open it whole. Add fields with defaults; never rename one or change its meaning without
+raising VERSION and migrating in `load_ledger`.
+"""
+
+from collections.abc import Iterable
+from datetime import datetime
+from enum import StrEnum
+from itertools import groupby
+
+import msgspec
+from msgspec import Struct
+
+from shunter.controller.api.values import JsonObject
+
+VERSION = 1
+_INDEX_FIELDS = ("launched", "succeeded", "abandoned", "replacing")
+_MAX_INDEX = 1_000_000
+
+
+class UnreadableLedgerError(Exception):
+    """`status.shunter` is damaged, or comes from a later release."""
+
+
+class Phase(StrEnum):
+    WAITING = "Waiting"
+    RUNNING = "Running"
+    RESTARTING = "Restarting"
+    SUSPENDED = "Suspended"
+    SUCCEEDED = "Succeeded"
+    FAILED = "Failed"
+
+
+class Cause(StrEnum):
+    CRASH = "Crash"
+    """A container exited with an error, or the node refused the pod."""
+    DISRUPTION = "Disruption"
+    """The pod was evicted, preempted or deleted from outside, or its node was lost."""
+    VANISHED = "Vanished"
+    """The pod is gone and we never saw how it ended."""
+    HANG = "Hang"
+
+
+class _Stored(Struct, frozen=True, kw_only=True, omit_defaults=True, rename="camel"):
+    pass
+
+
+class Failure(_Stored, frozen=True, kw_only=True):
+    cause: Cause
+    pod: str = ""
+    group: str = ""
+    index: int | None = None
+    rank: int | None = None
+    node: str = ""
+    container: str = ""
+    exit_code: int | None = None
+    signal: str = ""
+    reason: str = ""
+    """Kubernetes' word for it, such as OOMKilled or PreemptionByScheduler."""
+    message: str = ""
+    log: str = ""
+    lost_connection: bool = False
+    """Its log says that a peer went away, so it is a victim rather than the cause."""
+    at: datetime | None = None
+
+    @property
+    def is_disruption(self) -> bool:
+        return self.cause in (Cause.DISRUPTION, Cause.VANISHED)
+
+
+class Incident(_Stored, frozen=True, kw_only=True):
+    """The end of one attempt, of a pod or of the whole job."""
+
+    first: Failure
+    summary: str
+    candidates: tuple[str, ...] = ()
+    """Other pods that may have failed first."""
+    attempt: int = 0
+    started_at: datetime | None = None
+    ended_at: datetime
+    response: str
+    """What we did, in words."""
+
+
+class Waiting(_Stored, frozen=True, kw_only=True):
+    reason: str
+    message: str
+
+
+class Backoff(_Stored, frozen=True, kw_only=True):
+    streak: int
+    until: datetime
+
+
+class ReplicaRecord(_Stored, frozen=True, kw_only=True):
+    """Kept only for a replica whose pod has been retired by itself."""
+
+    generation: int
+    retries: int = 0
+    backoff: Backoff | None = None
+
+
+class GroupRecord(_Stored, frozen=True, kw_only=True):
+    size: int = 0
+    generation: int = 0
+    """A pod of a lower generation has been accounted for: it is deleted and otherwise ignored."""
+    launched: frozenset[int] = frozenset()
+    """Indexes whose current pod has been created. If it is absent, it was lost."""
+    succeeded: frozenset[int] = frozenset()
+    abandoned: frozenset[int] = frozenset()
+    """Indexes that failed and get no replacement."""
+    replacing: frozenset[int] = frozenset()
+    """Indexes that failed and whose replacement has not started yet."""
+    replicas: dict[int, ReplicaRecord] = {}
+    started_at: datetime | None = None
+    """Kept only for a group with a deadline of its own."""
+    backoff: Backoff | None = None
+
+    def generation_of(self, index: int) -> int:
+        replica = self.replicas.get(index)
+        return replica.generation if replica else self.generation
+
+
+class Ledger(_Stored, frozen=True, kw_only=True):
+    phase: Phase | None = None
+    """None until our first status write."""
+    groups: dict[str, GroupRecord] = {}
+    has_run: bool = False
+
+    attempt: int = 0
+    """Whole-job restarts so far."""
+    attempt_started_at: datetime | None = None
+    retries: dict[str, int] = {}
+    """Spent so far, by the budget's name."""
+    disruptions: int = 0
+    """Free disruptions used so far."""
+    restarts: dict[Cause, int] = {}
+    """Every replacement and whole-job restart, whether or not it was charged."""
+    node_faults: dict[str, int] = {}
+
+    waiting: Waiting | None = None
+    refusal: Waiting | None = None
+    """The API server's last refusal of a create that we still want."""
+    problems: tuple[str, ...] = ()
+    incidents: tuple[Incident, ...] = ()
+    """The last few, oldest first. Only the last keeps its log."""
+
+    unexplained_since: datetime | None = None
+    """Since when the only failures have been victims of a cause that we have not seen yet."""
+    starting_since: datetime | None = None
+    stale_report: str = ""
+    """Identifies the progress report that was there before the current pods."""
+    stop_pods: bool = False
+
+    def group(self, name: str) -> GroupRecord:
+        return self.groups.get(name, _NO_RECORD)
+
+
+_NO_RECORD = GroupRecord()
+
+
+def format_indexes(indexes: Iterable[int]) -> str:
+    """Write indexes as Kubernetes' Job does: `0-3,7`."""
+    runs = ([index for _, index in run] for _, run in groupby(enumerate(sorted(indexes)), lambda at: at[1] - at[0]))
+    return ",".join(str(run[0]) if len(run) == 1 else f"{run[0]}-{run[-1]}" for run in runs)
+
+
+def parse_indexes(text: str) -> frozenset[int]:
+    indexes: set[int] = set()
+    for run in text.split(",") if text else ():
+        first, dash, last = run.partition("-")
+        low, high = int(first), int(last if dash else first)
+        if not 0 <= low <= high < _MAX_INDEX:
+            raise ValueError(f"{run!r} is not a range of indexes")
+        indexes.update(range(low, high + 1))
+    return frozenset(indexes)
+
+
+def dump_ledger(ledger: Ledger) -> JsonObject:
+    # Through JSON, so that the result equals what the API server gives back.
+    stored: JsonObject = msgspec.json.decode(msgspec.json.encode(ledger))
+    for group in stored.get("groups", {}).values():
+        for name in _INDEX_FIELDS:
+            if indexes := group.pop(name, None):
+                group[name] = format_indexes(indexes)
+    return {"version": VERSION, **stored}
+
+
+def load_ledger(stored: JsonObject | None) -> Ledger:
+    if not stored:
+        return Ledger()
+    try:
+        if stored.get("version") != VERSION:
+            raise ValueError(f"it has version {stored.get('version')!r} and this release reads {VERSION}")
+        groups = {
+            name: group | {key: parse_indexes(group[key]) for key in _INDEX_FIELDS if key in group}
+            for name, group in stored.get("groups", {}).items()
+        }
+        return msgspec.convert(stored | {"groups": groups}, Ledger, str_keys=True)
+    except (ValueError, TypeError, AttributeError) as error:
+        raise UnreadableLedgerError(f"status.shunter cannot be read: {error}") from error

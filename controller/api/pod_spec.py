@@ -1,0 +1,48 @@
+"""Edits that many kinds and frameworks make to a pod that they are rendering."""
+
+from collections.abc import Iterable, Mapping
+
+from shunter.controller.api.values import JsonObject
+
+
+def env_vars(values: Mapping[str, object]) -> list[JsonObject]:
+    return [{"name": name, "value": str(value)} for name, value in values.items()]
+
+
+def field_env(name: str, field_path: str) -> JsonObject:
+    return {"name": name, "valueFrom": {"fieldRef": {"fieldPath": field_path}}}
+
+
+def append(parent: JsonObject, key: str, items: Iterable[JsonObject]) -> None:
+    """Add to a list such as `env`, which may be absent or null."""
+    if combined := [*(parent.get(key) or ()), *items]:
+        parent[key] = combined
+
+
+def upsert(parent: JsonObject, key: str, items: Iterable[JsonObject], by: str = "name") -> None:
+    """Add to a list, replacing in place each entry that has the same `by`."""
+    new = {item[by]: item for item in items}
+    old = parent.get(key) or []
+    present = {item.get(by) for item in old}
+    parent.pop(key, None)
+    append(parent, key, [new.get(item.get(by), item) for item in old])
+    append(parent, key, [item for identity, item in new.items() if identity not in present])
+
+
+def container_named(spec: JsonObject, name: str) -> JsonObject | None:
+    return next((container for container in spec.get("containers") or () if container.get("name") == name), None)
+
+
+def restricted_security_context(pod_spec: JsonObject) -> JsonObject:
+    """Return what a container of ours needs to meet the `restricted` Pod Security level."""
+    context: JsonObject = {
+        "allowPrivilegeEscalation": False,
+        "capabilities": {"drop": ["ALL"]},
+        "readOnlyRootFilesystem": True,
+        "runAsNonRoot": True,
+        "seccompProfile": {"type": "RuntimeDefault"},
+    }
+    # The pod's own user may be the only one that the cluster's policy allows.
+    if not (pod_spec.get("securityContext") or {}).get("runAsUser"):
+        context["runAsUser"] = 65532
+    return context

@@ -1,0 +1,1 @@
+"""The six `kubeflow.org/v1` kinds."""
