@@ -1,1 +1,11 @@
-"""The CustomResourceDefinitions, generated."""
+"""The CustomResourceDefinitions, generated. Each is a superset of Kubeflow's, and needs no webhook."""
+
+from shunter.controller.crds.runtime import runtime_crds
+from shunter.controller.crds.schema import Schema
+from shunter.controller.crds.trainjob import trainjob_crd
+from shunter.controller.crds.v1 import v1_crds
+
+
+def all_crds() -> list[Schema]:
+    """Return every definition. No two places share a value, so a caller may edit them."""
+    return [*v1_crds(), trainjob_crd(), *runtime_crds()]

@@ -1,0 +1,95 @@
+"""The definitions of TrainingRuntime and ClusterTrainingRuntime, which share one spec."""
+
+from shunter.controller.crds.core import core
+from shunter.controller.crds.definition import TRAINER_API, definition
+from shunter.controller.crds.runtime_template import runtime_template
+from shunter.controller.crds.schema import (
+    MAX_REPLICAS,
+    Schema,
+    array,
+    boolean,
+    checked,
+    choice,
+    integer,
+    keyed_list,
+    record,
+    rule,
+    string,
+)
+
+
+def runtime_crds() -> list[Schema]:
+    spec = record(
+        "The pods that a TrainJob gets, and how they are tied together.",
+        mlPolicy=_ml_policy(),
+        podGroupPolicy=_pod_group_policy(),
+        template=record("The job's roles, as in a JobSet.", metadata=core("ObjectMeta"), spec=runtime_template()),
+    )
+    spec["minProperties"] = 1
+    return [
+        definition(
+            TRAINER_API, kind, f"{kind.lower()}s", f"A blueprint for the TrainJobs of {users}.", spec=spec, scope=scope
+        )
+        for kind, scope, users in (
+            ("TrainingRuntime", "Namespaced", "one namespace"),
+            ("ClusterTrainingRuntime", "Cluster", "every namespace"),
+        )
+    ]
+
+
+def _ml_policy() -> Schema:
+    container_names = checked(
+        array(string(minLength=1, maxLength=63), minItems=1, maxItems=8) | {"x-kubernetes-list-type": "set"},
+        rule("!('node' in self)", "remove 'node': that container always gets the variables"),
+    )
+    target = record(
+        required=["jobName", "containerNames"],
+        jobName=string("A role.", minLength=1, maxLength=253),
+        containerNames=container_names,
+    )
+    frameworks = {
+        "torch": record(
+            "Configures torchrun through PET_* variables.",
+            envInjection=record(
+                "Other containers that get those variables.", targets=keyed_list("jobName", target, maxItems=16)
+            ),
+        ),
+        "mpi": record(
+            "Gives the roles 'launcher' and 'node' a hostfile and SSH keys.",
+            numProcPerNode=integer("Slots on each node.", minimum=1, default=1),
+            mpiImplementation=choice(["OpenMPI"], default="OpenMPI"),
+            sshAuthMountPath=string("Where the keys are mounted.", maxLength=4096, default="/root/.ssh"),
+            runLauncherAsNode=boolean("Whether the launcher trains too.", default=False),
+        ),
+        "jax": record("Configures jax.distributed."),
+        "xgboost": record("Configures XGBoost's tracker."),
+    }
+    policy = record(
+        "The framework, and the job's size.",
+        numNodes=integer("How many pods train. One, if absent.", minimum=1, maximum=MAX_REPLICAS),
+        **frameworks,
+        flux=record("Not supported.", numProcPerNode=integer(minimum=1, default=1)),
+    )
+    given = ", ".join(f"has(self.{name})" for name in frameworks)
+    return checked(
+        policy,
+        rule(f"[{given}].filter(given, given).size() <= 1", f"keep only one of {', '.join(frameworks)}"),
+        rule("!has(self.flux)", f"Flux is not supported: use one of {', '.join(frameworks)}", "flux"),
+    )
+
+
+def _pod_group_policy() -> Schema:
+    policy = record(
+        "Gang scheduling: no pod starts until all fit.",
+        coscheduling=record(
+            "Make a PodGroup for scheduler-plugins.",
+            scheduleTimeoutSeconds=integer("How long the scheduler waits for the whole gang.", minimum=0, default=60),
+        ),
+        volcano=record(
+            "Make a PodGroup for Volcano.",
+            networkTopology=record(
+                mode=choice(["hard", "soft"], default="hard"), highestTierAllowed=integer(minimum=0, default=1)
+            ),
+        ),
+    )
+    return checked(policy, rule("!has(self.coscheduling) || !has(self.volcano)", "keep only coscheduling or volcano"))

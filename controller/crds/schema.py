@@ -1,0 +1,110 @@
+"""Small builders for OpenAPI schemas and their CEL rules.
+
+A stored object may break any rule: it can be older than the rule, or another operator's. It must still take status
+writes and unrelated edits. The API server sees to that for enums and bounds; `rule`, `on_create` and `frozen` do it
+for CEL, which runs over the whole object on every status write and so has to stay cheap.
+"""
+
+import json
+import re
+from collections.abc import Iterable, Mapping, Sequence
+from itertools import chain
+from typing import Any
+
+Schema = dict[str, Any]
+Rule = list[dict[str, Any]]  # The entries of x-kubernetes-validations that enforce one rule.
+
+MAX_REPLICAS = 10_000
+
+
+def _node(kind: str, description: str, keywords: Mapping[str, Any]) -> Schema:
+    return {**({"description": description} if description else {}), "type": kind, **keywords}
+
+
+def string(description: str = "", **keywords: Any) -> Schema:
+    return _node("string", description, keywords)
+
+
+def choice(values: Iterable[str], description: str = "", **keywords: Any) -> Schema:
+    return string(description, enum=list(values), **keywords)
+
+
+def timestamp(description: str = "") -> Schema:
+    return string(description, format="date-time")
+
+
+def boolean(description: str = "", **keywords: Any) -> Schema:
+    return _node("boolean", description, keywords)
+
+
+def integer(description: str = "", **keywords: Any) -> Schema:
+    return _node("integer", description, {"format": "int32", **keywords})
+
+
+def array(items: Schema, description: str = "", **keywords: Any) -> Schema:
+    return _node("array", description, {"items": items, **keywords})
+
+
+def keyed_list(key: str, items: Schema, description: str = "", **keywords: Any) -> Schema:
+    keyed = {"x-kubernetes-list-type": "map", "x-kubernetes-list-map-keys": [key]}
+    return array(items, description, **keyed, **keywords)
+
+
+def mapping(values: Schema, description: str = "", **keywords: Any) -> Schema:
+    return _node("object", description, {"additionalProperties": values, **keywords})
+
+
+def record(description: str = "", /, *, required: Sequence[str] = (), **fields: Schema) -> Schema:
+    """Return an object with fixed fields."""
+    keywords = {"properties": fields, "required": list(required)}
+    return _node("object", description, {key: value for key, value in keywords.items() if value})
+
+
+def free_form(description: str = "") -> Schema:
+    return _node("object", description, {"x-kubernetes-preserve-unknown-fields": True})
+
+
+def checked(schema: Schema, *rules: Rule) -> Schema:
+    entries = [*schema.get("x-kubernetes-validations", ()), *chain.from_iterable(rules)]
+    return {**schema, "x-kubernetes-validations": entries}
+
+
+def on_update(condition: str, message: str, field: str = "") -> Rule:
+    """Check a condition on `self` and `oldSelf`. It must hold when the two are equal."""
+    return [{"rule": condition, "message": message, **({"fieldPath": f".{field}"} if field else {})}]
+
+
+def on_create(condition: str, message: str, field: str = "") -> Rule:
+    """Check `condition` when the value first appears, and never again."""
+    (entry,) = on_update(f"oldSelf.hasValue() || ({condition})", message, field)
+    return [{**entry, "optionalOldSelf": True}]
+
+
+def rule(condition: str, message: str, field: str = "") -> Rule:
+    """Refuse a value that breaks `condition`, unless the stored one already broke it.
+
+    The server's own ratcheting forgives only a value that is wholly unchanged, which a template that Kueue edits is
+    not. It takes two entries because the server cannot estimate the cost of iterating over an optional `oldSelf`.
+    """
+    held_before = re.sub(r"\bself\b", "oldSelf", condition)
+    return on_create(condition, message, field) + on_update(f"({condition}) || !({held_before})", message, field)
+
+
+def present(path: str) -> str:
+    """Return the condition that every field along a dotted path exists. Unlike `?.`, it keeps the cost bounded."""
+    steps = path.split(".")
+    return "(" + " && ".join(f"has({'.'.join(steps[:end])})" for end in range(2, len(steps) + 1)) + ")"
+
+
+def unchanged(field: str) -> str:
+    """Return the condition that a field was not edited, added or removed."""
+    return f"(has(self.{field}) ? has(oldSelf.{field}) && self.{field} == oldSelf.{field} : !has(oldSelf.{field}))"
+
+
+def frozen(field: str) -> Rule:
+    return on_update(unchanged(field), f"{field} is immutable: delete the job and create it anew to change it", field)
+
+
+def literal(values: Iterable[str]) -> str:
+    """Return a CEL list of strings."""
+    return json.dumps(list(values)).replace('"', "'")

@@ -1,0 +1,205 @@
+"""The definition of TrainJob."""
+
+from shunter.controller.crds.core import core, core_field
+from shunter.controller.crds.definition import (
+    AGE_COLUMN,
+    MULTIKUEUE,
+    NAME_RULE,
+    STATE_COLUMN,
+    TRAINER_API,
+    definition,
+    job_status,
+)
+from shunter.controller.crds.schema import (
+    MAX_REPLICAS,
+    Rule,
+    Schema,
+    array,
+    boolean,
+    checked,
+    choice,
+    frozen,
+    integer,
+    keyed_list,
+    literal,
+    on_create,
+    on_update,
+    present,
+    record,
+    rule,
+    string,
+    timestamp,
+    unchanged,
+)
+
+_CONTROLLER = "trainer.kubeflow.org/trainjob-controller"
+_FROZEN_IN_PATCHES = (
+    "serviceAccountName",
+    "terminationGracePeriodSeconds",
+    "volumes",
+    "imagePullSecrets",
+    "containers",
+    "initContainers",
+    "securityContext",
+)
+
+
+def trainjob_crd() -> Schema:
+    # The exact limit depends on the runtime's roles, which a rule cannot see. This one holds for the shortest role.
+    name_fits = on_create(
+        f"size(self.metadata.name) <= {63 - len('-r-0-0-xxxxx')}",
+        "shorten metadata.name: a pod's name, <name>-<role>-<group>-<index>-xxxxx, must fit in 63 characters, "
+        "which leaves 48 with the role 'node'",
+        "metadata",
+    )
+    return definition(
+        TRAINER_API,
+        "TrainJob",
+        "trainjobs",
+        "A training job that runs on a TrainingRuntime or a ClusterTrainingRuntime.",
+        spec=_spec(),
+        status=_status(),
+        rules=[NAME_RULE, name_fits, _patches_change_only_at_rest()],
+        columns=[STATE_COLUMN, AGE_COLUMN],
+    )
+
+
+def _spec() -> Schema:
+    words = array(string(maxLength=1 << 20), maxItems=128)
+    spec = record(
+        "What to run.",
+        required=["runtimeRef"],
+        runtimeRef=record(
+            "The runtime that gives the job its pods.",
+            required=["name"],
+            name=string(minLength=1, maxLength=253),
+            apiGroup=choice(["trainer.kubeflow.org"], default="trainer.kubeflow.org"),
+            kind=choice(["ClusterTrainingRuntime", "TrainingRuntime"], default="ClusterTrainingRuntime"),
+        ),
+        trainer=record(
+            "Overrides for the runtime's training container.",
+            image=string("Replaces the runtime's image.", maxLength=500),
+            command={"description": "Replaces the runtime's command.", **words},
+            args={"description": "Replaces the runtime's args.", **words},
+            env=_env(),
+            numNodes=integer("How many pods train.", minimum=1, maximum=MAX_REPLICAS),
+            numProcPerNode=integer("Processes in each pod. Derived from its GPUs or CPUs, if absent.", minimum=1),
+            resourcesPerNode=core("ResourceRequirements", "Merged, key by key, into the runtime's resources."),
+        ),
+        initializer=record(
+            "What to fetch before training starts.",
+            dataset=_initializer("Fetches the dataset."),
+            model=_initializer("Fetches the pre-trained model."),
+        ),
+        runtimePatches=keyed_list(
+            "manager", _patch(), "Edits to the runtime, in order. They can change only around suspension.", maxItems=16
+        ),
+        suspend=boolean("While true, the job has no pods.", default=False),
+        activeDeadlineSeconds=integer("Fail the job once it has run this long.", format="int64", minimum=1),
+        managedBy=choice([_CONTROLLER, MULTIKUEUE], "Which controller runs the job.", default=_CONTROLLER),
+    )
+    return checked(spec, *map(frozen, ("runtimeRef", "trainer", "initializer", "activeDeadlineSeconds", "managedBy")))
+
+
+def _env() -> Schema:
+    return keyed_list("name", core("EnvVar"), "Variables to add, or to replace by name.", maxItems=128)
+
+
+def _initializer(description: str) -> Schema:
+    uri = checked(
+        string("Where from, such as hf://owner/name or s3://bucket/path.", maxLength=2048),
+        rule(
+            "self == '' || self.matches('^[A-Za-z][A-Za-z0-9+.-]*://.+$')",
+            "write a URI with a scheme, such as hf://owner/name or s3://bucket/path",
+        ),
+    )
+    secret = core("LocalObjectReference", "A Secret whose keys become variables.")
+    return record(description, storageUri=uri, env=_env(), secretRef=secret)
+
+
+def _patch() -> Schema:
+    def template(spec: Schema) -> Schema:
+        return record(metadata=core("ObjectMeta"), spec=spec)
+
+    role = record(
+        required=["name"],
+        name=string("A role of the runtime.", minLength=1, maxLength=253),
+        template=template(record(template=template(_pod_patch()))),
+    )
+    return record(
+        required=["manager"],
+        manager=string("Who owns this entry, such as example.com/team.", minLength=1, maxLength=253),
+        time=timestamp("When the entry was last changed. It does not affect the order."),
+        trainingRuntimeSpec=record(template=template(record(replicatedJobs=keyed_list("name", role, maxItems=100)))),
+    )
+
+
+def _pod_patch() -> Schema:
+    def from_pod(field: str, **keywords: int) -> Schema:
+        return {**core_field("PodSpec", field), **keywords}
+
+    container = checked(
+        record(
+            required=["name"],
+            name=string(minLength=1, maxLength=253),
+            env=_env(),
+            volumeMounts=keyed_list("name", core("VolumeMount"), maxItems=128),
+            securityContext=core("SecurityContext"),
+        ),
+        rule(
+            f"!has(self.env) || !(self.name in {literal(['node', 'dataset-initializer', 'model-initializer'])})",
+            "set this container's variables in spec.trainer.env or under spec.initializer",
+            "env",
+        ),
+    )
+    pod = record(
+        "Merged into the role's pod. It cannot set an image, a command or resources.",
+        serviceAccountName=string(maxLength=253),
+        terminationGracePeriodSeconds=from_pod("terminationGracePeriodSeconds", minimum=0),
+        volumes=from_pod("volumes", maxItems=128),
+        imagePullSecrets=from_pod("imagePullSecrets", maxItems=64),
+        containers=keyed_list("name", container, maxItems=64),
+        initContainers=keyed_list("name", container, maxItems=64),
+        securityContext=from_pod("securityContext"),
+        nodeSelector=from_pod("nodeSelector"),
+        affinity=from_pod("affinity"),
+        tolerations=from_pod("tolerations", maxItems=128),
+        schedulingGates=from_pod("schedulingGates", maxItems=16),
+    )
+    return checked(
+        pod,
+        on_update(
+            " && ".join(map(unchanged, _FROZEN_IN_PATCHES)),
+            "in a patched pod spec, only nodeSelector, affinity, tolerations and schedulingGates can change",
+        ),
+    )
+
+
+def _patches_change_only_at_rest() -> Rule:
+    new, old, roles = "self.spec.runtimePatches", "oldSelf.spec.runtimePatches", "oldSelf.status.jobsStatus"
+    both_empty = f"(!{present(new)} || size({new}) == 0) && (!{present(old)} || size({old}) == 0)"
+    # `time` is left out: applying a manifest again drops the times that Kubeflow's webhook once added.
+    same = " && ".join(
+        [present(new), present(old)]
+        + [f"{new}.map(p, p.{part}) == {old}.map(p, p.{part})" for part in ("manager", "?trainingRuntimeSpec")]
+    )
+    suspended = " || ".join(f"has({job}.spec) && {job}.spec.suspend" for job in ("self", "oldSelf"))
+    active = f"{present(roles)} && {roles}.exists(role, role.active > 0)"
+    return on_update(
+        f"{both_empty} || {same} || ({suspended}) && !({active})",
+        "to change runtimePatches, set spec.suspend to true and wait until no pod is active",
+        "spec.runtimePatches",
+    )
+
+
+def _status() -> Schema:
+    counters = ("ready", "succeeded", "failed", "active", "suspended")
+    role = record(
+        required=["name", *counters],
+        name=string(minLength=1, maxLength=253),
+        **dict.fromkeys(counters, integer(minimum=0)),
+    )
+    return job_status(
+        conditions=keyed_list("type", core("Condition"), "Suspended, Complete or Failed.", maxItems=8),
+        jobsStatus=keyed_list("name", role, "For each role, how many of its groups are in each state.", maxItems=100),
+    )
