@@ -35,7 +35,7 @@ PACKAGES = (
     Package("kubernetes-client", KUBERNETES_VERSION, ("kubectl",)),
     Package("kubernetes-helm", "4.2.0", ("helm",)),
     Package("coredns", "1.8.4", ("coredns",)),
-    Package("prometheus", "2.34.0", ("prometheus", "promtool")),
+    Package("prometheus", "2.34.0", ("prometheus",)),
 )
 _PACKAGE_OF = {program: package for package in PACKAGES for program in package.programs}
 
