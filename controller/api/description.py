@@ -15,7 +15,7 @@ from shunter.controller.api.children import Child, Pod
 from shunter.controller.api.ledger import Failure, Waiting
 from shunter.controller.api.notices import Notice, Topic
 from shunter.controller.api.settings import Settings
-from shunter.controller.api.state import EndReason
+from shunter.controller.api.state import Ending, EndReason
 from shunter.controller.api.values import JsonObject, Problem, parse_time
 from shunter.informers.resources import Resource
 
@@ -233,3 +233,5 @@ class Job:
 
     event_reasons: Mapping[Topic, str] = field(default_factory=dict)
     """Where this kind's event reasons differ from the topics' own."""
+    failure_is_warning: Callable[[Ending], bool] = lambda ending: True
+    """The type of the event for a failed job."""

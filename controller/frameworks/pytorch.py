@@ -1,0 +1,89 @@
+"""PyTorchJob: the variables that `torchrun` and `torch.distributed` read."""
+
+from shunter.controller.api.pod_spec import append, env_vars, restricted_security_context
+from shunter.controller.api.values import JsonObject
+from shunter.controller.frameworks.base import Framework, Port, Role, Workload
+
+# BusyBox's nslookup exits 1 when any search domain misses, so we read its output instead.
+WAIT_FOR_MASTER = """\
+tries="$2"
+while [ "$tries" -gt 0 ]; do
+  nslookup "$1" 2>/dev/null | grep -q '^Name:' && exit 0
+  echo "waiting for $1"
+  sleep 2
+  tries=$((tries - 1))
+done
+exit 1
+"""
+
+
+class PyTorch(Framework):
+    kind = "PyTorchJob"
+    metric_label = "pytorch"
+    replica_map = "pytorchReplicaSpecs"
+    role_names = ("Master", "Worker")
+    single_roles = ("Master",)
+    main_container = "pytorch"
+    port = Port("pytorchjob-port", 23456)
+    default_restart_policy = "OnFailure"
+    scalable = True
+
+    def __init__(self, workload: Workload) -> None:
+        super().__init__(workload)
+        self.master = workload.roles.get("Master")
+        self.processes_per_node = workload.spec.get("nprocPerNode", str) or "auto"
+
+    @property
+    def leading_role(self) -> str:
+        return "Master" if self.master else "Worker"
+
+    def first_rank(self, role: Role) -> int:
+        return 1 if self.master and role.name == "Worker" else 0
+
+    def has_service(self, role: Role) -> bool:
+        # With a Master, nobody dials a worker by name.
+        return role.name == self.leading_role or self.workload.settings.worker_services
+
+    def configure_pod(self, role: Role, index: int, spec: JsonObject) -> None:
+        variables = {
+            "PYTHONUNBUFFERED": 1,
+            **self._static_rendezvous(self.first_rank(role) + index),
+            "PET_NPROC_PER_NODE": self.processes_per_node,
+            "PET_NNODES": self.workload.total_replicas,
+        }
+        for container in spec["containers"]:
+            append(container, "env", env_vars(variables))
+        if self.master and role.name == "Worker":
+            append(spec, "initContainers", self._wait_for_master(spec))
+
+    def _static_rendezvous(self, rank: int) -> dict[str, object]:
+        if not self.master:
+            return {}
+        address = self.workload.address("Master", 0)
+        processes = self.processes_per_node
+        per_node = int(processes) if processes.isascii() and processes.isdigit() and len(processes) < 10 else 1
+        return {
+            "MASTER_PORT": self.master.port,
+            "PET_MASTER_PORT": self.master.port,
+            "MASTER_ADDR": address,
+            "PET_MASTER_ADDR": address,
+            "WORLD_SIZE": self.workload.total_replicas * per_node,
+            "RANK": rank,
+            "PET_NODE_RANK": rank,
+        }
+
+    def _wait_for_master(self, spec: JsonObject) -> list[JsonObject]:
+        options, address = self.workload.context.options, self.workload.address("Master", 0)
+        if options.pytorch_init_template:
+            return options.pytorch_init_template(address)
+        if not options.pytorch_init_image:
+            return []
+        container = {
+            "name": "init-pytorch",
+            "image": options.pytorch_init_image,
+            "imagePullPolicy": "IfNotPresent",
+            "command": ["sh", "-c", WAIT_FOR_MASTER, "init-pytorch", address, str(options.pytorch_init_max_tries)],
+            "resources": {"requests": {"cpu": "50m", "memory": "10Mi"}, "limits": {"cpu": "100m", "memory": "20Mi"}},
+            "securityContext": restricted_security_context(spec),
+        }
+        return [container]

@@ -1,0 +1,10 @@
+"""Every kind of job that Shunter runs, by name."""
+
+from collections.abc import Mapping
+
+from shunter.controller.api.kind import Kind
+from shunter.controller.frameworks.registry import FRAMEWORKS
+from shunter.controller.kinds.v1.kind import V1Kind
+
+_ALL: list[Kind] = [*map(V1Kind, FRAMEWORKS)]
+KINDS: Mapping[str, Kind] = {kind.resource.kind: kind for kind in _ALL}

@@ -1,0 +1,152 @@
+"""From a v1 job to the engine's description."""
+
+from collections.abc import Mapping, Sequence
+from functools import partial
+
+from shunter.controller.api.children import Pod
+from shunter.controller.api.description import (
+    JOB_BUDGET,
+    CleanPodPolicy,
+    Group,
+    GroupFailure,
+    Job,
+    JobRef,
+    Judgement,
+    Remedy,
+    Response,
+    Slot,
+    Verdict,
+)
+from shunter.controller.api.fields import Fields
+from shunter.controller.api.kind import Context
+from shunter.controller.api.ledger import Cause, Failure, Waiting
+from shunter.controller.api.notices import Notice
+from shunter.controller.api.settings import annotation_path, read_settings
+from shunter.controller.api.values import MAX_LABEL_LENGTH, JsonObject, Problem, is_dns_1035_label
+from shunter.controller.frameworks.base import Framework, Role, Workload
+from shunter.controller.kinds.progress_injection import hold_for, tls_config_support
+from shunter.controller.kinds.v1 import labels
+from shunter.controller.kinds.v1.render import render_pod, render_service
+from shunter.controller.kinds.v1.roles import read_replica_map
+
+OUR_MANAGER = "kubeflow.org/training-operator"
+MULTIKUEUE = "kueue.x-k8s.io/multikueue"
+PERMANENT_EXIT = "PermanentExitCode"
+FIRST_SIGNAL_EXIT_CODE = 128
+
+
+def describe(framework_type: type[Framework], body: JsonObject, context: Context) -> Job:
+    ref = JobRef.of(framework_type.resource(), body)
+    settings, problems = read_settings((body.get("metadata") or {}).get("annotations"), context.options)
+    spec = Fields(body, "", problems).section("spec")
+    roles, usable = read_replica_map(framework_type, spec, context)
+    framework = framework_type(Workload(ref=ref, spec=spec, roles=roles, settings=settings, context=context))
+    problems += _name_problems(framework) + _setting_problems(framework)
+
+    policy = spec.section("runPolicy")
+    policy.choice("managedBy", (OUR_MANAGER, MULTIKUEUE))
+    backoff_limit = policy.integer("backoffLimit")
+    endpoint = context.status_endpoint if settings.report_progress else None
+    supports = [*framework.supports()] if usable else []
+    hold = hold_for(endpoint) if endpoint else None
+    if endpoint and not hold:
+        supports.append(tls_config_support(ref, endpoint))
+    if not usable:
+        hold = Waiting(
+            reason="InvalidSpec", message=f"no pod is created until {spec.path_of(framework.replica_map)} is mended"
+        )
+
+    return Job(
+        ref=ref,
+        settings=settings,
+        groups=[_group(framework, role) for role in roles.values()],
+        locate=partial(_locate, {name.lower(): name for name in framework.role_names}),
+        selector=labels.job_labels(ref.kind, ref.name),
+        supports=supports,
+        problems=problems,
+        hold=hold,
+        advice=[*_restart_policy_advice(framework), *framework.advice()],
+        running_groups=[framework.leading_role],
+        success_groups=[framework.leading_role],
+        success_beats_failure=True,
+        budgets={} if backoff_limit is None else {JOB_BUDGET: backoff_limit},
+        respond=_fail_the_job,
+        suspend=policy.get("suspend", bool) or False,
+        deadline=policy.integer("activeDeadlineSeconds"),
+        clean_pod_policy=CleanPodPolicy(policy.choice("cleanPodPolicy", list(CleanPodPolicy)) or CleanPodPolicy.NONE),
+        ttl=policy.integer("ttlSecondsAfterFinished"),
+        event_reasons=framework.event_reasons,
+        failure_is_warning=lambda ending: ending.reason == PERMANENT_EXIT,
+    )
+
+
+def _group(framework: Framework, role: Role) -> Group:
+    return Group(
+        name=role.name,
+        size=role.replicas,
+        pod_name=lambda index, _: framework.pod_name(role, index),
+        render_pod=lambda index, _: render_pod(framework, role, index),
+        render_service=partial(render_service, framework, role) if framework.has_service(role) else None,
+        main_container=framework.main_container,
+        first_rank=framework.first_rank(role),
+        judge=partial(_judge, role.restart_policy, framework.main_container),
+        early_success=framework.early_success(role),
+    )
+
+
+def _locate(roles: Mapping[str, str], pod_labels: Mapping[str, str]) -> Slot | None:
+    role, index = roles.get(pod_labels.get(labels.ROLE, "")), labels.parse_index(pod_labels.get(labels.INDEX))
+    return None if role is None or index is None else Slot(role, index)
+
+
+def _judge(policy: str, main_container: str, failure: Failure, pod: Pod | None) -> Judgement:
+    if failure.cause is Cause.VANISHED or policy in ("OnFailure", "Always"):
+        return Judgement(Verdict.RETRY)
+    if policy == "Never":
+        return Judgement(Verdict.FATAL, "ReplicaFailed", "A replica failed and its restartPolicy is Never")
+    ended = next((c.state.terminated for c in pod.containers if c.name == main_container), None) if pod else None
+    if ended is None or ended.exit_code >= FIRST_SIGNAL_EXIT_CODE:
+        return Judgement(Verdict.RETRY)
+    return Judgement(
+        Verdict.FATAL, PERMANENT_EXIT, f"Exit code {ended.exit_code} is final under restartPolicy ExitCode"
+    )
+
+
+def _fail_the_job(failures: Sequence[GroupFailure]) -> Response:
+    return Response(Remedy.FAIL, failures[0], failures[0].reason)
+
+
+def _name_problems(framework: Framework) -> list[Problem]:
+    workload = framework.workload
+    if not is_dns_1035_label(workload.ref.name):
+        rule = "must be at most 63 lower-case letters, digits and '-', start with a letter and not end with '-'"
+        return [Problem("metadata.name", rule)]
+    names = (framework.pod_name(role, max(role.replicas - 1, 0)) for role in workload.roles.values())
+    longest = max(names, key=len, default="")
+    if (excess := len(longest) - MAX_LABEL_LENGTH) > 0:
+        return [Problem("metadata.name", f"must be {excess} shorter, so that {longest} fits in a DNS label")]
+    return []
+
+
+def _setting_problems(framework: Framework) -> list[Problem]:
+    settings, options = framework.workload.settings, framework.workload.context.options
+    problems = []
+    if framework.main_container in settings.sidecars - options.sidecars:
+        problems.append(Problem(annotation_path("sidecars"), f"must not name {framework.main_container}, which trains"))
+    if settings.report_progress and not options.status_server:
+        problems.append(Problem(annotation_path("report-progress"), "needs the operator's status server, which is off"))
+    if settings.progress_timeout and not settings.report_progress:
+        problems.append(Problem(annotation_path("progress-timeout"), 'needs shunter.dev/report-progress: "true"'))
+    return problems
+
+
+def _restart_policy_advice(framework: Framework) -> list[Notice]:
+    return [
+        Notice(
+            "SetPodTemplateRestartPolicy",
+            f"The restartPolicy in {role.name}'s pod template is ignored; the replica's, {role.restart_policy}, applies",
+            warning=True,
+        )
+        for role in framework.workload.roles.values()
+        if role.template and role.template["spec"].get("restartPolicy")
+    ]

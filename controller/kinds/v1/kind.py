@@ -1,0 +1,51 @@
+"""A framework as a kind of job."""
+
+from collections.abc import Mapping, Sequence
+from datetime import datetime
+
+from shunter.controller.api.description import Job
+from shunter.controller.api.kind import Context, Reference
+from shunter.controller.api.options import Options
+from shunter.controller.api.state import JobState, Tally
+from shunter.controller.api.values import JsonObject
+from shunter.controller.frameworks.base import Framework
+from shunter.controller.kinds.v1 import labels, status
+from shunter.controller.kinds.v1.describe import MULTIKUEUE, describe
+from shunter.informers.resources import CONFIG_MAPS, Resource
+
+
+class V1Kind:
+    rival = None
+
+    def __init__(self, framework: type[Framework]) -> None:
+        self._framework = framework
+        self.resource = framework.resource()
+        self.framework = framework.metric_label
+        self.component = labels.controller_name(framework.kind)
+        self.pod_label = (labels.OPERATOR, self.component)
+
+    def support_resources(self, options: Options) -> Sequence[Resource]:
+        return [*self._framework.support_resources, *([CONFIG_MAPS] if options.status_server else ())]
+
+    def references(self, options: Options) -> Sequence[Reference]:
+        return ()
+
+    def selector(self, name: str) -> Mapping[str, str]:
+        return labels.job_labels(self.resource.kind, name)
+
+    def is_ours(self, body: JsonObject) -> bool:
+        # Any other value is a typo, which must be reported rather than obeyed in silence.
+        spec = body.get("spec")
+        policy = spec.get("runPolicy") if isinstance(spec, dict) else None
+        return not (isinstance(policy, dict) and policy.get("managedBy") == MULTIKUEUE)
+
+    def read_state(self, body: JsonObject) -> JobState:
+        return status.read_state(body)
+
+    def describe(self, body: JsonObject, context: Context) -> Job:
+        return describe(self._framework, body, context)
+
+    def write_status(
+        self, body: JsonObject, job: Job, state: JobState, tallies: Mapping[str, Tally], now: datetime
+    ) -> JsonObject:
+        return status.write_status(body, job, state, tallies, now, selectors=self._framework.scalable)

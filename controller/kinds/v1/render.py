@@ -1,0 +1,66 @@
+"""A v1 replica's pod and Service."""
+
+from shunter.controller.api.pod_spec import append, container_named
+from shunter.controller.api.values import JsonObject, deep_copy
+from shunter.controller.frameworks.base import Framework, Role
+from shunter.controller.kinds.progress_injection import inject_status_server
+from shunter.controller.kinds.v1 import labels
+
+
+def render_pod(framework: Framework, role: Role, index: int) -> JsonObject:
+    workload = framework.workload
+    template = deep_copy(role.template)
+    given = template.get("metadata") or {}
+    metadata = {key: given[key] for key in ("annotations", "finalizers") if given.get(key)}
+    metadata["labels"] = (given.get("labels") or {}) | _replica_labels(framework, role, index)
+    if framework.is_master(role, index):
+        metadata["labels"][labels.JOB_ROLE] = "master"
+
+    spec = template["spec"]
+    spec["restartPolicy"] = "Never" if role.restart_policy == "ExitCode" else role.restart_policy
+    if main := container_named(spec, framework.main_container):
+        append(main, "ports", _missing_port(framework, main))
+    framework.configure_pod(role, index, spec)
+    if workload.settings.report_progress and (endpoint := workload.context.status_endpoint):
+        inject_status_server(spec, workload.ref, endpoint)
+    return {"metadata": metadata, "spec": spec}
+
+
+def render_service(framework: Framework, role: Role, index: int) -> JsonObject:
+    main = container_named(role.template["spec"], framework.main_container) or {}
+    selector = _replica_labels(framework, role, index)
+    return {
+        "metadata": {"name": framework.workload.address(role.name, index), "labels": selector},
+        "spec": {
+            "clusterIP": "None",
+            # Peers must find each other before they are ready, since readiness may depend on it.
+            "publishNotReadyAddresses": True,
+            "selector": selector,
+            "ports": _service_ports([*(main.get("ports") or ()), *_missing_port(framework, main)]),
+        },
+    }
+
+
+def _replica_labels(framework: Framework, role: Role, index: int) -> dict[str, str]:
+    return labels.role_labels(framework.kind, framework.workload.ref.name, role.name) | {labels.INDEX: str(index)}
+
+
+def _missing_port(framework: Framework, container: JsonObject) -> list[JsonObject]:
+    port = framework.port
+    if port is None or any(given.get("name") == port.name for given in container.get("ports") or ()):
+        return []
+    return [{"name": port.name, "containerPort": port.number}]
+
+
+def _service_ports(container_ports: list[JsonObject]) -> list[JsonObject]:
+    """A Service refuses a repeated number or name, and a nameless port among several."""
+    ports: dict[tuple[int, str], JsonObject] = {}
+    names: set[str] = set()
+    for port in sorted(container_ports, key=lambda port: not port.get("name")):
+        number, protocol = port["containerPort"], port.get("protocol") or "TCP"
+        if (number, protocol) not in ports:
+            name = port.get("name") or f"{protocol.lower()}-{number}"
+            name = f"{name}-{len(ports)}" if name in names else name
+            names.add(name)
+            ports[number, protocol] = {"name": name, "port": number, "protocol": protocol}
+    return list(ports.values())

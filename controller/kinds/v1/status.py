@@ -1,0 +1,136 @@
+"""Between the engine's state and a v1 job's status."""
+
+from collections.abc import Mapping
+from datetime import UTC, datetime
+
+from shunter.controller.api.description import Job
+from shunter.controller.api.ledger import Phase, dump_ledger, load_ledger
+from shunter.controller.api.state import Ending, JobState, Tally
+from shunter.controller.api.values import JsonObject, format_time, parse_time
+from shunter.controller.kinds.v1 import labels
+
+_REPLACES = {"Running": "Restarting", "Restarting": "Running"}
+
+
+def read_state(body: JsonObject) -> JobState:
+    status = body.get("status") or {}
+    true = {entry.get("type"): entry for entry in status.get("conditions") or () if entry.get("status") == "True"}
+    return JobState(
+        ledger=load_ledger(status.get("shunter")),
+        started_at=parse_time(status.get("startTime")),
+        suspended="Suspended" in true,
+        ending=_read_ending(body, true.get("Succeeded") or true.get("Failed")),
+    )
+
+
+def _read_ending(body: JsonObject, condition: JsonObject | None) -> Ending | None:
+    if condition is None:
+        return None
+    # Training Operator leaves some failed jobs without a completionTime.
+    times = (
+        body["status"].get("completionTime"),
+        condition.get("lastTransitionTime"),
+        body["metadata"].get("creationTimestamp"),
+    )
+    return Ending(
+        succeeded=condition["type"] == "Succeeded",
+        reason=condition.get("reason", ""),
+        message=condition.get("message", ""),
+        at=next(filter(None, map(parse_time, times)), datetime.fromtimestamp(0, UTC)),
+    )
+
+
+def write_status(
+    body: JsonObject, job: Job, state: JobState, tallies: Mapping[str, Tally], now: datetime, *, selectors: bool
+) -> JsonObject:
+    old = body.get("status") or {}
+    conditions = _Conditions(job, old.get("conditions") or [], now)
+    had_ended = conditions.is_true("Succeeded") or conditions.is_true("Failed")
+    status = old | {"shunter": dump_ledger(state.ledger)}
+    if not had_ended:
+        status["conditions"] = conditions.updated(state)
+    if state.started_at:
+        status["startTime"] = format_time(state.started_at)
+    if state.ending:
+        status["completionTime"] = format_time(state.ending.at)
+    if state.ledger.attempt > (old.get("shunter") or {}).get("attempt", 0):
+        status.pop("trainerStatus", None)
+
+    counts = old.get("replicaStatuses") or {}
+    if had_ended or state.suspended:
+        counts = {role: _frozen(entry, state, tallies.get(role)) for role, entry in counts.items()}
+    elif state.started_at:
+        counts = {role: _counts(job, role, tally, state, selectors) for role, tally in tallies.items()}
+    if counts:
+        status["replicaStatuses"] = counts
+    return status
+
+
+def _counts(job: Job, role: str, tally: Tally, state: JobState, selectors: bool) -> JsonObject:
+    entry: JsonObject = {"active": tally.running, "succeeded": tally.succeeded, "failed": tally.failed}
+    if selectors:
+        selector = labels.role_labels(job.ref.kind, job.ref.name, role)
+        entry["selector"] = ",".join(f"{key}={value}" for key, value in sorted(selector.items()))
+    return _frozen(entry, state, tally) if state.ending else _without_zeros(entry)
+
+
+def _frozen(entry: JsonObject, state: JobState, tally: Tally | None) -> JsonObject:
+    """The counts of a job that is not running: they stay, except that `active` ends."""
+    if state.ending and state.ending.succeeded:
+        entry = entry | {"active": 0, "succeeded": entry.get("succeeded", 0) + entry.get("active", 0)}
+    elif not (state.ending and tally and tally.live):
+        entry = entry | {"active": 0}
+    return _without_zeros(entry)
+
+
+def _without_zeros(entry: JsonObject) -> JsonObject:
+    return {key: value for key, value in entry.items() if value != 0}
+
+
+class _Conditions:
+    """Clients read the last entry as the job's state, so an entry that changes moves to the end."""
+
+    def __init__(self, job: Job, entries: list[JsonObject], now: datetime) -> None:
+        self._kind = job.ref.kind
+        self._entries = {entry.get("type"): entry for entry in entries}
+        self._now = format_time(now)
+
+    def is_true(self, type_: str) -> bool:
+        return type_ in self._entries and self._entries[type_].get("status") == "True"
+
+    def updated(self, state: JobState) -> list[JsonObject]:
+        if "Created" not in self._entries:
+            self._set("Created", True, "Created", "The job is created")
+            self._entries = {"Created": self._entries["Created"]} | self._entries
+        if state.suspended:
+            if self.is_true("Running"):
+                self._set("Running", False, "Suspended", "The job is suspended")
+            self._set("Suspended", True, "Suspended", "The job is suspended")
+        elif self.is_true("Suspended"):
+            self._set("Suspended", False, "Resumed", "The job is resumed")
+
+        if state.ending:
+            if "Running" in self._entries:
+                self._entries["Running"] = self._entries["Running"] | {"status": "False"}
+            outcome = "Succeeded" if state.ending.succeeded else "Failed"
+            self._set(outcome, True, outcome, state.ending.message)
+        elif state.ledger.phase is Phase.RESTARTING:
+            incidents = state.ledger.incidents
+            self._set("Restarting", True, "Restarting", incidents[-1].summary if incidents else "A replica failed")
+        elif state.ledger.phase is Phase.RUNNING:
+            self._set("Running", True, "Running", "The job is running")
+        return list(self._entries.values())
+
+    def _set(self, type_: str, true: bool, reason: str, message: str) -> None:
+        new = {"type": type_, "status": str(true), "reason": self._kind + reason}
+        old = self._entries.get(type_, {})
+        if new.items() <= old.items():
+            return
+        since = old.get("lastTransitionTime") if old.get("status") == new["status"] else None
+        self._entries.pop(type_, None)
+        self._entries.pop(_REPLACES.get(type_, type_), None)
+        self._entries[type_] = new | {
+            "message": message,
+            "lastUpdateTime": self._now,
+            "lastTransitionTime": since or self._now,
+        }
