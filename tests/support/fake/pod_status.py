@@ -1,0 +1,104 @@
+"""The statuses that a scheduler and a kubelet write. Each function takes a pod and returns its next status."""
+
+from shunter.controller.api.values import deep_copy, format_time
+
+MESSAGE_LINES, MESSAGE_BYTES = 80, 2048
+
+
+def has_ended(pod):
+    return pod["status"].get("phase") in ("Succeeded", "Failed")
+
+
+def _set_condition(status, type_, value, now, **fields):
+    others = [entry for entry in status.get("conditions", ()) if entry["type"] != type_]
+    condition = {"type": type_, "status": value, "lastTransitionTime": format_time(now), **fields}
+    status["conditions"] = [*others, condition]
+    return status
+
+
+def _containers(specs, state, ready=False):
+    return [
+        {"name": spec["name"], "image": spec["image"], "imageID": "", "ready": ready, "restartCount": 0, "state": state}
+        for spec in specs
+    ]
+
+
+def _on_node(pod, now, phase, init_state, state):
+    status = deep_copy(pod["status"]) | {"phase": phase}
+    status.setdefault("startTime", format_time(now))
+    status["containerStatuses"] = _containers(pod["spec"]["containers"], state, ready=phase == "Running")
+    if init_containers := pod["spec"].get("initContainers"):
+        status["initContainerStatuses"] = _containers(init_containers, init_state)
+    _set_condition(status, "PodScheduled", "True", now)
+    return deep_copy(_set_condition(status, "Ready", str(phase == "Running"), now))
+
+
+def _exit(now, exit_code, reason=None, message=""):
+    reason = reason or ("Error" if exit_code else "Completed")
+    terminated = {"exitCode": exit_code, "reason": reason, "finishedAt": format_time(now)}
+    return {"terminated": terminated | ({"message": message} if message else {})}
+
+
+def unschedulable(pod, now, message):
+    return _set_condition(
+        deep_copy(pod["status"]), "PodScheduled", "False", now, reason="Unschedulable", message=message
+    )
+
+
+def waiting(pod, now, reason, message=""):
+    return _on_node(pod, now, "Pending", _exit(now, 0), {"waiting": {"reason": reason, "message": message}})
+
+
+def initializing(pod, now):
+    state = {"running": {"startedAt": format_time(now)}}
+    return _on_node(pod, now, "Pending", state, {"waiting": {"reason": "PodInitializing"}})
+
+
+def running(pod, now):
+    return _on_node(pod, now, "Running", _exit(now, 0), {"running": {"startedAt": format_time(now)}})
+
+
+def exited(pod, now, container, exit_code, *, log="", reason=None, crash_loop=False):
+    """One container exits. The pod's restart policy decides whether it starts again in place."""
+    status = deep_copy(pod["status"])
+    specs = {spec["name"]: spec for spec in (*pod["spec"].get("initContainers", ()), *pod["spec"]["containers"])}
+    entries = {
+        entry["name"]: entry for entry in (*status.get("initContainerStatuses", ()), *status["containerStatuses"])
+    }
+    entry = entries[container]
+    quotes_log = exit_code and specs[container].get("terminationMessagePolicy") == "FallbackToLogsOnError"
+    tail = "".join(log.splitlines(keepends=True)[-MESSAGE_LINES:]).encode()[-MESSAGE_BYTES:].decode(errors="ignore")
+    state = _exit(now, exit_code, reason, tail if quotes_log else "")
+
+    policy = pod["spec"]["restartPolicy"]
+    if "deletionTimestamp" not in pod["metadata"] and (policy == "Always" or (policy == "OnFailure" and exit_code)):
+        backing_off = {"waiting": {"reason": "CrashLoopBackOff", "message": "back-off restarting failed container"}}
+        entry["state"] = backing_off if crash_loop else {"running": {"startedAt": format_time(now)}}
+        entry.update(lastState=state, restartCount=entry["restartCount"] + 1, ready=not crash_loop)
+        return status
+
+    entry.update(state=state, ready=False)
+    exits = [entry["state"].get("terminated") for entry in status["containerStatuses"]]
+    if all(exits):
+        status["phase"] = "Failed" if any(done["exitCode"] for done in exits) else "Succeeded"
+    elif exit_code and entry in status.get("initContainerStatuses", ()):
+        status["phase"] = "Failed"
+    return _set_condition(status, "Ready", "False", now)
+
+
+def killed(pod, now, exit_code=137, *, reason=None, message=""):
+    """The kubelet stops every container. With a `reason` of its own, the pod fails whatever they return."""
+    status = deep_copy(pod["status"])
+    for entry in status.get("containerStatuses", ()):
+        if "running" in entry["state"]:
+            entry.update(state=_exit(now, exit_code), ready=False)
+    exits = [entry["state"].get("terminated") for entry in status.get("containerStatuses", ())]
+    clean = exits and all(done and not done["exitCode"] for done in exits)
+    status["phase"] = "Succeeded" if clean and not reason else "Failed"
+    if reason:
+        status.update(reason=reason, message=message)
+    return _set_condition(status, "Ready", "False", now)
+
+
+def disrupted(pod, now, reason, message=""):
+    return _set_condition(deep_copy(pod["status"]), "DisruptionTarget", "True", now, reason=reason, message=message)
