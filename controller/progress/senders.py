@@ -1,0 +1,108 @@
+"""Decides whether a pod may speak for a job: it must be alive, owned by that very job, and of its current attempt."""
+
+from collections import OrderedDict
+from collections.abc import Callable
+from datetime import datetime, timedelta
+
+import anyio
+import msgspec
+
+from shunter.controller.api.children import Pod, decode_pod
+from shunter.controller.api.kind import Context
+from shunter.controller.api.ledger import UnreadableLedgerError, load_ledger
+from shunter.controller.api.values import JsonObject
+from shunter.controller.kinds.registry import KINDS
+from shunter.controller.progress.protocol import RefusalError, Target
+from shunter.controller.progress.tokens import PodIdentity
+from shunter.informers.client import ApiClient
+from shunter.informers.errors import ApiError, NotFoundError
+from shunter.informers.objects import Document
+from shunter.informers.resources import PODS, Resource
+from shunter.informers.transport import TransportError
+
+FindJob = Callable[[Resource, str, str], Document | None]
+FindPod = Callable[[str, str], Pod | None]
+
+LAST_WORDS = timedelta(seconds=10)
+"""How long after a pod's end a request that it began may still be arriving."""
+_READ_SECONDS = 4.0
+_MAX_STRANGERS = 4096
+
+
+class Senders:
+    """Answers from the caches, and asks the API server only about what they have not seen yet."""
+
+    def __init__(self, client: ApiClient, find_job: FindJob, find_pod: FindPod, now: Callable[[], datetime]) -> None:
+        self._client = client
+        self._find_job = find_job
+        self._find_pod = find_pod
+        self._now = now
+        # Pods that the API server said are gone or someone else's. Asking again each time would spend our budget.
+        self._strangers: OrderedDict[tuple[Target, str], None] = OrderedDict()
+
+    async def live_pod(self, target: Target, identity: PodIdentity) -> Pod:
+        pod = self._find_pod(target.namespace, identity.name)
+        if (pod is None or pod.uid != identity.uid) and (target, identity.uid) not in self._strangers:
+            body = await self._read(PODS, target.namespace, identity.name)
+            pod = decode_pod(msgspec.json.encode(body)) if body else None
+        if pod is None or pod.uid != identity.uid or not _names_as_owner(pod, target):
+            self._strangers[target, identity.uid] = None
+            if len(self._strangers) > _MAX_STRANGERS:
+                self._strangers.popitem(last=False)
+            raise RefusalError(403, f"the token's pod, {identity.name}, is gone or does not belong to {target}")
+        if pod.ended and not self._has_just_ended(pod):
+            raise RefusalError(403, f"pod {pod.name} has ended")
+        return pod
+
+    async def job_of(self, target: Target, pod: Pod) -> Document:
+        job = self._find_job(*target)
+        if job is None or not _owns(job, pod):
+            body = await self._read(*target)
+            if body is None:
+                raise RefusalError(404, f"{target} does not exist")
+            job = Document.of(body)
+        if objection := objection_to(pod, job, target.resource):
+            raise RefusalError(403, objection)
+        return job
+
+    def _has_just_ended(self, pod: Pod) -> bool:
+        exits = (container.state.terminated for container in pod.containers)
+        return any(end and end.finished_at and self._now() - end.finished_at <= LAST_WORDS for end in exits)
+
+    async def _read(self, resource: Resource, namespace: str, name: str) -> JsonObject | None:
+        try:
+            with anyio.fail_after(_READ_SECONDS):
+                return await self._client.get(resource, namespace, name)
+        except NotFoundError:
+            return None
+        except (ApiError, TransportError, TimeoutError) as error:
+            raise RefusalError(500, f"{resource.kind} {name} could not be read: {str(error) or 'timed out'}") from error
+
+
+def objection_to(pod: Pod, job: Document, resource: Resource) -> str | None:
+    """Say why this pod's report must not be stored in the job as it now stands."""
+    if not _owns(job, pod):
+        return f"pod {pod.name} belongs to an earlier {resource.kind} of this name"
+    if _is_retired(pod, job, resource):
+        return f"pod {pod.name} has been retired by a restart or a suspension"
+    return None
+
+
+def _names_as_owner(pod: Pod, target: Target) -> bool:
+    return pod.owner is not None and (pod.owner.kind, pod.owner.name) == (target.resource.kind, target.name)
+
+
+def _owns(job: Document, pod: Pod) -> bool:
+    return pod.owner is not None and pod.owner.uid == job.uid
+
+
+def _is_retired(pod: Pod, job: Document, resource: Resource) -> bool:
+    try:
+        ledger = load_ledger((job.body.get("status") or {}).get("shunter"))
+    except UnreadableLedgerError:
+        return False
+    # Most jobs have retired nothing, and then need no describing.
+    if not any(group.replicas or group.generation > pod.generation for group in ledger.groups.values()):
+        return False
+    slot = KINDS[resource.kind].describe(job.body, Context()).locate(pod.labels)
+    return slot is not None and pod.generation < ledger.group(slot.group).generation_of(slot.position)

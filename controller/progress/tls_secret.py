@@ -1,0 +1,158 @@
+"""Keeps the server's certificate in step with the Secret that all replicas share."""
+
+import os
+import ssl
+import sys
+import tempfile
+from base64 import b64decode, b64encode
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from contextlib import contextmanager
+from datetime import datetime
+
+import anyio
+import structlog
+
+from shunter.controller.api.values import JsonObject
+from shunter.informers.client import ApiClient
+from shunter.informers.errors import AlreadyExistsError, ApiError, ConflictError, NotFoundError
+from shunter.informers.resources import SECRETS
+from shunter.informers.transport import TransportError
+
+log = structlog.get_logger()
+
+_LOOKUP_FAILED = "failed to look up status server tls secret"
+_ATTEMPT_SECONDS = 10.0
+_MAX_LOST_RACES = 3
+
+_Data = Mapping[str, bytes]
+
+
+class _UnusableError(Exception):
+    """The Secret gives us nothing to serve with. The message is for the owners of waiting jobs."""
+
+
+class TlsSecret:
+    """Once a certificate is loaded it is served until a better one comes, whatever happens to the Secret."""
+
+    def __init__(
+        self,
+        client: ApiClient,
+        namespace: str,
+        name: str,
+        *,
+        hosts: Sequence[str],
+        external: bool,
+        now: Callable[[], datetime],
+    ) -> None:
+        self._client = client
+        self._namespace = namespace
+        self._name = name
+        self._label = f"{namespace}/{name}"
+        self._hosts = hosts
+        self._external = external
+        self._now = now
+        self._served: _Data = {}
+        self._last_warning = ""
+        self.context: ssl.SSLContext | None = None
+        self.ca = ""
+        self.error = f"{_LOOKUP_FAILED} {self._label}: it has not been read yet"
+        """Why there is no context."""
+
+    async def refresh(self) -> None:
+        """Read the Secret, make or renew it if it is ours, and serve what it holds."""
+        try:
+            with anyio.fail_after(_ATTEMPT_SECONDS):
+                await self._converge()
+        except (ApiError, TransportError, TimeoutError) as error:
+            self._fail(f"{_LOOKUP_FAILED} {self._label}: {str(error) or 'the API server did not answer in time'}")
+        except _UnusableError as error:
+            self._fail(str(error))
+        else:
+            self._last_warning = ""
+
+    def _fail(self, message: str) -> None:
+        if self.context is None:
+            self.error = message
+        if message != self._last_warning:
+            self._last_warning = message
+            log.warning("status_server_secret_failed", error=message, still_serving=self.context is not None)
+
+    async def _converge(self) -> None:
+        if self._external:
+            self._serve(_data_of(await self._client.get(SECRETS, self._namespace, self._name)))
+            return
+        for races_left in reversed(range(_MAX_LOST_RACES)):
+            try:
+                await self._converge_own()
+                return
+            except (AlreadyExistsError, ConflictError):
+                # Another replica wrote first. Its certificate is as good as ours.
+                if not races_left:
+                    raise
+
+    async def _converge_own(self) -> None:
+        # Only an operator that makes its own certificate pays for loading cryptography.
+        from shunter.controller.progress.certificates import renew
+
+        try:
+            secret = await self._client.get(SECRETS, self._namespace, self._name)
+        except NotFoundError:
+            secret = None
+        # A deleted Secret comes back as it was, since running pods trust its CA.
+        stored = _data_of(secret) if secret else self._served
+        wanted = renew(stored, self._hosts, self._now())
+        if secret is None or wanted != stored:
+            try:
+                await self._store(secret, wanted)
+            except ApiError as error:
+                if error.status != 409 and all(stored.get(key) for key in ("ca.crt", "tls.crt", "tls.key")):
+                    # A renewal starts weeks early, so what is there most likely still works.
+                    self._serve(stored)
+                    raise _UnusableError(f"failed to renew status server tls secret {self._label}: {error}") from error
+                raise
+        self._serve(wanted)
+
+    async def _store(self, secret: JsonObject | None, data: _Data) -> None:
+        encoded = {"data": {key: b64encode(value).decode() for key, value in data.items()}}
+        if secret is None:
+            new = {"apiVersion": "v1", "kind": "Secret", "metadata": {"name": self._name}, "type": "kubernetes.io/tls"}
+            await self._client.create(SECRETS, self._namespace, new | encoded)
+        else:
+            await self._client.replace(SECRETS, self._namespace, self._name, secret | encoded)
+        log.info("status_server_secret_written", secret=self._label)
+
+    def _serve(self, data: _Data) -> None:
+        if self.context and data == self._served:
+            return
+        if not data.get("ca.crt", b"").strip():
+            raise _UnusableError(f"failed to find status server ca.crt in tls secret {self._label}")
+        context = ssl.SSLContext(ssl.PROTOCOL_TLS_SERVER)
+        context.minimum_version = ssl.TLSVersion.TLSv1_2
+        # No client resumes a session, so tickets would only lengthen each handshake.
+        context.num_tickets = 0
+        try:
+            ca = data["ca.crt"].decode()
+            with _as_file(data.get("tls.crt", b"") + b"\n" + data.get("tls.key", b"")) as path:
+                # Without a password, an encrypted key would make OpenSSL prompt for one.
+                context.load_cert_chain(path, password="")
+        except (OSError, ValueError) as error:
+            message = f"failed to load status server ca.crt, tls.crt and tls.key from tls secret {self._label}"
+            raise _UnusableError(f"{message}: {error}") from error
+        self.context, self.ca, self.error, self._served = context, ca, "", data
+
+
+def _data_of(secret: JsonObject) -> _Data:
+    return {key: b64decode(value or "") for key, value in (secret.get("data") or {}).items()}
+
+
+@contextmanager
+def _as_file(content: bytes) -> Iterator[str]:
+    """`ssl` reads keys only from paths. On Linux this one is in memory, so no folder needs to be writable."""
+    if sys.platform == "linux":
+        with os.fdopen(os.memfd_create("tls"), "wb", buffering=0) as memory:
+            memory.write(content)
+            yield f"/proc/self/fd/{memory.fileno()}"
+    else:
+        with tempfile.NamedTemporaryFile(buffering=0) as file:
+            file.write(content)
+            yield file.name

@@ -1,0 +1,147 @@
+"""Finds out which pod a token belongs to, and keeps the API server off the reply path while doing so."""
+
+import hashlib
+import random
+from base64 import urlsafe_b64decode
+from collections import Counter, OrderedDict
+from collections.abc import Callable
+from dataclasses import dataclass, field
+from datetime import datetime
+from typing import NamedTuple
+
+import anyio
+import msgspec
+from anyio.abc import TaskGroup
+
+from shunter.controller.api.values import JsonObject, shorten
+from shunter.controller.progress.protocol import RefusalError, Target
+from shunter.informers.client import ApiClient
+from shunter.informers.errors import ApiError
+from shunter.informers.resources import Resource
+from shunter.informers.transport import TransportError
+
+TOKEN_REVIEWS = Resource("authentication.k8s.io/v1", "TokenReview", "tokenreviews", namespaced=False)
+
+REVIEW_AGAIN_SECONDS = 300.0
+"""At the latest, a token that is in use is then reviewed again, in the background."""
+REMEMBER_SECONDS = 600.0
+MAX_REMEMBERED = 20_000
+MAX_REVIEWS = 256
+MAX_REVIEWS_PER_JOB = 32
+_REVIEW_SECONDS = 4.0
+_RETRY_SECONDS = 30.0
+
+
+class PodIdentity(NamedTuple):
+    name: str
+    uid: str
+
+
+@dataclass(slots=True)
+class _Known:
+    pod: PodIdentity
+    review_at: float
+    forget_at: float
+
+
+@dataclass(slots=True)
+class _Review:
+    done: anyio.Event = field(default_factory=anyio.Event)
+    outcome: PodIdentity | tuple[int, str] = (500, "the token could not be reviewed")
+
+
+class _Claims(msgspec.Struct):
+    aud: list[str] | str
+    exp: float
+
+
+class TokenReviewer:
+    """Says who holds a token, not whether that pod is still alive: the caller checks this for every report."""
+
+    def __init__(self, client: ApiClient, tasks: TaskGroup, now: Callable[[], datetime]) -> None:
+        self._client = client
+        self._tasks = tasks
+        self._now = now
+        self._known: OrderedDict[bytes, _Known] = OrderedDict()
+        self._reviews: dict[bytes, _Review] = {}
+        self._reviews_by_job: Counter[Target] = Counter()
+
+    async def identify(self, target: Target, token: str) -> PodIdentity:
+        self._check_claims(target, token)
+        key = hashlib.sha256(f"{target.audience} {token}".encode()).digest()
+        moment = anyio.current_time()
+        if (known := self._known.get(key)) and moment < known.forget_at:
+            if moment >= known.review_at and self._start_review(key, target, token):
+                known.review_at = moment + _RETRY_SECONDS
+            return known.pod
+        review = self._start_review(key, target, token)
+        if review is None:
+            raise RefusalError(429, "too many tokens are waiting to be reviewed; report again later")
+        await review.done.wait()
+        if isinstance(review.outcome, PodIdentity):
+            return review.outcome
+        raise RefusalError(*review.outcome)
+
+    def _check_claims(self, target: Target, token: str) -> None:
+        """Refuse what no review would accept. The claims are unverified, so they can only count against a token."""
+        try:
+            _, payload, _ = token.encode("ascii").split(b".")
+            claims = msgspec.json.decode(urlsafe_b64decode(payload + b"=="), type=_Claims)
+        except (ValueError, RecursionError) as error:
+            raise RefusalError(403, "the token is not a service account's") from error
+        if target.audience not in ([claims.aud] if isinstance(claims.aud, str) else claims.aud):
+            raise RefusalError(403, f"the token's audience is not {target.audience}")
+        if claims.exp <= self._now().timestamp():
+            raise RefusalError(403, "the token has expired; read its file again")
+
+    def _start_review(self, key: bytes, target: Target, token: str) -> _Review | None:
+        has_room = len(self._reviews) < MAX_REVIEWS and self._reviews_by_job[target] < MAX_REVIEWS_PER_JOB
+        if key not in self._reviews and has_room:
+            self._reviews[key] = _Review()
+            self._reviews_by_job[target] += 1
+            self._tasks.start_soon(self._review, key, target, token)
+        return self._reviews.get(key)
+
+    async def _review(self, key: bytes, target: Target, token: str) -> None:
+        review = self._reviews[key]
+        request = {
+            "apiVersion": TOKEN_REVIEWS.api_version,
+            "kind": TOKEN_REVIEWS.kind,
+            "spec": {"token": token, "audiences": [target.audience]},
+        }
+        try:
+            with anyio.fail_after(_REVIEW_SECONDS):
+                reply = await self._client.create(TOKEN_REVIEWS, None, request)
+            review.outcome = _pod_in(reply.get("status") or {}, target)
+            self._remember(key, review.outcome)
+        except RefusalError as refusal:
+            review.outcome = (refusal.code, str(refusal))
+            self._known.pop(key, None)
+        except (ApiError, TransportError, TimeoutError) as error:
+            review.outcome = (500, f"the token could not be reviewed: {str(error) or 'timed out'}")
+        finally:
+            del self._reviews[key]
+            self._reviews_by_job -= Counter([target])
+            review.done.set()
+
+    def _remember(self, key: bytes, pod: PodIdentity) -> None:
+        moment = anyio.current_time()
+        # Spread out, or all the tokens seen just after our start would come due together.
+        review_at = moment + REVIEW_AGAIN_SECONDS * random.uniform(0.5, 1)
+        self._known[key] = _Known(pod, review_at, moment + REMEMBER_SECONDS)
+        self._known.move_to_end(key)
+        while len(self._known) > MAX_REMEMBERED or next(iter(self._known.values())).forget_at <= moment:
+            self._known.popitem(last=False)
+
+
+def _pod_in(status: JsonObject, target: Target) -> PodIdentity:
+    if not status.get("authenticated") or target.audience not in (status.get("audiences") or ()):
+        raise RefusalError(403, f"the token was refused: {shorten(status.get('error') or 'it is not valid here', 200)}")
+    user = status.get("user") or {}
+    if not user.get("username", "").startswith(f"system:serviceaccount:{target.namespace}:"):
+        raise RefusalError(403, f"the token is not from namespace {target.namespace}")
+    extra = user.get("extra") or {}
+    names, uids = (extra.get(f"authentication.kubernetes.io/pod-{key}") for key in ("name", "uid"))
+    if not names or not uids:
+        raise RefusalError(403, "the token is not bound to a pod")
+    return PodIdentity(names[0], uids[0])

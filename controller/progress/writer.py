@@ -1,0 +1,162 @@
+"""Stores each job's latest report, at a pace that the API server and the controller can bear.
+
+Every write moves the job's resourceVersion, which guards the controller's own status writes. So a job is left alone
+for a while after each one, however often it reports, and it is our write that gives way in a conflict.
+"""
+
+from dataclasses import dataclass, field
+
+import anyio
+import structlog
+from anyio.abc import TaskGroup
+
+from shunter.controller.api.children import Pod
+from shunter.controller.api.values import JsonObject
+from shunter.controller.progress.protocol import REPORT_FIELDS, Target
+from shunter.controller.progress.senders import FindJob, objection_to
+from shunter.informers.client import ApiClient, PatchType
+from shunter.informers.errors import ApiError, ConflictError, InvalidError, NotFoundError
+from shunter.informers.objects import Document
+from shunter.informers.throttle import Throttle
+from shunter.informers.transport import TransportError
+
+log = structlog.get_logger()
+
+# Well below the client's own limit, so that a token review never queues behind writes.
+_MAX_WRITES_IN_FLIGHT = 16
+_MAX_CONFLICTS = 3
+_MAX_PAUSE_SECONDS = 30.0
+
+
+@dataclass(frozen=True, slots=True)
+class _Pending:
+    report: JsonObject
+    pod: Pod
+    preceded_by: JsonObject | None
+    """What the job held when this report arrived."""
+
+
+@dataclass(slots=True)
+class _Outbox:
+    target: Target
+    pending: _Pending | None = None
+    written: JsonObject | None = None
+    wait: anyio.CancelScope = field(default_factory=anyio.CancelScope)
+    """Cancelled to let a report of 100% skip the line."""
+    has_skipped: bool = False
+
+
+class ReportWriter:
+    def __init__(
+        self, client: ApiClient, tasks: TaskGroup, find_job: FindJob, *, interval: float, writes_per_second: float
+    ) -> None:
+        self._client = client
+        self._tasks = tasks
+        self._find_job = find_job
+        self._interval = interval
+        # Each job has one place in this line, so the budget is shared evenly.
+        self._budget = Throttle(writes_per_second, burst=max(1, round(writes_per_second)))
+        self._in_flight = anyio.Semaphore(_MAX_WRITES_IN_FLIGHT)
+        self._outboxes: dict[str, _Outbox] = {}
+
+    def submit(self, target: Target, job: Document, pod: Pod, report: JsonObject) -> None:
+        """Take a report in place of the job's unwritten one, if any."""
+        outbox = self._outboxes.get(job.uid)
+        if outbox is None:
+            outbox = self._outboxes[job.uid] = _Outbox(target)
+            self._tasks.start_soon(self._drain, job.uid)
+        outbox.pending = _Pending(report, pod, _report_in(job))
+        # The job is about to end, and whoever waits for that reads its progress next.
+        if report.get("progressPercentage") == 100 and not outbox.has_skipped:
+            outbox.has_skipped = True
+            outbox.wait.cancel()
+
+    async def flush(self) -> None:
+        """Write all that is unwritten, without pacing. For use once the writer's tasks have been cancelled."""
+        async with anyio.create_task_group() as writes:
+            for outbox in self._outboxes.values():
+                writes.start_soon(self._write_pending, outbox)
+
+    async def _drain(self, uid: str) -> None:
+        outbox = self._outboxes[uid]
+        pause = 0.0
+        while True:
+            with outbox.wait:
+                await anyio.sleep(pause)
+                if outbox.pending:
+                    await self._budget.wait()
+            outbox.wait = anyio.CancelScope()
+            if outbox.pending is None:
+                break
+            settled = await self._write_pending(outbox)
+            pause = self._interval if settled else min(max(2 * pause, self._interval), _MAX_PAUSE_SECONDS)
+        del self._outboxes[uid]
+
+    async def _write_pending(self, outbox: _Outbox) -> bool:
+        """Return False if the report is still to be written."""
+        async with self._in_flight:
+            if (pending := outbox.pending) is None:
+                return True
+            try:
+                await self._store(outbox, pending)
+            except NotFoundError:
+                pass
+            except (ApiError, TransportError) as error:
+                retry = not isinstance(error, InvalidError)
+                log.warning("report_not_stored", job=str(outbox.target), error=str(error), will_retry=retry)
+                if retry:
+                    return False
+            except Exception:
+                log.exception("report_not_stored", job=str(outbox.target), will_retry=False)
+        if outbox.pending is pending:
+            outbox.pending = None
+        return True
+
+    async def _store(self, outbox: _Outbox, pending: _Pending) -> None:
+        target = outbox.target
+        job = self._find_job(*target)
+        if job and objection_to(pending.pod, job, target.resource):
+            job = None  # The cache may be the one that is behind.
+        for conflicts_left in reversed(range(_MAX_CONFLICTS)):
+            job = job or Document.of(await self._client.get(*target))
+            if objection_to(pending.pod, job, target.resource) or _is_overtaken(pending, job, outbox.written):
+                return
+            # The resourceVersion makes those checks hold at the moment of the write. Nulls remove omitted fields.
+            patch = {
+                "metadata": {"uid": job.uid, "resourceVersion": job.resource_version},
+                "status": {"trainerStatus": dict.fromkeys(REPORT_FIELDS) | pending.report},
+            }
+            try:
+                await self._client.patch(
+                    *target,
+                    patch,
+                    patch_type=PatchType.MERGE,
+                    subresource="status",
+                    metadata_only=True,
+                    query={"fieldManager": "trainer-status"},
+                )
+            except ConflictError:
+                if not conflicts_left:
+                    raise
+                job = None
+            else:
+                outbox.written = pending.report
+                return
+
+
+def _report_in(job: Document) -> JsonObject | None:
+    report: JsonObject | None = (job.body.get("status") or {}).get("trainerStatus")
+    return report
+
+
+def _is_overtaken(pending: _Pending, job: Document, our_last: JsonObject | None) -> bool:
+    """Whether another replica stored a later report while this one waited.
+
+    The times are the pods' own, so they only break this tie: one clock set wrong must not silence a job for good.
+    """
+    stored = _report_in(job)
+    return bool(stored and stored not in (pending.preceded_by, our_last) and _order(stored) > _order(pending.report))
+
+
+def _order(report: JsonObject) -> tuple[str, int]:
+    return report.get("lastUpdatedTime", ""), report.get("progressPercentage", 0)
