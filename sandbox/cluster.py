@@ -2,20 +2,18 @@
 
 import sys
 from collections.abc import Iterable, Iterator
-from contextlib import ExitStack, contextmanager
+from contextlib import contextmanager
 from dataclasses import dataclass
 from pathlib import Path
 
 from shunter.informers.resources import NODES, Resource
 from shunter.sandbox.admin import SERVICE_ACCOUNTS, Object
 from shunter.sandbox.control_plane import ControlPlane, Flags
+from shunter.sandbox.node.identity import NODE_NAME
 from shunter.sandbox.processes import LOOPBACK, Process
 from shunter.sandbox.programs import Progress, ensure_programs
 
 PROGRAMS = ("etcd", "kube-apiserver", "kube-controller-manager", "kube-scheduler", "kubectl")
-NODE_NAME = "sandbox"
-MANUAL_ANNOTATION = "sandbox.shunter.dev/manual"
-"""With "true" on a pod or its namespace, the node runs nothing and writes no status. It still completes deletions."""
 
 
 @dataclass(frozen=True, slots=True)
@@ -33,13 +31,12 @@ def running_sandbox(
     workdir: Path | None = None,
     progress: Progress | None = None,
     api_server_flags: Flags | None = None,
+    users: Iterable[str] = (),
 ) -> Iterator[Sandbox]:
     """Run a cluster whose files are in `folder`, and whose pods start in `workdir` or the current directory."""
     kubectl = ensure_programs(*PROGRAMS, progress=progress)["kubectl"]
-    with ExitStack() as stack:
-        plane = stack.enter_context(ControlPlane(folder, api_server_flags=api_server_flags))
+    with ControlPlane(folder, api_server_flags=api_server_flags, users=users) as plane:
         node = start_node(plane, workdir)
-        stack.callback(node.stop)
         plane.start_scheduler()
         resources = plane.install_crds(crds)
         controllers = plane.start_controller_manager()
@@ -51,6 +48,6 @@ def running_sandbox(
 def start_node(plane: ControlPlane, workdir: Path | None = None) -> Process:
     serving = plane.authority.issue("node", LOOPBACK)
     command: list[str | Path] = [sys.executable, "-P", "-m", "shunter.sandbox.node.main"]
-    command += [plane.kubeconfig, plane.folder / "pods", plane.authority.certificate, serving.certificate, serving.key]
+    command += [plane.kubeconfig, plane.authority.certificate, serving.certificate, serving.key]
     plane.processes["node"] = Process("the node", command, plane.folder / "node.log", cwd=workdir)
     return plane.processes["node"]

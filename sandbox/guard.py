@@ -15,6 +15,7 @@ import ctypes
 import os
 import signal
 import sys
+from contextlib import suppress
 
 OWNER = 0
 PR_SET_CHILD_SUBREAPER = 36
@@ -22,19 +23,20 @@ START_FAILED = 128
 
 
 def send(pid: int, number: int) -> None:
-    try:  # noqa: SIM105
+    with suppress(ProcessLookupError, PermissionError):
         os.kill(pid, number)
-    except (ProcessLookupError, PermissionError):
-        pass
+
+
+def answer(text: str) -> None:
+    # If the owner is gone already, obey_owner will notice.
+    with suppress(OSError):
+        os.write(OWNER, f"{text}\n".encode())
 
 
 def obey_owner(pid: int) -> None:
-    try:
-        os.write(OWNER, b"%d\n" % pid)
+    with suppress(OSError):
         while order := os.read(OWNER, 1):
             send(pid, order[0])
-    except OSError:
-        pass
     send(pid, signal.SIGKILL)
 
 
@@ -53,14 +55,12 @@ def children() -> list[int]:
 
 def kill_descendants() -> None:
     """Each death hands us that process's children, until none is left."""
-    try:
+    with suppress(ChildProcessError):
         while True:
             if os.waitpid(-1, os.WNOHANG)[0] == 0:
                 for pid in children():
                     send(pid, signal.SIGKILL)
                 os.wait()
-    except ChildProcessError:
-        pass
 
 
 def main(command: list[str]) -> int:
@@ -75,10 +75,11 @@ def main(command: list[str]) -> int:
             setsigdef=(signal.SIGPIPE, signal.SIGXFSZ, signal.SIGINT, signal.SIGQUIT, signal.SIGHUP),
         )
     except (OSError, ValueError) as error:
-        os.write(OWNER, f"cannot run {command[0]!r}: {getattr(error, 'strerror', error)}\n".encode())
+        answer(f"cannot run {command[0]!r}: {getattr(error, 'strerror', error)}")
         return START_FAILED
     for number in (signal.SIGTERM, signal.SIGINT, signal.SIGHUP):
         signal.signal(number, lambda received, _: send(pid, received))
+    answer(str(pid))
     _thread.start_new_thread(obey_owner, (pid,))
 
     ended, status = os.wait()
