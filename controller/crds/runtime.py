@@ -10,9 +10,11 @@ from shunter.controller.crds.schema import (
     boolean,
     checked,
     choice,
+    free_form,
     integer,
     keyed_list,
     record,
+    refused,
     rule,
     string,
 )
@@ -53,6 +55,10 @@ def _ml_policy() -> Schema:
             envInjection=record(
                 "Other containers that get those variables.", targets=keyed_list("jobName", target, maxItems=16)
             ),
+            numProcPerNode=refused(
+                core("IntOrString"), "removed in Trainer 2.2: set spec.trainer.numProcPerNode on the TrainJob"
+            ),
+            elasticPolicy=refused(free_form(), "removed in Trainer 2.2: use a PyTorchJob for elastic training"),
         ),
         "mpi": record(
             "Gives the roles 'launcher' and 'node' a hostfile and SSH keys.",
@@ -68,13 +74,12 @@ def _ml_policy() -> Schema:
         "The framework, and the job's size.",
         numNodes=integer("How many pods train. One, if absent.", minimum=1, maximum=MAX_REPLICAS),
         **frameworks,
-        flux=record("Not supported.", numProcPerNode=integer(minimum=1, default=1)),
+        flux=refused(free_form(), f"Flux is not supported: use one of {', '.join(frameworks)}"),
     )
     given = ", ".join(f"has(self.{name})" for name in frameworks)
     return checked(
         policy,
         rule(f"[{given}].filter(given, given).size() <= 1", f"keep only one of {', '.join(frameworks)}"),
-        rule("!has(self.flux)", f"Flux is not supported: use one of {', '.join(frameworks)}", "flux"),
     )
 
 

@@ -7,7 +7,7 @@ for CEL, which runs over the whole object on every status write and so has to st
 
 import json
 import re
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Iterable, Mapping
 from itertools import chain
 from typing import Any
 
@@ -54,7 +54,7 @@ def mapping(values: Schema, description: str = "", **keywords: Any) -> Schema:
     return _node("object", description, {"additionalProperties": values, **keywords})
 
 
-def record(description: str = "", /, *, required: Sequence[str] = (), **fields: Schema) -> Schema:
+def record(description: str = "", /, *, required: Iterable[str] = (), **fields: Schema) -> Schema:
     """Return an object with fixed fields."""
     keywords = {"properties": fields, "required": list(required)}
     return _node("object", description, {key: value for key, value in keywords.items() if value})
@@ -88,6 +88,17 @@ def rule(condition: str, message: str, field: str = "") -> Rule:
     """
     held_before = re.sub(r"\bself\b", "oldSelf", condition)
     return on_create(condition, message, field) + on_update(f"({condition}) || !({held_before})", message, field)
+
+
+def refused(schema: Schema, message: str) -> Schema:
+    """Keep a field in the schema only to refuse it by name. Left out, it would be dropped without an error."""
+    return checked({**schema, "description": message}, on_create("false", message))
+
+
+def refusal(schema: Schema) -> str | None:
+    """Return the message of a field made by `refused`."""
+    message: str = schema.get("description", "")
+    return message if schema.get("x-kubernetes-validations") == on_create("false", message) else None
 
 
 def present(path: str) -> str:

@@ -18,6 +18,7 @@ from shunter.controller.crds.schema import (
     boolean,
     checked,
     choice,
+    free_form,
     frozen,
     integer,
     keyed_list,
@@ -26,6 +27,7 @@ from shunter.controller.crds.schema import (
     on_update,
     present,
     record,
+    refused,
     rule,
     string,
     timestamp,
@@ -33,6 +35,7 @@ from shunter.controller.crds.schema import (
 )
 
 _CONTROLLER = "trainer.kubeflow.org/trainjob-controller"
+_REPLACED_BY_PATCHES = "a field of older Trainer releases: use spec.runtimePatches"
 _FROZEN_IN_PATCHES = (
     "serviceAccountName",
     "terminationGracePeriodSeconds",
@@ -97,6 +100,10 @@ def _spec() -> Schema:
         suspend=boolean("While true, the job has no pods.", default=False),
         activeDeadlineSeconds=integer("Fail the job once it has run this long.", format="int64", minimum=1),
         managedBy=choice([_CONTROLLER, MULTIKUEUE], "Which controller runs the job.", default=_CONTROLLER),
+        podTemplateOverrides=refused(array(free_form()), _REPLACED_BY_PATCHES),
+        podSpecOverrides=refused(array(free_form()), _REPLACED_BY_PATCHES),
+        labels=refused(free_form(), _REPLACED_BY_PATCHES),
+        annotations=refused(free_form(), _REPLACED_BY_PATCHES),
     )
     return checked(spec, *map(frozen, ("runtimeRef", "trainer", "initializer", "activeDeadlineSeconds", "managedBy")))
 
