@@ -1,19 +1,22 @@
 """What a framework supplies to become a `kubeflow.org/v1` kind."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 from typing import ClassVar, NamedTuple
 
-from shunter.controller.api.description import EarlySuccess, JobRef, Support
+from shunter.controller.api.description import CleanPodPolicy, EarlySuccess, JobRef, Support
 from shunter.controller.api.fields import Fields
 from shunter.controller.api.kind import Context
 from shunter.controller.api.notices import Notice, Topic
+from shunter.controller.api.pod_spec import append
 from shunter.controller.api.settings import Settings
 from shunter.controller.api.values import JsonObject
 from shunter.informers.resources import Resource
 
 API_VERSION = "kubeflow.org/v1"
+LONGEST_VARIABLE = 128 * 1024
+"""Linux starts no program that has a longer environment variable, unless its pages are larger than 4 KiB."""
 
 
 class Port(NamedTuple):
@@ -32,6 +35,7 @@ class Role:
     restart_policy: str
     template: JsonObject
     """As the user wrote it. Empty if it is unusable, in which case nothing is rendered."""
+    main_container: str
     port: int
     """The main container's port that has the framework's port name."""
 
@@ -45,6 +49,8 @@ class Workload:
     roles: Mapping[str, Role]
     settings: Settings
     context: Context
+    selector_of: Callable[[str], str]
+    """Gives the label selector for a role's pods."""
 
     @property
     def total_replicas(self) -> int:
@@ -56,6 +62,25 @@ class Workload:
     def address(self, role: str, index: int) -> str:
         """The name of a replica's Service."""
         return f"{self.ref.name}-{role.lower()}-{index}"
+
+    def addresses(self, role: str) -> list[str]:
+        return [self.address(role, index) for index in range(self.replicas(role))]
+
+
+def add_to_every_container(spec: JsonObject, env: Sequence[JsonObject]) -> None:
+    """Add variables after the user's. Of two with one name, the later takes effect."""
+    for container in spec["containers"]:
+        append(container, "env", env)
+
+
+def long_variable_advice(name: str, length: int) -> list[Notice]:
+    if length < LONGEST_VARIABLE:
+        return []
+    message = (
+        f"{name} lists every replica and needs about {length // 1024} KiB, but most nodes start no program with a "
+        f"variable over {LONGEST_VARIABLE // 1024} KiB; use fewer replicas or a shorter name"
+    )
+    return [Notice("VariableTooLong", message, warning=True)]
 
 
 class Framework(ABC):
@@ -72,20 +97,43 @@ class Framework(ABC):
     """In start order."""
     single_roles: ClassVar[Sequence[str]] = ()
     """Roles that must have exactly one replica."""
+    required_roles: ClassVar[Sequence[str]] = ()
+    unindexed_roles: ClassVar[Sequence[str]] = ()
+    """Single roles whose pod has no index in its name or its labels."""
+    any_role: ClassVar[bool] = False
+    """Whether a job may have roles of its own, besides `role_names`."""
+    default_replicas: ClassVar[Mapping[str, int]] = {}
+    """Where it is not 1."""
     main_container: ClassVar[str]
+    main_container_required: ClassVar[bool] = True
+    """Otherwise the first container is the main one, whatever its name."""
+    copied_metadata: ClassVar[Sequence[str]] = ("annotations", "finalizers")
+    """What a pod takes from its template's metadata, besides labels."""
     port: ClassVar[Port | None]
     default_restart_policy: ClassVar[str] = "Never"
     scalable: ClassVar[bool] = False
     """Whether it has the `scale` subresource."""
     support_resources: ClassVar[Sequence[Resource]] = ()
     event_reasons: ClassVar[Mapping[Topic, str]] = {}
+    template_event_prefix: ClassVar[str] = "SetPodTemplate"
+    """Begins the reasons of warnings about a template's restartPolicy and schedulerName."""
+    failure_is_warning: ClassVar[bool] = False
+    """Otherwise only a permanent exit code makes the job's last event a Warning."""
+    always_reports_running: ClassVar[bool] = False
+    """Whether a job that its pods ended has a Running condition even if it was never seen running."""
 
     def __init__(self, workload: Workload) -> None:
         self.workload = workload
+        self.default_clean_pod_policy = CleanPodPolicy.NONE
 
     @classmethod
     def resource(cls) -> Resource:
         return Resource(API_VERSION, cls.kind, f"{cls.kind.lower()}s")
+
+    @classmethod
+    def reported_counts(cls, counts: JsonObject, *, ended: bool) -> JsonObject:
+        """Amend `status.replicaStatuses`."""
+        return counts
 
     @property
     @abstractmethod
@@ -97,7 +145,13 @@ class Framework(ABC):
         """Add the framework's environment to a pod's spec."""
 
     def pod_name(self, role: Role, index: int) -> str:
+        if role.name in self.unindexed_roles:
+            return f"{self.workload.ref.name}-{role.name.lower()}"
         return self.workload.address(role.name, index)
+
+    def most_replicas(self, role: Role) -> int:
+        """The size that the role may be scaled to without anyone editing the job."""
+        return role.replicas
 
     def is_master(self, role: Role, index: int) -> bool:
         """Whether this pod gets the label that the SDK and Katib use to find a job's logs."""
@@ -111,6 +165,10 @@ class Framework(ABC):
 
     def early_success(self, role: Role) -> Sequence[EarlySuccess]:
         return ()
+
+    def tolerates_failure(self, role: Role) -> bool:
+        """Whether the job goes on without a pod of this role that failed under restartPolicy Never."""
+        return False
 
     def supports(self) -> Sequence[Support]:
         return ()

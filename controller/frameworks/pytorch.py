@@ -1,8 +1,14 @@
 """PyTorchJob: the variables that `torchrun` and `torch.distributed` read."""
 
+from collections.abc import Sequence
+
+from shunter.controller.api.description import EarlySuccess, Support
+from shunter.controller.api.notices import Notice
 from shunter.controller.api.pod_spec import append, env_vars, restricted_security_context
 from shunter.controller.api.values import JsonObject
-from shunter.controller.frameworks.base import Framework, Port, Role, Workload
+from shunter.controller.frameworks.base import Framework, Port, Role, Workload, add_to_every_container
+from shunter.controller.frameworks.elastic import AUTOSCALERS, read_elastic_policy
+from shunter.controller.frameworks.rendezvous import Rendezvous
 
 # BusyBox's nslookup exits 1 when any search domain misses, so we read its output instead.
 WAIT_FOR_MASTER = """\
@@ -27,11 +33,16 @@ class PyTorch(Framework):
     port = Port("pytorchjob-port", 23456)
     default_restart_policy = "OnFailure"
     scalable = True
+    support_resources = (AUTOSCALERS,)
 
     def __init__(self, workload: Workload) -> None:
         super().__init__(workload)
         self.master = workload.roles.get("Master")
-        self.processes_per_node = workload.spec.get("nprocPerNode", str) or "auto"
+        self.elastic = read_elastic_policy(workload, self.replica_map)
+        self.rendezvous = Rendezvous(workload, self.elastic) if self.elastic else None
+        self.processes_per_node = workload.spec.get("nprocPerNode", str)
+        if self.rendezvous and self.processes_per_node:
+            self.rendezvous.refuse_processes_per_node()
 
     @property
     def leading_role(self) -> str:
@@ -41,18 +52,28 @@ class PyTorch(Framework):
         return 1 if self.master and role.name == "Worker" else 0
 
     def has_service(self, role: Role) -> bool:
-        # With a Master, nobody dials a worker by name.
-        return role.name == self.leading_role or self.workload.settings.worker_services
+        # With a fixed Master, nobody dials a worker by name. In an elastic job any replica may become rank 0.
+        return role.name == self.leading_role or bool(self.elastic) or self.workload.settings.worker_services
+
+    def most_replicas(self, role: Role) -> int:
+        return max(role.replicas, self.elastic.most) if self.elastic and role.name == "Worker" else role.replicas
+
+    def early_success(self, role: Role) -> Sequence[EarlySuccess]:
+        # Workers leave an elastic job together, and one that never joined would hold it open.
+        return [EarlySuccess(1)] if self.elastic and role.name == self.leading_role else []
+
+    def supports(self) -> Sequence[Support]:
+        return self.elastic.autoscaler(self.workload.ref) if self.elastic else []
+
+    def advice(self) -> Sequence[Notice]:
+        return self.rendezvous.advice() if self.rendezvous else []
 
     def configure_pod(self, role: Role, index: int, spec: JsonObject) -> None:
-        variables = {
-            "PYTHONUNBUFFERED": 1,
-            **self._static_rendezvous(self.first_rank(role) + index),
-            "PET_NPROC_PER_NODE": self.processes_per_node,
-            "PET_NNODES": self.workload.total_replicas,
-        }
-        for container in spec["containers"]:
-            append(container, "env", env_vars(variables))
+        variables = {"PYTHONUNBUFFERED": 1, **self._static_rendezvous(self.first_rank(role) + index)}
+        if not (self.rendezvous and self.rendezvous.processes_per_node):
+            variables["PET_NPROC_PER_NODE"] = self.processes_per_node or "auto"
+        variables |= self.rendezvous.variables() if self.rendezvous else {"PET_NNODES": self.workload.total_replicas}
+        add_to_every_container(spec, env_vars(variables))
         if self.master and role.name == "Worker":
             append(spec, "initContainers", self._wait_for_master(spec))
 
@@ -60,7 +81,7 @@ class PyTorch(Framework):
         if not self.master:
             return {}
         address = self.workload.address("Master", 0)
-        processes = self.processes_per_node
+        processes = self.processes_per_node or ""
         per_node = int(processes) if processes.isascii() and processes.isdigit() and len(processes) < 10 else 1
         return {
             "MASTER_PORT": self.master.port,

@@ -9,6 +9,7 @@ from shunter.controller.api.description import (
     CleanPodPolicy,
     Group,
     GroupFailure,
+    GroupFailureReason,
     Job,
     JobRef,
     Judgement,
@@ -25,29 +26,36 @@ from shunter.controller.api.settings import annotation_path, read_settings
 from shunter.controller.api.values import MAX_LABEL_LENGTH, JsonObject, Problem, is_dns_1035_label
 from shunter.controller.frameworks.base import Framework, Role, Workload
 from shunter.controller.kinds.progress_injection import hold_for, tls_config_support
-from shunter.controller.kinds.v1 import labels
+from shunter.controller.kinds.v1 import gang, labels
 from shunter.controller.kinds.v1.render import render_pod, render_service
 from shunter.controller.kinds.v1.roles import read_replica_map
 
 OUR_MANAGER = "kubeflow.org/training-operator"
 MULTIKUEUE = "kueue.x-k8s.io/multikueue"
 PERMANENT_EXIT = "PermanentExitCode"
+REPLICA_FAILED = "ReplicaFailed"
 FIRST_SIGNAL_EXIT_CODE = 128
 
 
 def describe(framework_type: type[Framework], body: JsonObject, context: Context) -> Job:
     ref = JobRef.of(framework_type.resource(), body)
-    settings, problems = read_settings((body.get("metadata") or {}).get("annotations"), context.options)
+    annotations = (body.get("metadata") or {}).get("annotations") or {}
+    settings, problems = read_settings(annotations, context.options)
     spec = Fields(body, "", problems).section("spec")
     roles, usable = read_replica_map(framework_type, spec, context)
-    framework = framework_type(Workload(ref=ref, spec=spec, roles=roles, settings=settings, context=context))
+    selector_of = partial(labels.role_selector, ref.kind, ref.name)
+    workload = Workload(ref=ref, spec=spec, roles=roles, settings=settings, context=context, selector_of=selector_of)
+    framework = framework_type(workload)
     problems += _name_problems(framework) + _setting_problems(framework)
 
     policy = spec.section("runPolicy")
     policy.choice("managedBy", (OUR_MANAGER, MULTIKUEUE))
     backoff_limit = policy.integer("backoffLimit")
     endpoint = context.status_endpoint if settings.report_progress else None
-    supports = [*framework.supports()] if usable else []
+    scheduling = gang.Gang(framework, policy.section("schedulingPolicy"), annotations)
+    clean_pod_policy = policy.choice("cleanPodPolicy", list(CleanPodPolicy)) or framework.default_clean_pod_policy
+    leaders = [framework.leading_role] if framework.leading_role in roles else []
+    supports = [*framework.supports(), *scheduling.supports()] if usable else []
     hold = hold_for(endpoint) if endpoint else None
     if endpoint and not hold:
         supports.append(tls_config_support(ref, endpoint))
@@ -60,23 +68,23 @@ def describe(framework_type: type[Framework], body: JsonObject, context: Context
         ref=ref,
         settings=settings,
         groups=[_group(framework, role) for role in roles.values()],
-        locate=partial(_locate, {name.lower(): name for name in framework.role_names}),
+        locate=partial(_locate, framework, {name.lower(): name for name in (*framework.role_names, *roles)}),
         selector=labels.job_labels(ref.kind, ref.name),
         supports=supports,
         problems=problems,
         hold=hold,
-        advice=[*_restart_policy_advice(framework), *framework.advice()],
-        running_groups=[framework.leading_role],
-        success_groups=[framework.leading_role],
+        advice=[*_restart_policy_advice(framework), *framework.advice(), *scheduling.advice()],
+        running_groups=leaders,
+        success_groups=leaders,
         success_beats_failure=True,
         budgets={} if backoff_limit is None else {JOB_BUDGET: backoff_limit},
-        respond=_fail_the_job,
+        respond=_respond,
         suspend=policy.get("suspend", bool) or False,
         deadline=policy.integer("activeDeadlineSeconds"),
-        clean_pod_policy=CleanPodPolicy(policy.choice("cleanPodPolicy", list(CleanPodPolicy)) or CleanPodPolicy.NONE),
+        clean_pod_policy=CleanPodPolicy(clean_pod_policy),
         ttl=policy.integer("ttlSecondsAfterFinished"),
         event_reasons=framework.event_reasons,
-        failure_is_warning=lambda ending: ending.reason == PERMANENT_EXIT,
+        failure_is_warning=lambda ending: framework.failure_is_warning or ending.reason == PERMANENT_EXIT,
     )
 
 
@@ -87,23 +95,29 @@ def _group(framework: Framework, role: Role) -> Group:
         pod_name=lambda index, _: framework.pod_name(role, index),
         render_pod=lambda index, _: render_pod(framework, role, index),
         render_service=partial(render_service, framework, role) if framework.has_service(role) else None,
-        main_container=framework.main_container,
+        main_container=role.main_container,
         first_rank=framework.first_rank(role),
-        judge=partial(_judge, role.restart_policy, framework.main_container),
+        judge=partial(_judge, framework, role),
         early_success=framework.early_success(role),
     )
 
 
-def _locate(roles: Mapping[str, str], pod_labels: Mapping[str, str]) -> Slot | None:
-    role, index = roles.get(pod_labels.get(labels.ROLE, "")), labels.parse_index(pod_labels.get(labels.INDEX))
-    return None if role is None or index is None else Slot(role, index)
+def _locate(framework: Framework, roles: Mapping[str, str], pod_labels: Mapping[str, str]) -> Slot | None:
+    label = pod_labels.get(labels.ROLE, "")
+    # A role of the job's own that was removed is known only by its pods, which must be found to be deleted.
+    role = roles.get(label, label if framework.any_role else "")
+    index = 0 if role in framework.unindexed_roles else labels.parse_index(pod_labels.get(labels.INDEX))
+    return Slot(role, index) if role and index is not None else None
 
 
-def _judge(policy: str, main_container: str, failure: Failure, pod: Pod | None) -> Judgement:
+def _judge(framework: Framework, role: Role, failure: Failure, pod: Pod | None) -> Judgement:
+    policy, main_container = role.restart_policy, role.main_container
     if failure.cause is Cause.VANISHED or policy in ("OnFailure", "Always"):
         return Judgement(Verdict.RETRY)
+    if policy == "Never" and framework.tolerates_failure(role):
+        return Judgement(Verdict.ABANDON)
     if policy == "Never":
-        return Judgement(Verdict.FATAL, "ReplicaFailed", "A replica failed and its restartPolicy is Never")
+        return Judgement(Verdict.FATAL, REPLICA_FAILED, "A replica failed and its restartPolicy is Never")
     ended = next((c.state.terminated for c in pod.containers if c.name == main_container), None) if pod else None
     if ended is None or ended.exit_code >= FIRST_SIGNAL_EXIT_CODE:
         return Judgement(Verdict.RETRY)
@@ -112,8 +126,10 @@ def _judge(policy: str, main_container: str, failure: Failure, pod: Pod | None) 
     )
 
 
-def _fail_the_job(failures: Sequence[GroupFailure]) -> Response:
-    return Response(Remedy.FAIL, failures[0], failures[0].reason)
+def _respond(failures: Sequence[GroupFailure]) -> Response:
+    # Only tolerated failures leave failed indexes behind.
+    fatal = next((failure for failure in failures if failure.reason != GroupFailureReason.FAILED_INDEXES), None)
+    return Response(Remedy.FAIL, fatal, fatal.reason) if fatal else Response(Remedy.CARRY_ON, failures[0])
 
 
 def _name_problems(framework: Framework) -> list[Problem]:
@@ -121,7 +137,7 @@ def _name_problems(framework: Framework) -> list[Problem]:
     if not is_dns_1035_label(workload.ref.name):
         rule = "must be at most 63 lower-case letters, digits and '-', start with a letter and not end with '-'"
         return [Problem("metadata.name", rule)]
-    names = (framework.pod_name(role, max(role.replicas - 1, 0)) for role in workload.roles.values())
+    names = (framework.pod_name(role, max(framework.most_replicas(role) - 1, 0)) for role in workload.roles.values())
     longest = max(names, key=len, default="")
     if (excess := len(longest) - MAX_LABEL_LENGTH) > 0:
         return [Problem("metadata.name", f"must be {excess} shorter, so that {longest} fits in a DNS label")]
@@ -131,8 +147,9 @@ def _name_problems(framework: Framework) -> list[Problem]:
 def _setting_problems(framework: Framework) -> list[Problem]:
     settings, options = framework.workload.settings, framework.workload.context.options
     problems = []
-    if framework.main_container in settings.sidecars - options.sidecars:
-        problems.append(Problem(annotation_path("sidecars"), f"must not name {framework.main_container}, which trains"))
+    main_containers = {role.main_container for role in framework.workload.roles.values()}
+    for name in sorted(main_containers & (settings.sidecars - options.sidecars)):
+        problems.append(Problem(annotation_path("sidecars"), f"must not name {name}, which trains"))
     if settings.report_progress and not options.status_server:
         problems.append(Problem(annotation_path("report-progress"), "needs the operator's status server, which is off"))
     if settings.progress_timeout and not settings.report_progress:
@@ -143,8 +160,8 @@ def _setting_problems(framework: Framework) -> list[Problem]:
 def _restart_policy_advice(framework: Framework) -> list[Notice]:
     return [
         Notice(
-            "SetPodTemplateRestartPolicy",
-            f"The restartPolicy in {role.name}'s pod template is ignored; the replica's, {role.restart_policy}, applies",
+            f"{framework.template_event_prefix}RestartPolicy",
+            f"The restartPolicy in {role.name}'s template is ignored; the replica's, {role.restart_policy}, applies",
             warning=True,
         )
         for role in framework.workload.roles.values()

@@ -9,7 +9,7 @@ from shunter.controller.api.options import Options
 from shunter.controller.api.state import JobState, Tally
 from shunter.controller.api.values import JsonObject
 from shunter.controller.frameworks.base import Framework
-from shunter.controller.kinds.v1 import labels, status
+from shunter.controller.kinds.v1 import gang, labels, status
 from shunter.controller.kinds.v1.describe import MULTIKUEUE, describe
 from shunter.informers.resources import CONFIG_MAPS, Resource
 
@@ -25,10 +25,11 @@ class V1Kind:
         self.pod_label = (labels.OPERATOR, self.component)
 
     def support_resources(self, options: Options) -> Sequence[Resource]:
-        return [*self._framework.support_resources, *([CONFIG_MAPS] if options.status_server else ())]
+        optional = (CONFIG_MAPS if options.status_server else None, gang.pod_groups(options))
+        return list(dict.fromkeys((*self._framework.support_resources, *filter(None, optional))))
 
     def references(self, options: Options) -> Sequence[Reference]:
-        return ()
+        return [Reference(gang.PRIORITY_CLASSES)] if options.gang_scheduler else []
 
     def selector(self, name: str) -> Mapping[str, str]:
         return labels.job_labels(self.resource.kind, name)
@@ -48,4 +49,4 @@ class V1Kind:
     def write_status(
         self, body: JsonObject, job: Job, state: JobState, tallies: Mapping[str, Tally], now: datetime
     ) -> JsonObject:
-        return status.write_status(body, job, state, tallies, now, selectors=self._framework.scalable)
+        return status.write_status(self._framework, body, job, state, tallies, now)

@@ -4,30 +4,31 @@ from shunter.controller.api.pod_spec import append, container_named
 from shunter.controller.api.values import JsonObject, deep_copy
 from shunter.controller.frameworks.base import Framework, Role
 from shunter.controller.kinds.progress_injection import inject_status_server
-from shunter.controller.kinds.v1 import labels
+from shunter.controller.kinds.v1 import gang, labels
 
 
 def render_pod(framework: Framework, role: Role, index: int) -> JsonObject:
     workload = framework.workload
     template = deep_copy(role.template)
     given = template.get("metadata") or {}
-    metadata = {key: given[key] for key in ("annotations", "finalizers") if given.get(key)}
+    metadata = {key: given[key] for key in framework.copied_metadata if given.get(key)}
     metadata["labels"] = (given.get("labels") or {}) | _replica_labels(framework, role, index)
     if framework.is_master(role, index):
         metadata["labels"][labels.JOB_ROLE] = "master"
 
     spec = template["spec"]
     spec["restartPolicy"] = "Never" if role.restart_policy == "ExitCode" else role.restart_policy
-    if main := container_named(spec, framework.main_container):
+    if main := container_named(spec, role.main_container):
         append(main, "ports", _missing_port(framework, main))
     framework.configure_pod(role, index, spec)
+    gang.enlist(workload, role, metadata, spec)
     if workload.settings.report_progress and (endpoint := workload.context.status_endpoint):
         inject_status_server(spec, workload.ref, endpoint)
     return {"metadata": metadata, "spec": spec}
 
 
 def render_service(framework: Framework, role: Role, index: int) -> JsonObject:
-    main = container_named(role.template["spec"], framework.main_container) or {}
+    main = container_named(role.template["spec"], role.main_container) or {}
     selector = _replica_labels(framework, role, index)
     return {
         "metadata": {"name": framework.workload.address(role.name, index), "labels": selector},
@@ -42,7 +43,8 @@ def render_service(framework: Framework, role: Role, index: int) -> JsonObject:
 
 
 def _replica_labels(framework: Framework, role: Role, index: int) -> dict[str, str]:
-    return labels.role_labels(framework.kind, framework.workload.ref.name, role.name) | {labels.INDEX: str(index)}
+    of_role = labels.role_labels(framework.kind, framework.workload.ref.name, role.name)
+    return of_role if role.name in framework.unindexed_roles else of_role | {labels.INDEX: str(index)}
 
 
 def _missing_port(framework: Framework, container: JsonObject) -> list[JsonObject]:

@@ -1,5 +1,6 @@
 """Reading and checking a v1 job's replica map."""
 
+import re
 from typing import Any, NamedTuple
 
 from msgspec import Struct
@@ -11,6 +12,7 @@ from shunter.controller.frameworks.base import Framework, Role
 from shunter.controller.kinds.v1 import labels
 
 RESTART_POLICIES = ("Always", "OnFailure", "Never", "ExitCode")
+_ROLE_NAME = re.compile(r"[A-Za-z0-9]([-A-Za-z0-9]*[A-Za-z0-9])?")
 
 
 class _Shape(Struct, rename="camel"):
@@ -23,13 +25,18 @@ class _Port(_Shape):
     protocol: str | None = None
 
 
+class _Resources(_Shape):
+    limits: dict[str, Any] | None = None
+
+
 class _Container(_Shape):
     name: str | None = None
     image: str | None = None
+    command: list[str] | None = None
     ports: list[_Port] | None = None
     env: list[JsonObject] | None = None
     volume_mounts: list[JsonObject] | None = None
-    resources: dict[str, Any] | None = None
+    resources: _Resources | None = None
 
 
 class _PodSpec(_Shape):
@@ -37,6 +44,10 @@ class _PodSpec(_Shape):
     init_containers: list[_Container] | None = None
     volumes: list[JsonObject] | None = None
     security_context: JsonObject | None = None
+    resources: _Resources | None = None
+    priority_class_name: str | None = None
+    scheduler_name: str | None = None
+    service_account_name: str | None = None
 
 
 class _Metadata(_Shape):
@@ -62,6 +73,8 @@ def read_replica_map(framework: type[Framework], spec: Fields, context: Context)
     if not entries.raw:
         spec.refuse(framework.replica_map, f"needs at least one of {', '.join(framework.role_names)}")
     for key, entry in entries.raw.items():
+        if framework.any_role and _ROLE_NAME.fullmatch(key):
+            canonical.setdefault(key.lower(), key)
         path, name = f"{entries.path}[{key}]", canonical.get(key.lower())
         if name is None:
             known = framework.role_names
@@ -73,33 +86,51 @@ def read_replica_map(framework: type[Framework], spec: Fields, context: Context)
             roles[name] = _read_role(framework, name, fields, context)
 
     usable = bool(roles) and len(roles) == len(entries.raw) and all(role.template for role in roles.values())
+    for name in framework.required_roles:
+        if entries.raw and name not in roles:
+            spec.problems.append(Problem(f"{entries.path}[{name}]", "is required"))
+            usable = False
     if (total := sum(role.replicas for role in roles.values())) > (limit := context.options.max_replicas):
         spec.refuse(framework.replica_map, f"asks for {total} replicas, and a job may have at most {limit}")
         roles, usable = {}, False
     if not usable:
         # The pods of a role that a typo hides must still be followed to their end.
-        for name in framework.role_names:
+        for name in context.state.ledger.groups:
+            canonical.setdefault(name.lower(), name)
+        for name in canonical.values():
             if name not in roles and (size := _size_so_far(name, context)):
-                policy = framework.default_restart_policy
-                roles[name] = Role(
-                    name=name, path=entries.path, replicas=size, restart_policy=policy, template={}, port=0
-                )
-    return ReplicaMap({name: roles[name] for name in framework.role_names if name in roles}, usable)
+                roles[name] = _hidden_role(framework, name, entries.path, size)
+    return ReplicaMap({name: roles[name] for name in canonical.values() if name in roles}, usable)
+
+
+def _hidden_role(framework: type[Framework], name: str, path: str, size: int) -> Role:
+    return Role(
+        name=name,
+        path=path,
+        replicas=size,
+        restart_policy=framework.default_restart_policy,
+        template={},
+        main_container=framework.main_container,
+        port=0,
+    )
 
 
 def _read_role(framework: type[Framework], name: str, fields: Fields, context: Context) -> Role:
-    replicas = 1 if fields.raw.get("replicas") is None else fields.integer("replicas")
+    default = framework.default_replicas.get(name, 1)
+    replicas = default if fields.raw.get("replicas") is None else fields.integer("replicas")
     if name in framework.single_roles and replicas not in (1, None):
         fields.refuse("replicas", f"must be 1, since a job has one {name}")
         replicas = None
     main = _check_template(framework, fields)
     ports = {port.name: port.container_port for port in (main.ports or () if main else ())}
+    restart_policy = fields.raw.get("restartPolicy") != "" and fields.choice("restartPolicy", RESTART_POLICIES)
     return Role(
         name=name,
         path=fields.path,
         replicas=_size_so_far(name, context) if replicas is None else replicas,
-        restart_policy=fields.choice("restartPolicy", RESTART_POLICIES) or framework.default_restart_policy,
+        restart_policy=restart_policy or framework.default_restart_policy,
         template=fields.raw["template"] if main else {},
+        main_container=(main and main.name) or framework.main_container,
         port=ports.get(framework.port.name, framework.port.number) if framework.port else 0,
     )
 
@@ -119,7 +150,8 @@ def _check_template(framework: type[Framework], fields: Fields) -> _Container | 
         for required in ("name", "image"):
             if not getattr(container, required):
                 fields.refuse(f"{path}[{position}].{required}", "is required")
-    main = next((container for container in containers if container.name == framework.main_container), None)
+    named = (container for container in containers if container.name == framework.main_container)
+    main = next(named, None) if framework.main_container_required else containers[0]
     if main is None:
         fields.refuse(path, f"needs a container named {framework.main_container}")
     return main if len(fields.problems) == found else None

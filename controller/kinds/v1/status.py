@@ -5,9 +5,11 @@ from datetime import UTC, datetime
 
 from shunter.controller.api.description import Job
 from shunter.controller.api.ledger import Phase, dump_ledger, load_ledger
-from shunter.controller.api.state import Ending, JobState, Tally
+from shunter.controller.api.state import Ending, EndReason, JobState, Tally
 from shunter.controller.api.values import JsonObject, format_time, parse_time
+from shunter.controller.frameworks.base import Framework
 from shunter.controller.kinds.v1 import labels
+from shunter.controller.kinds.v1.describe import REPLICA_FAILED
 
 _REPLACES = {"Running": "Restarting", "Restarting": "Running"}
 
@@ -41,14 +43,14 @@ def _read_ending(body: JsonObject, condition: JsonObject | None) -> Ending | Non
 
 
 def write_status(
-    body: JsonObject, job: Job, state: JobState, tallies: Mapping[str, Tally], now: datetime, *, selectors: bool
+    framework: type[Framework], body: JsonObject, job: Job, state: JobState, tallies: Mapping[str, Tally], now: datetime
 ) -> JsonObject:
     old = body.get("status") or {}
     conditions = _Conditions(job, old.get("conditions") or [], now)
     had_ended = conditions.is_true("Succeeded") or conditions.is_true("Failed")
     status = old | {"shunter": dump_ledger(state.ledger)}
     if not had_ended:
-        status["conditions"] = conditions.updated(state)
+        status["conditions"] = conditions.updated(state, always_running=framework.always_reports_running)
     if state.started_at:
         status["startTime"] = format_time(state.started_at)
     if state.ending:
@@ -60,17 +62,16 @@ def write_status(
     if had_ended or state.suspended:
         counts = {role: _frozen(entry, state, tallies.get(role)) for role, entry in counts.items()}
     elif state.started_at:
-        counts = {role: _counts(job, role, tally, state, selectors) for role, tally in tallies.items()}
+        counts = {role: _counts(job, role, tally, state, framework.scalable) for role, tally in tallies.items()}
     if counts:
-        status["replicaStatuses"] = counts
+        status["replicaStatuses"] = framework.reported_counts(counts, ended=state.ending is not None)
     return status
 
 
 def _counts(job: Job, role: str, tally: Tally, state: JobState, selectors: bool) -> JsonObject:
     entry: JsonObject = {"active": tally.running, "succeeded": tally.succeeded, "failed": tally.failed}
     if selectors:
-        selector = labels.role_labels(job.ref.kind, job.ref.name, role)
-        entry["selector"] = ",".join(f"{key}={value}" for key, value in sorted(selector.items()))
+        entry["selector"] = labels.role_selector(job.ref.kind, job.ref.name, role)
     return _frozen(entry, state, tally) if state.ending else _without_zeros(entry)
 
 
@@ -98,7 +99,7 @@ class _Conditions:
     def is_true(self, type_: str) -> bool:
         return type_ in self._entries and self._entries[type_].get("status") == "True"
 
-    def updated(self, state: JobState) -> list[JsonObject]:
+    def updated(self, state: JobState, *, always_running: bool) -> list[JsonObject]:
         if "Created" not in self._entries:
             self._set("Created", True, "Created", "The job is created")
             self._entries = {"Created": self._entries["Created"]} | self._entries
@@ -110,6 +111,8 @@ class _Conditions:
             self._set("Suspended", False, "Resumed", "The job is resumed")
 
         if state.ending:
+            if always_running and state.ending.reason in (EndReason.COMPLETED, REPLICA_FAILED):
+                self._set("Running", True, "Running", "The job is running")
             if "Running" in self._entries:
                 self._entries["Running"] = self._entries["Running"] | {"status": "False"}
             outcome = "Succeeded" if state.ending.succeeded else "Failed"
