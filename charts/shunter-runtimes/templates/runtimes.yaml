@@ -1,0 +1,21 @@
+{{- $shapes := dict "torch" "single" "jax" "single" "xgboost" "single" "mpi" "mpi" "torchtune" "torchtune" }}
+{{- range $name, $runtime := .Values.runtimes }}
+{{- if dig "enabled" true $runtime }}
+{{- $shape := get $shapes (toString $runtime.policy) }}
+{{- if not $shape }}
+{{- fail (printf "runtimes.%s.policy: use one of %s" $name (keys $shapes | sortAlpha | join ", ")) }}
+{{- end }}
+{{- $_ := required (printf "runtimes.%s.image is required" $name) $runtime.image }}
+---
+apiVersion: trainer.kubeflow.org/v1alpha1
+kind: ClusterTrainingRuntime
+metadata:
+  name: {{ quote $name }}
+  labels:
+    trainer.kubeflow.org/framework: {{ $runtime.framework | default $runtime.policy | quote }}
+    app.kubernetes.io/name: {{ $.Chart.Name }}
+    app.kubernetes.io/instance: {{ quote $.Release.Name }}
+spec:
+  {{- include (printf "runtimes.%s" $shape) (dict "runtime" $runtime "Values" $.Values) | nindent 2 }}
+{{- end }}
+{{- end }}

@@ -1,0 +1,149 @@
+"""Open MPI: a hostfile for the launcher, and one SSH key for it and its workers."""
+
+from base64 import b64encode
+from collections.abc import Iterator, Sequence
+from typing import Annotated, Literal
+
+from cryptography.hazmat.primitives.asymmetric import ec
+from cryptography.hazmat.primitives.serialization import Encoding, NoEncryption, PrivateFormat, PublicFormat
+from msgspec import Meta
+
+from shunter.controller.api.description import Lifetime, Support
+from shunter.controller.api.pod_spec import container_named, env_vars, upsert
+from shunter.controller.api.quantity import gpu_count
+from shunter.controller.api.values import JsonObject, Problem
+from shunter.controller.frameworks.policies.policy import NODE, Fields, Overrides, Policy, Positive
+from shunter.informers.resources import CONFIG_MAPS, SECRETS
+
+_LAUNCHER = "launcher"
+_WORKERS = "node"
+_KEYS = "mpi-ssh-auth"
+_HOSTFILE = "mpi-hostfile"
+_HOSTFILE_FOLDER = "/etc/mpi"
+
+
+def _launcher_variables(slots: int) -> dict[str, object]:
+    return {
+        "OMPI_MCA_orte_default_hostfile": f"{_HOSTFILE_FOLDER}/hostfile",
+        "OMPI_MCA_orte_keep_fqdn_hostnames": "true",
+        "OMPI_MCA_orte_set_default_slots": slots,
+        "OMPI_MCA_plm_rsh_args": "-o ConnectionAttempts=10",
+    }
+
+
+class MpiSettings(Fields, frozen=True):
+    num_proc_per_node: Positive = 1
+    mpi_implementation: Literal["OpenMPI"] = "OpenMPI"
+    ssh_auth_mount_path: Annotated[str, Meta(min_length=1)] = "/root/.ssh"
+    run_launcher_as_node: bool = False
+
+
+class MpiPolicy(Policy):
+    settings: MpiSettings
+    settings_type = MpiSettings
+    reserved = frozenset(_launcher_variables(1))
+    ranks_by_index = False
+
+    def size(self, role: str) -> int:
+        training = self.training
+        parallelism = training.roles[role].parallelism
+        if role != _WORKERS or (parallelism and self._nodes() == 1 and not training.trainer.num_nodes):
+            return parallelism or 1
+        return self._nodes() - (1 if self._launcher_trains() else 0)
+
+    def main_role(self) -> str | None:
+        return _WORKERS if _WORKERS in self.training.roles and self.size(_WORKERS) else super().main_role()
+
+    def overrides(self, role: str) -> Overrides:
+        training = self.training
+        if role != _WORKERS or role == training.trainer_role:
+            return super().overrides(role)
+        # mpirun starts the same program on every host, so workers that shared the launcher's image keep sharing it.
+        images = (training.node_container(name).get("image") for name in (role, training.trainer_role))
+        return Overrides(image=len(set(images)) == 1, env_and_resources=self.settings.run_launcher_as_node)
+
+    def configure(self, role: str, pod_spec: JsonObject) -> None:
+        container = container_named(pod_spec, NODE)
+        if role not in (_LAUNCHER, _WORKERS) or container is None:
+            return
+        upsert(pod_spec, "volumes", [self._key_volume()])
+        upsert(
+            container, "volumeMounts", [{"name": _KEYS, "mountPath": self.settings.ssh_auth_mount_path}], "mountPath"
+        )
+        if role == _LAUNCHER:
+            items = [{"key": "hostfile", "path": "hostfile", "mode": 0o444}]
+            hostfile = {"name": _HOSTFILE, "configMap": {"name": self._object_name(_HOSTFILE), "items": items}}
+            upsert(pod_spec, "volumes", [hostfile])
+            upsert(container, "volumeMounts", [{"name": _HOSTFILE, "mountPath": _HOSTFILE_FOLDER}], "mountPath")
+            upsert(container, "env", env_vars(_launcher_variables(self._slots())))
+
+    def supports(self) -> Sequence[Support]:
+        return [
+            Support(resource=resource, name=self._object_name(suffix), render=render, lifetime=Lifetime.WITH_JOB)
+            for resource, suffix, render in ((SECRETS, _KEYS, _new_key), (CONFIG_MAPS, _HOSTFILE, self._hostfile))
+        ]
+
+    def problems(self) -> Iterator[Problem]:
+        yield from super().problems()
+        training = self.training
+        missing = [role for role in (_LAUNCHER, _WORKERS) if not training.node_container(role)]
+        if missing and self._nodes() > 1 and (self.settings.run_launcher_as_node or _WORKERS in missing):
+            yield Problem(
+                "spec.trainer.numNodes",
+                f"must be 1: the runtime has no role {missing[0]!r} with a container named {NODE!r}",
+            )
+        elif training.queued and not missing and self._exceeds_kueues_count():
+            yield Problem("spec.trainer.numNodes", f"set it to {self._nodes()}, so that Kueue counts the workers")
+
+    def _exceeds_kueues_count(self) -> bool:
+        """Kueue applies the runtime's numNodes to the trainer role, which leaves our workers outside its quota."""
+        training = self.training
+        counted = training.trainer.num_nodes or training.trainer_role == _WORKERS
+        return not counted and self.size(_WORKERS) > (training.roles[_WORKERS].parallelism or 1)
+
+    def _nodes(self) -> int:
+        return self.training.trainer.num_nodes or self.training.runtime_nodes or 1
+
+    def _launcher_trains(self) -> bool:
+        return self.settings.run_launcher_as_node and _LAUNCHER in self.training.roles
+
+    def _slots(self) -> int:
+        if asked := self.training.trainer.num_proc_per_node:
+            return asked
+        if self.settings.num_proc_per_node > 1:
+            return self.settings.num_proc_per_node
+        return gpu_count(self.resources(self.main_role())) or gpu_count(self.resources(self.training.trainer_role)) or 1
+
+    def _object_name(self, suffix: str) -> str:
+        return f"{self.training.job}-{suffix}"
+
+    def _hostfile(self) -> JsonObject:
+        slots = self._slots()
+        lines = (
+            f"{self.training.address(name, replica, index)} slots={slots}\n"
+            for name, role in self.training.roles.items()
+            if name == _WORKERS or (name == _LAUNCHER and self._launcher_trains())
+            for replica in range(role.replicas)
+            for index in range(self.size(name))
+        )
+        return {"data": {"hostfile": "".join(lines)}}
+
+    def _key_volume(self) -> JsonObject:
+        # Root owns the file. Other users read it through their group, which root's own ssh would refuse.
+        for_root = self.settings.ssh_auth_mount_path.startswith("/root/")
+        items = [
+            {"key": "ssh-privatekey", "path": "id_rsa", "mode": 0o600 if for_root else 0o640},
+            {"key": "ssh-publickey", "path": "id_rsa.pub", "mode": 0o644},
+            {"key": "ssh-publickey", "path": "authorized_keys", "mode": 0o644},
+        ]
+        return {"name": _KEYS, "secret": {"secretName": self._object_name(_KEYS), "defaultMode": 0o400, "items": items}}
+
+
+def _new_key() -> JsonObject:
+    key = ec.generate_private_key(ec.SECP521R1())
+    files = {
+        "ssh-privatekey": key.private_bytes(Encoding.PEM, PrivateFormat.TraditionalOpenSSL, NoEncryption()),
+        "ssh-publickey": key.public_key().public_bytes(Encoding.OpenSSH, PublicFormat.OpenSSH) + b"\n",
+    }
+    data = {name: b64encode(content).decode() for name, content in files.items()}
+    return {"type": "kubernetes.io/ssh-auth", "immutable": True, "data": data}

@@ -1,0 +1,24 @@
+"""The ML policies, by their field in a runtime's `mlPolicy`."""
+
+from collections.abc import Mapping
+
+from shunter.controller.frameworks.policies.jax import JaxPolicy
+from shunter.controller.frameworks.policies.mpi import MpiPolicy
+from shunter.controller.frameworks.policies.policy import Fields, Policy, Training
+from shunter.controller.frameworks.policies.torch import TorchPolicy
+from shunter.controller.frameworks.policies.torchtune import TUNE_RUN, TorchtunePolicy
+from shunter.controller.frameworks.policies.xgboost import XGBoostPolicy
+
+POLICIES: Mapping[str, type[Policy]] = {
+    "torch": TorchPolicy,
+    "mpi": MpiPolicy,
+    "jax": JaxPolicy,
+    "xgboost": XGBoostPolicy,
+}
+
+
+def policy_for(name: str, settings: Fields, training: Training) -> Policy:
+    """An empty name gives the plain policy."""
+    if name == "torch" and training.trainer.command == TUNE_RUN:
+        return TorchtunePolicy(training, settings)
+    return POLICIES.get(name, Policy)(training, settings)

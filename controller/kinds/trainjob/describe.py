@@ -1,0 +1,177 @@
+"""Translates a TrainJob into the engine's description: one group for each replica of each role."""
+
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import dataclass, field
+from functools import partial
+
+from shunter.controller.api.description import JOB_BUDGET, CleanPodPolicy, Dependency, Group, Job, JobRef
+from shunter.controller.api.kind import Context
+from shunter.controller.api.ledger import Waiting
+from shunter.controller.api.notices import Notice, Topic
+from shunter.controller.api.pod_spec import container_named
+from shunter.controller.api.settings import Settings, read_settings
+from shunter.controller.api.values import JsonObject, Problem
+from shunter.controller.frameworks.policies.policy import NODE, Trainer
+from shunter.controller.kinds.progress_injection import hold_for, tls_config_support
+from shunter.controller.kinds.trainjob.failure import judge, respond
+from shunter.controller.kinds.trainjob.gang import Gang
+from shunter.controller.kinds.trainjob.job_checks import job_problems, size_problem
+from shunter.controller.kinds.trainjob.layout import Layout, Role, lay_out
+from shunter.controller.kinds.trainjob.names import NAME_LABEL, locate, pod_name
+from shunter.controller.kinds.trainjob.pods import PodRenderer
+from shunter.controller.kinds.trainjob.reading import read
+from shunter.controller.kinds.trainjob.runtime_spec import CONTAINER_OF_STEP, STEP_LABEL, FailurePolicy
+from shunter.controller.kinds.trainjob.snapshot import Snapshot, find_snapshot
+from shunter.controller.kinds.trainjob.spec import GROUP, TRAIN_JOBS, JobSpec
+from shunter.controller.kinds.trainjob.success import usable_rules
+from shunter.controller.kinds.trainjob.supports import claims, services
+
+_DEFAULT_BACKOFF_LIMIT = 6
+_KUEUE_LABEL = "kueue.x-k8s.io/queue-name"
+_EVENT_REASONS = {Topic.CREATE_FAILED: "TrainJobResourcesCreationFailed"}
+
+
+@dataclass(frozen=True, slots=True, kw_only=True)
+class TrainJob(Job):
+    roles: Mapping[str, Role] = field(default_factory=dict)
+    """Empty while the runtime is unknown. `jobsStatus` lists even the roles that have no group."""
+
+
+def describe(body: JsonObject, context: Context) -> TrainJob:
+    ref = JobRef.of(TRAIN_JOBS, body)
+    metadata = body.get("metadata") or {}
+    settings, problems = read_settings(metadata.get("annotations"), context.options)
+    spec = read(JobSpec, body.get("spec"), "spec", problems)
+    # What holds with or without a runtime, and is enough to suspend the job, end it and clean up after it.
+    outline = partial(
+        TrainJob,
+        ref=ref,
+        settings=settings,
+        locate=locate,
+        selector={NAME_LABEL: ref.name},
+        problems=problems,
+        respond=partial(respond, None),
+        suspend=spec.suspend,
+        suspension_keeps_successes=True,
+        deadline=spec.active_deadline_seconds,
+        clean_pod_policy=CleanPodPolicy.RUNNING,
+        ttl_deletes_job=False,
+        event_reasons=_EVENT_REASONS,
+    )
+
+    resource = spec.runtime_ref.resource
+    if resource is None:
+        problems.append(Problem("spec.runtimeRef", f"name a TrainingRuntime or a ClusterTrainingRuntime of {GROUP}"))
+        return outline(hold=_held_by(problems[-1]), invalid_reason="TrainingRuntimeNotSupported")
+    if not spec.runtime_ref.name:
+        problems.append(Problem("spec.runtimeRef.name", "name the job's runtime"))
+        return outline(hold=_held_by(problems[-1]))
+    snapshot = find_snapshot(ref, resource, spec.runtime_ref.name, context)
+    if isinstance(snapshot, Waiting):
+        return outline(hold=snapshot)
+
+    problems += snapshot.runtime.problems
+    layout = lay_out(ref, spec, snapshot.runtime, problems, queued=_KUEUE_LABEL in (metadata.get("labels") or {}))
+    if too_large := size_problem(layout, context.options.max_replicas):
+        problems.append(too_large)
+        return outline(hold=_held_by(too_large))
+    problems += job_problems(layout)
+    if gang := Gang.of(layout):
+        problems += gang.problems()
+    return _complete(outline, layout, snapshot, gang, settings, context)
+
+
+def _held_by(problem: Problem) -> Waiting:
+    """A job that has started is not failed by a problem; with no groups to describe, its pods must be left alone."""
+    return Waiting(reason="InvalidSpec", message=str(problem))
+
+
+def _complete(
+    outline: partial[TrainJob],
+    layout: Layout,
+    snapshot: Snapshot,
+    gang: Gang | None,
+    settings: Settings,
+    context: Context,
+) -> TrainJob:
+    template, endpoint = layout.template, context.status_endpoint
+    hold = hold_for(endpoint) if endpoint else None
+    supports = [snapshot.support, *services(layout), *claims(layout), *layout.policy.supports()]
+    if endpoint and not hold:
+        supports.append(tls_config_support(layout.ref, endpoint))
+    if gang:
+        supports.append(gang.support())
+
+    renderer = PodRenderer(layout, gang, endpoint)
+    names = {name: role.group_names() for name, role in layout.roles.items()}
+    groups = [group for role in layout.roles.values() for group in _groups(layout, role, names, renderer, settings)]
+    failure_policy = template.failure_policy or FailurePolicy()
+    limits = ((name, _backoff_limit(role)) for role in layout.roles.values() for name in names[role.name])
+    return outline(
+        roles=layout.roles,
+        groups=groups,
+        supports=supports,
+        hold=hold or (gang.hold(context) if gang else None),
+        advice=list(_advice(layout)),
+        running_groups=[group.name for group in groups],
+        success_groups=[name for role in layout.success_roles() for name in names[role.name]],
+        success_needs_all=template.success_policy.operator == "All",
+        budgets={JOB_BUDGET: failure_policy.max_restarts}
+        | {name: limit for name, limit in limits if limit is not None},
+        respond=partial(respond, template.failure_policy),
+        attempts_overlap=failure_policy.restart_strategy == "Recreate" and not settings.restarts_together,
+        ttl=template.ttl_seconds_after_finished,
+    )
+
+
+def _groups(
+    layout: Layout, role: Role, names: Mapping[str, Sequence[str]], renderer: PodRenderer, settings: Settings
+) -> Iterator[Group]:
+    spec = role.group_spec
+    rules = spec.pod_failure_policy.rules
+    awaited = sorted((dependency.name, dependency.status == "Complete") for dependency in role.after)
+    after = [Dependency(group, complete) for name, complete in awaited for group in names[name]]
+    early_success = list(usable_rules(spec.success_policy.rules, role.size))
+    ranked = role.name == layout.runtime.trainer_role and layout.policy.ranks_by_index
+    main_container = _main_container(role)
+    for replica, name in enumerate(names[role.name]):
+        yield Group(
+            name=name,
+            size=role.size,
+            pod_name=partial(pod_name, layout.ref, name),
+            render_pod=partial(renderer.render, role, replica),
+            main_container=main_container,
+            first_rank=0 if ranked else None,
+            judge=partial(judge, rules, settings.sidecars),
+            judges_after_exit=bool(rules) or spec.pod_replacement_policy == "Failed",
+            budget=name,
+            retries_per_index=spec.backoff_limit_per_index,
+            max_abandoned=spec.max_failed_indexes,
+            early_success=early_success,
+            after=after,
+            deadline=spec.active_deadline_seconds,
+        )
+
+
+def _backoff_limit(role: Role) -> int | None:
+    spec = role.group_spec
+    if spec.backoff_limit is None and spec.backoff_limit_per_index is None:
+        return _DEFAULT_BACKOFF_LIMIT
+    return spec.backoff_limit
+
+
+def _main_container(role: Role) -> str:
+    pod_spec = role.template["spec"]
+    expected = CONTAINER_OF_STEP.get(role.spec.step, NODE)
+    first = next((container["name"] for container in pod_spec.get("containers", ())), expected)
+    return expected if container_named(pod_spec, expected) else first
+
+
+def _advice(layout: Layout) -> Iterator[Notice]:
+    runtime = layout.runtime
+    named = f"{runtime.kind} {runtime.metadata.name}"
+    if runtime.metadata.labels.get(f"{GROUP}/support") == "deprecated":
+        yield Notice("DeprecatedRuntime", f"{named} is deprecated and will be removed", warning=True)
+    if runtime.trainer_role is None and layout.spec.trainer != Trainer():
+        message = f"{named} has no role labelled {STEP_LABEL}: trainer, so spec.trainer reaches no container"
+        yield Notice("NoTrainerRole", message, warning=True)

@@ -1,0 +1,82 @@
+"""A group's `podFailurePolicy`, and the job's `failurePolicy`."""
+
+from collections.abc import Collection, Sequence
+from typing import Any
+
+import re2
+
+from shunter.controller.api.children import Pod
+from shunter.controller.api.description import GroupFailure, Judgement, Remedy, Response, Verdict
+from shunter.controller.api.ledger import Failure
+from shunter.controller.api.values import shorten
+from shunter.controller.kinds.trainjob.names import role_of
+from shunter.controller.kinds.trainjob.runtime_spec import FailurePolicy, FailureRule, PodFailureRule
+
+_VERDICTS = {
+    "FailJob": Verdict.FATAL,
+    "FailIndex": Verdict.ABANDON,
+    "Ignore": Verdict.RETRY_FREE,
+    "Count": Verdict.RETRY,
+}
+_REMEDIES = {"FailJobSet": Remedy.FAIL, "RestartJobSet": Remedy.RESTART_JOB, "RestartJob": Remedy.RESTART_GROUP}
+_FREE_OF_CHARGE = "AndIgnoreMaxRestarts"
+
+# RE2 is the dialect that runtimes are written in, and it takes linear time whatever the pattern.
+_PATTERN_OPTIONS = re2.Options()
+_PATTERN_OPTIONS.log_errors = False
+_PATTERN_OPTIONS.max_mem = 1 << 18
+
+
+def judge(rules: Sequence[PodFailureRule], sidecars: Collection[str], failure: Failure, pod: Pod | None) -> Judgement:
+    """The first rule that matches decides. A failure that none matches is counted, as is one without a pod."""
+    for position, rule in enumerate(rules):
+        if pod and (evidence := _evidence(rule, pod, sidecars)):
+            # Failure policies match these words, which are those of Kubernetes' Job.
+            message = f"{evidence} matching {rule.action} rule at index {position}"
+            return Judgement(_VERDICTS[rule.action], "PodFailurePolicy", message)
+    return Judgement(Verdict.RETRY)
+
+
+def _evidence(rule: PodFailureRule, pod: Pod, sidecars: Collection[str]) -> str | None:
+    if codes := rule.on_exit_codes:
+        for container in (*pod.containers, *pod.init_containers):
+            # A sidecar that we stop exits with an error, so only a rule that names it sees it.
+            covered = container.name == codes.container_name if codes.container_name else container.name not in sidecars
+            code = container.state.terminated.exit_code if container.state.terminated else 0
+            if covered and code and (code in codes.values) == (codes.operator == "In"):
+                return f"Container {container.name} for pod {pod.namespace}/{pod.name} failed with exit code {code}"
+    for pattern in rule.on_pod_conditions:
+        if pod.condition(pattern.type, pattern.status):
+            return f"Pod {pod.namespace}/{pod.name} has condition {pattern.type}"
+    return None
+
+
+def respond(policy: FailurePolicy | None, failures: Sequence[GroupFailure]) -> Response:
+    """The first rule that matches any failed group acts, on the earliest group that it matches."""
+    if policy is None:
+        return Response(Remedy.FAIL, failures[0], "FailedJobs")
+    matches = ((rule.action, failure) for rule in policy.rules for failure in failures if _matches(rule, failure))
+    action, failure = next(matches, ("RestartJobSet", failures[0]))
+    remedy = _REMEDIES[action.removesuffix(_FREE_OF_CHARGE)]
+    return Response(remedy, failure, f"{action}FailurePolicyAction", charged=not action.endswith(_FREE_OF_CHARGE))
+
+
+def _matches(rule: FailureRule, failure: GroupFailure) -> bool:
+    reasons, roles = rule.on_job_failure_reasons, rule.target_replicated_jobs
+    if (reasons and failure.reason not in reasons) or (roles and role_of(failure.group) not in roles):
+        return False
+    patterns = rule.on_job_failure_message_patterns
+    return not patterns or any(not pattern_error(text) and _compile(text).search(failure.message) for text in patterns)
+
+
+def pattern_error(pattern: str) -> str | None:
+    try:
+        _compile(pattern)
+    except re2.error as error:
+        (detail,) = error.args
+        return shorten(detail.decode(errors="replace") if isinstance(detail, bytes) else str(detail), 100)
+    return None
+
+
+def _compile(pattern: str) -> Any:
+    return re2.compile(pattern, _PATTERN_OPTIONS)

@@ -1,0 +1,66 @@
+"""TrainJob, as the engine sees it."""
+
+from collections.abc import Mapping, Sequence
+from datetime import datetime
+
+from shunter.controller.api.children import KIND_LABEL
+from shunter.controller.api.description import Job
+from shunter.controller.api.gang import COSCHEDULING_POD_GROUPS, VOLCANO_POD_GROUPS
+from shunter.controller.api.kind import Context, Kind, Reference
+from shunter.controller.api.options import Options
+from shunter.controller.api.state import JobState, Tally
+from shunter.controller.api.values import JsonObject
+from shunter.controller.kinds.trainjob.describe import TrainJob, describe
+from shunter.controller.kinds.trainjob.gang import PRIORITY_CLASSES
+from shunter.controller.kinds.trainjob.names import NAME_LABEL
+from shunter.controller.kinds.trainjob.spec import (
+    CLUSTER_TRAINING_RUNTIMES,
+    CONTROLLER,
+    GROUP,
+    TRAIN_JOBS,
+    TRAINING_RUNTIMES,
+)
+from shunter.controller.kinds.trainjob.status import read_state, write_status
+from shunter.controller.kinds.trainjob.supports import CLAIMS
+from shunter.informers.resources import CONFIG_MAPS, SECRETS, SERVICES, Resource
+
+_IN_USE_FINALIZER = f"{GROUP}/resource-in-use"
+
+
+class TrainJobKind:
+    resource = TRAIN_JOBS
+    framework = "trainjob"
+    component = "trainer-trainjob-controller"
+    pod_label = (KIND_LABEL, TRAIN_JOBS.kind)
+    rival = Resource("jobset.x-k8s.io/v1alpha2", "JobSet", "jobsets")
+
+    def support_resources(self, options: Options) -> Sequence[Resource]:
+        return (CONFIG_MAPS, SERVICES, CLAIMS, SECRETS, VOLCANO_POD_GROUPS, COSCHEDULING_POD_GROUPS)
+
+    def references(self, options: Options) -> Sequence[Reference]:
+        return (
+            Reference(TRAINING_RUNTIMES, _IN_USE_FINALIZER),
+            Reference(CLUSTER_TRAINING_RUNTIMES, _IN_USE_FINALIZER),
+            Reference(PRIORITY_CLASSES),
+        )
+
+    def selector(self, name: str) -> Mapping[str, str]:
+        return {NAME_LABEL: name}
+
+    def is_ours(self, body: JsonObject) -> bool:
+        spec = body.get("spec")
+        return not isinstance(spec, dict) or (spec.get("managedBy") or CONTROLLER) == CONTROLLER
+
+    def read_state(self, body: JsonObject) -> JobState:
+        return read_state(body)
+
+    def describe(self, body: JsonObject, context: Context) -> Job:
+        return describe(body, context)
+
+    def write_status(
+        self, body: JsonObject, job: Job, state: JobState, tallies: Mapping[str, Tally], now: datetime
+    ) -> JsonObject:
+        return write_status(body, job.roles if isinstance(job, TrainJob) else {}, state, tallies, now)
+
+
+TRAIN_JOB: Kind = TrainJobKind()

@@ -1,0 +1,206 @@
+"""A runtime's `spec`, typed. Its template has the shape of a JobSet, and each role's that of a batch Job."""
+
+# ruff: noqa: RUF012 (msgspec gives each instance its own copy of an empty default)
+
+from typing import Annotated, Literal
+
+from msgspec import Meta, field
+
+from shunter.controller.api.values import JsonObject
+from shunter.controller.frameworks.policies.policy import NODE, Fields, Positive
+from shunter.controller.kinds.trainjob.shapes import Count, Metadata, Seconds
+
+STEP_LABEL = "trainer.kubeflow.org/trainjob-ancestor-step"
+TRAINER_STEP = "trainer"
+CONTAINER_OF_STEP = {
+    TRAINER_STEP: NODE,
+    "dataset-initializer": "dataset-initializer",
+    "model-initializer": "model-initializer",
+}
+
+
+class _ExitCodes(Fields, frozen=True):
+    container_name: str | None = None
+    operator: Literal["In", "NotIn"] = "In"
+    values: frozenset[int] = frozenset()
+
+
+class _ConditionPattern(Fields, frozen=True):
+    type: str
+    status: Literal["True", "False", "Unknown"] = "True"
+
+
+class PodFailureRule(Fields, frozen=True):
+    action: Literal["FailJob", "FailIndex", "Ignore", "Count"]
+    on_exit_codes: _ExitCodes | None = None
+    on_pod_conditions: list[_ConditionPattern] = []
+
+
+class _PodFailurePolicy(Fields, frozen=True):
+    rules: Annotated[list[PodFailureRule], Meta(max_length=20)] = []
+
+
+class SuccessRule(Fields, frozen=True):
+    succeeded_indexes: Annotated[str, Meta(max_length=65536)] | None = None
+    succeeded_count: Positive | None = None
+
+
+class _GroupSuccessPolicy(Fields, frozen=True):
+    rules: Annotated[list[SuccessRule], Meta(max_length=20)] = []
+
+
+class GroupSpec(Fields, frozen=True):
+    """A batch Job's spec. A field that is not here, such as `selector`, is refused."""
+
+    template: JsonObject = {}
+    parallelism: Count | None = None
+    completion_mode: Literal["Indexed", "NonIndexed"] = "Indexed"
+    backoff_limit: Count | None = None
+    backoff_limit_per_index: Count | None = None
+    max_failed_indexes: Count | None = None
+    pod_failure_policy: _PodFailurePolicy = _PodFailurePolicy()
+    success_policy: _GroupSuccessPolicy = _GroupSuccessPolicy()
+    pod_replacement_policy: Literal["TerminatingOrFailed", "Failed"] = "TerminatingOrFailed"
+    active_deadline_seconds: Seconds | None = None
+    managed_by: str = "kubernetes.io/job-controller"
+    manual_selector: bool = False
+    # The group's size and the TrainJob's `suspend` take the place of these two.
+    completions: Count | None = None
+    suspend: bool = False
+
+
+class _GroupTemplate(Fields, frozen=True):
+    metadata: Metadata = Metadata()
+    spec: GroupSpec = GroupSpec()
+
+
+class DependsOn(Fields, frozen=True):
+    name: str
+    status: Literal["Ready", "Complete"]
+
+
+class RoleSpec(Fields, frozen=True):
+    name: str
+    group_name: str = "default"
+    replicas: Count = 1
+    depends_on: Annotated[list[DependsOn], Meta(max_length=5)] = []
+    template: _GroupTemplate = _GroupTemplate()
+
+    @property
+    def step(self) -> str:
+        """Which section of a TrainJob feeds this role, if any."""
+        return self.template.metadata.labels.get(STEP_LABEL, "")
+
+
+class _Network(Fields, frozen=True):
+    enable_dns_hostnames: bool = field(name="enableDNSHostnames", default=True)
+    subdomain: str = ""
+    publish_not_ready_addresses: bool = True
+
+
+class _SuccessPolicy(Fields, frozen=True):
+    operator: Literal["All", "Any"] = "All"
+    target_replicated_jobs: list[str] = []
+
+
+class FailureRule(Fields, frozen=True):
+    action: Literal[
+        "FailJobSet",
+        "RestartJobSet",
+        "RestartJobSetAndIgnoreMaxRestarts",
+        "RestartJob",
+        "RestartJobAndIgnoreMaxRestarts",
+    ]
+    name: str = ""
+    on_job_failure_reasons: list[
+        Literal[
+            "BackoffLimitExceeded", "DeadlineExceeded", "FailedIndexes", "MaxFailedIndexesExceeded", "PodFailurePolicy"
+        ]
+    ] = []
+    on_job_failure_message_patterns: Annotated[list[Annotated[str, Meta(max_length=1024)]], Meta(max_length=20)] = []
+    target_replicated_jobs: list[str] = []
+
+
+class FailurePolicy(Fields, frozen=True):
+    max_restarts: Count = 0
+    restart_strategy: Literal["Recreate", "BlockingRecreate", "InPlaceRestart"] = "Recreate"
+    rules: Annotated[list[FailureRule], Meta(max_length=50)] = []
+
+
+class _StartupPolicy(Fields, frozen=True):
+    startup_policy_order: Literal["AnyOrder", "InOrder"] = "AnyOrder"
+
+
+class _Coordinator(Fields, frozen=True):
+    replicated_job: str
+    job_index: Count = 0
+    pod_index: Count = 0
+
+
+class ClaimTemplate(Fields, frozen=True):
+    metadata: Metadata = Metadata()
+    spec: JsonObject = {}
+    # Serializers write these three into a template too.
+    api_version: str = ""
+    kind: str = ""
+    status: JsonObject = {}
+
+
+class _Retention(Fields, frozen=True):
+    when_deleted: Literal["Delete", "Retain"] = "Delete"
+
+
+class _ClaimPolicy(Fields, frozen=True):
+    templates: Annotated[list[ClaimTemplate], Meta(max_length=50)] = []
+    retention_policy: _Retention = _Retention()
+
+
+class TemplateSpec(Fields, frozen=True):
+    replicated_jobs: Annotated[list[RoleSpec], Meta(max_length=100)] = []
+    network: _Network = _Network()
+    success_policy: _SuccessPolicy = _SuccessPolicy()
+    failure_policy: FailurePolicy | None = None
+    startup_policy: _StartupPolicy = _StartupPolicy()
+    coordinator: _Coordinator | None = None
+    volume_claim_policies: Annotated[list[_ClaimPolicy], Meta(max_length=50)] = []
+    ttl_seconds_after_finished: Count | None = None
+    managed_by: str = "jobset.sigs.k8s.io/jobset-controller"
+    suspend: bool = False
+
+    def claim_names(self) -> list[str]:
+        return [claim.metadata.name for policy in self.volume_claim_policies for claim in policy.templates]
+
+
+class _Template(Fields, frozen=True):
+    metadata: Metadata = Metadata()
+    spec: TemplateSpec = TemplateSpec()
+
+
+class _Coscheduling(Fields, frozen=True):
+    schedule_timeout_seconds: Count = 60
+
+
+class _NetworkTopology(Fields, frozen=True):
+    mode: Literal["hard", "soft"] = "hard"
+    highest_tier_allowed: Count = 1
+
+
+class _Volcano(Fields, frozen=True):
+    network_topology: _NetworkTopology | None = None
+
+
+class _PodGroupPolicy(Fields, frozen=True):
+    coscheduling: _Coscheduling | None = None
+    volcano: _Volcano | None = None
+
+
+class NodeCount(Fields, frozen=True):
+    """`mlPolicy` without its framework's field."""
+
+    num_nodes: Positive = 1
+
+
+class RuntimeSpec(Fields, frozen=True):
+    ml_policy: JsonObject | None = None
+    pod_group_policy: _PodGroupPolicy = _PodGroupPolicy()
+    template: _Template = _Template()

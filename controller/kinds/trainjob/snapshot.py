@@ -1,0 +1,83 @@
+"""A job's own copy of its runtime, which later edits to that runtime do not reach."""
+
+from dataclasses import dataclass
+from functools import lru_cache
+
+import msgspec
+import yaml
+
+from shunter.controller.api.description import JobRef, Lifetime, Support
+from shunter.controller.api.kind import Context
+from shunter.controller.api.ledger import Waiting
+from shunter.controller.api.values import JsonObject
+from shunter.controller.kinds.trainjob.runtime import Runtime, read_runtime
+from shunter.informers.resources import CONFIG_MAPS, Resource
+
+_KEY = "runtime"
+_MAX_YAML_DEPTH = 64
+_LAST_APPLIED = "kubectl.kubernetes.io/last-applied-configuration"
+_Loader = getattr(yaml, "CSafeLoader", yaml.SafeLoader)
+
+
+@dataclass(frozen=True, slots=True)
+class Snapshot:
+    runtime: Runtime
+    support: Support
+
+
+def find_snapshot(ref: JobRef, resource: Resource, name: str, context: Context) -> Snapshot | Waiting:
+    """Return the stored copy; else a copy of the live runtime, yet to be stored; else why there is neither."""
+    own_name = f"{ref.name}-runtime-snapshot"
+    stored = next((child for child in context.children if child.name == own_name and child.kind == "ConfigMap"), None)
+    if stored:
+        text = (stored.content.get("data") or {}).get(_KEY) or ""
+    elif live := context.lookup(resource, ref.namespace, name):
+        text = _serialize(resource, name, live)
+    else:
+        where = f" in namespace {ref.namespace}" if resource.namespaced else ""
+        return Waiting(reason="RuntimeNotFound", message=f"waiting for {resource.kind} {name} to be created{where}")
+
+    runtime = _parse(text)
+    wanted = (resource.api_version, resource.kind, name)
+    if runtime is None or (runtime.api_version, runtime.kind, runtime.metadata.name) != wanted:
+        return Waiting(
+            reason="RuntimeSnapshotInvalid",
+            message=f"key {_KEY!r} of ConfigMap {own_name} does not hold {resource.kind} {name}; "
+            "delete the ConfigMap to have the runtime copied again",
+        )
+    content = {"data": {_KEY: text}}
+    return Snapshot(
+        runtime, Support(resource=CONFIG_MAPS, name=own_name, render=content.copy, lifetime=Lifetime.WITH_JOB)
+    )
+
+
+def _serialize(resource: Resource, name: str, live: JsonObject) -> str:
+    """Write JSON, which is YAML too and is read a hundred times faster."""
+    metadata = {key: value for key, value in (live.get("metadata") or {}).items() if key != "managedFields"}
+    if _LAST_APPLIED in (annotations := metadata.get("annotations") or {}):
+        metadata["annotations"] = {key: value for key, value in annotations.items() if key != _LAST_APPLIED}
+    identity = {"apiVersion": resource.api_version, "kind": resource.kind, "metadata": metadata | {"name": name}}
+    return msgspec.json.encode(identity | {"spec": live.get("spec")}).decode()
+
+
+# Jobs that copied the same version of a runtime share an entry.
+@lru_cache(maxsize=64)
+def _parse(text: str) -> Runtime | None:
+    try:
+        try:
+            body = msgspec.json.decode(text)
+        except msgspec.DecodeError:
+            body = _load_yaml(text)
+    except (yaml.YAMLError, ValueError, TypeError, OverflowError, RecursionError):
+        return None
+    return read_runtime(body) if isinstance(body, dict) else None
+
+
+def _load_yaml(text: str) -> object:
+    # No serializer writes aliases or such depths, and either could exhaust the operator's memory or stack.
+    depth = 0
+    for event in yaml.parse(text, _Loader):
+        depth += isinstance(event, yaml.CollectionStartEvent) - isinstance(event, yaml.CollectionEndEvent)
+        if depth > _MAX_YAML_DEPTH or isinstance(event, yaml.AliasEvent):
+            raise ValueError("not a serialized object")
+    return msgspec.json.decode(msgspec.json.encode(yaml.load(text, _Loader)))
