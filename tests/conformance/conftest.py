@@ -1,0 +1,3 @@
+"""These tests run on real containers, with Shunter installed from its chart. docs/testing.md has the details."""
+
+from tests.support.node.fixtures import *  # noqa: F403
