@@ -17,6 +17,23 @@ PATIENCE_SECONDS = 120
 class RunningController:
     def __init__(self, cluster, operator, transport):
         self.cluster, self.operator, self.transport = cluster, operator, transport
+        self._scope = anyio.CancelScope()
+        # A task of its own rather than a task group, which a fixture could not hold across its yield.
+        self.task = asyncio.create_task(self._run())
+
+    async def _run(self):
+        with self._scope:
+            await self.operator.run()
+
+    async def stop(self):
+        """Stop it wherever it is, and raise what it has died of, if anything."""
+        self._scope.cancel()
+        await self.task
+
+    async def wait_ready(self):
+        ready = asyncio.create_task(self.operator.wait_ready())
+        await asyncio.wait([ready, self.task], timeout=PATIENCE_SECONDS, return_when=asyncio.FIRST_COMPLETED)
+        assert not ready.cancel(), "the operator did not get ready"
 
     def _last_call(self):
         calls = reversed(self.cluster.server.calls)
@@ -27,6 +44,7 @@ class RunningController:
         for _ in range(int(PATIENCE_SECONDS / QUIET_SECONDS)):
             before = self._last_call(), self.cluster.store.version
             await asyncio.sleep(QUIET_SECONDS)
+            assert not self.task.done(), f"the operator has stopped: {self.task.exception()!r}"
             changes = self.cluster.store.history[::-1][: self.cluster.store.version - before[1]]
             changed = any(change.resource != LEASES for change in changes)
             if self._last_call() is before[0] and not changed and self.operator.idle:
@@ -50,17 +68,10 @@ async def running_controller(cluster, options=None, *, client="operator", wait_r
     """`config` holds further fields of OperatorConfig. Leaving the block stops the operator wherever it is."""
     transport = cluster.transport(client)
     operator = Operator(OperatorConfig(options=options or Options(), **config), transport, now=cluster.now)
-    failure = None
-    async with anyio.create_task_group() as tasks:
-        tasks.start_soon(operator.run)
-        try:
-            if wait_ready:
-                with anyio.fail_after(PATIENCE_SECONDS):
-                    await operator.wait_ready()
-            yield RunningController(cluster, operator, transport)
-        except Exception as error:
-            # Raised outside the task group, which would wrap a failed assertion in an ExceptionGroup.
-            failure = error
-        tasks.cancel_scope.cancel()
-    if failure:
-        raise failure
+    controller = RunningController(cluster, operator, transport)
+    try:
+        if wait_ready:
+            await controller.wait_ready()
+        yield controller
+    finally:
+        await controller.stop()
