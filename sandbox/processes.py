@@ -7,7 +7,8 @@ import subprocess
 import sys
 import time
 from collections.abc import Callable, Mapping, Sequence
-from contextlib import suppress
+from contextlib import closing, suppress
+from http.client import HTTPConnection, HTTPException
 from pathlib import Path
 from typing import Self
 
@@ -31,6 +32,14 @@ def free_port() -> int:
                 _ports_given.add(port)
                 return port
     raise SandboxError(f"no free port between {PORTS.start} and {PORTS.stop}")
+
+
+def http_status(address: str, path: str) -> int | None:
+    """Return the status of a plain GET, or None if nothing answers."""
+    with suppress(OSError, HTTPException), closing(HTTPConnection(address, timeout=30)) as connection:
+        connection.request("GET", path)
+        return connection.getresponse().status
+    return None
 
 
 def guarded(command: Sequence[str | Path]) -> list[str]:
@@ -63,7 +72,13 @@ class Process:
         with theirs, log.open("ab") as output:
             # A session of its own keeps the terminal's Ctrl-C away, so that we stop things in order.
             self._guard = subprocess.Popen(
-                guarded(command), stdin=theirs, stdout=output, stderr=output, env=env, cwd=cwd, start_new_session=True
+                guarded(command),
+                stdin=theirs.fileno(),
+                stdout=output,
+                stderr=output,
+                env=env,
+                cwd=cwd,
+                start_new_session=True,
             )
         try:
             with self._lifeline.makefile("rb") as answer:

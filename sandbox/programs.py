@@ -116,4 +116,5 @@ async def _install(package: Package, prefix: Path, progress: Progress | None) ->
         gateway=rattler.Gateway(cache_dir=cache_folder() / "conda" / "index"),
         virtual_packages=rattler.VirtualPackage.detect(),
     )
-    await rattler.install(records, prefix, cache_dir=cache_folder() / "conda" / "packages", reporter=Reporter())
+    reporter = Reporter()  # type: ignore[abstract]  # The other callbacks are optional.
+    await rattler.install(records, prefix, cache_dir=cache_folder() / "conda" / "packages", reporter=reporter)

@@ -52,7 +52,7 @@ async def prepare_launch(pod: Object, container: Object, client: ApiClient, name
             f"the sandbox ignores images, so it cannot run the entry point of {container['image']}: set `command`"
         )
     variables = await _variables(pod, container, client, names)
-    program, *arguments = (*container["command"], *container.get("args", []))
+    program, *arguments = container["command"] + container.get("args", [])
     # Names first, so that a variable holding the pod's own name is not taken for its Service.
     command = [expand(text, variables) for text in (program, *(names.replace(text, pod) for text in arguments))]
     env = {name: os.environ[name] for name in INHERITED if name in os.environ}

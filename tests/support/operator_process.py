@@ -3,11 +3,11 @@
 import json
 import os
 import sys
-import urllib.error
-import urllib.request
+from contextlib import closing
+from http.client import HTTPConnection
 from pathlib import Path
 
-from shunter.sandbox.processes import LOOPBACK, Process, free_port
+from shunter.sandbox.processes import LOOPBACK, Process, free_port, http_status
 
 SHUNTER = str(Path(sys.executable).with_name("shunter"))
 
@@ -15,14 +15,14 @@ SHUNTER = str(Path(sys.executable).with_name("shunter"))
 class OperatorProcess:
     """An operator for `namespaces`, or for all if there are none. `flags` come last, so they override ours."""
 
-    def __init__(self, kubeconfig, log, namespaces=(), flags=(), env=None):
+    def __init__(self, kubeconfig, log, namespaces=(), flags=(), env=None, program=SHUNTER):
         self.log = log
         self.metrics_address = f"{LOOPBACK}:{free_port()}"
         self.health_address = f"{LOOPBACK}:{free_port()}"
         self.process = None
         self._env = {**os.environ, **(env or {})}
         self._command = [
-            SHUNTER,
+            program,
             "run",
             f"--kubeconfig={kubeconfig}",
             "--pytorch-init-container-image=",
@@ -35,7 +35,7 @@ class OperatorProcess:
         ]
 
     def start(self, *, wait=True):
-        self.process = Process("the operator", self._command, self.log, env=self._env)
+        self.process = Process("the operator", self._command, self.log, env=self._env, cwd=self.log.parent)
         if wait:
             self.process.wait_until(lambda: self.probe("/readyz") == 200, "the operator to be ready")
         return self
@@ -55,22 +55,13 @@ class OperatorProcess:
 
     def probe(self, path):
         """Return the health server's HTTP status, or None if it does not answer."""
-        try:
-            with _open(f"http://{self.health_address}{path}") as response:
-                return response.status
-        except urllib.error.HTTPError as error:
-            return error.code
-        except OSError:
-            return None
+        return http_status(self.health_address, path)
 
     def metrics(self):
-        with _open(f"http://{self.metrics_address}/metrics") as response:
-            return response.read().decode()
+        with closing(HTTPConnection(self.metrics_address, timeout=30)) as connection:
+            connection.request("GET", "/metrics")
+            return connection.getresponse().read().decode()
 
     def log_records(self):
         *lines, _unfinished = self.log.read_text().split("\n")
         return [json.loads(line) for line in lines]
-
-
-def _open(url):
-    return urllib.request.build_opener(urllib.request.ProxyHandler({})).open(url, timeout=30)
