@@ -247,6 +247,8 @@ class LeaderElector:
                     await self._client.replace(LEASES, self._namespace, self._name, lease)
                     self._log.info("lease_released")
                 return
+            except NotFoundError:
+                return
             except ConflictError:
                 await anyio.sleep(0.05)
             except (ApiError, TransportError) as error:
