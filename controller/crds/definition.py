@@ -15,8 +15,8 @@ from shunter.controller.crds.schema import (
     string,
     timestamp,
 )
+from shunter.informers.resources import Resource
 
-TRAINER_API = "trainer.kubeflow.org/v1alpha1"
 MULTIKUEUE = "kueue.x-k8s.io/multikueue"
 DNS_LABEL = "^[a-z]([-a-z0-9]*[a-z0-9])?$"
 
@@ -57,19 +57,17 @@ def job_status(**fields: Schema) -> Schema:
 
 
 def definition(
-    api_version: str,
-    kind: str,
-    plural: str,
+    resource: Resource,
     description: str,
     *,
     spec: Schema,
     status: Schema | None = None,
     rules: Sequence[Rule] = (),
-    scope: str = "Namespaced",
     columns: Sequence[Schema] = (),
     scale: Schema | None = None,
 ) -> Schema:
-    group, version_name = api_version.split("/")
+    kind, plural = resource.kind, resource.plural
+    group, version_name = resource.api_version.split("/")
     root = record(description, apiVersion=string(), kind=string(), metadata=record(), spec=spec)
     version: Schema = {"name": version_name, "served": True, "storage": True}
     if status:
@@ -86,7 +84,7 @@ def definition(
         "spec": {
             "group": group,
             "names": {"kind": kind, "listKind": f"{kind}List", "plural": plural, "singular": kind.lower()},
-            "scope": scope,
+            "scope": "Namespaced" if resource.namespaced else "Cluster",
             "versions": [version],
         },
     }

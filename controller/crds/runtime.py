@@ -1,7 +1,7 @@
 """The definitions of TrainingRuntime and ClusterTrainingRuntime, which share one spec."""
 
 from shunter.controller.crds.core import core
-from shunter.controller.crds.definition import TRAINER_API, definition
+from shunter.controller.crds.definition import definition
 from shunter.controller.crds.runtime_template import runtime_template
 from shunter.controller.crds.schema import (
     MAX_REPLICAS,
@@ -18,6 +18,7 @@ from shunter.controller.crds.schema import (
     rule,
     string,
 )
+from shunter.controller.kinds.trainjob.spec import CLUSTER_TRAINING_RUNTIMES, TRAINING_RUNTIMES
 
 
 def runtime_crds() -> list[Schema]:
@@ -29,13 +30,8 @@ def runtime_crds() -> list[Schema]:
     )
     spec["minProperties"] = 1
     return [
-        definition(
-            TRAINER_API, kind, f"{kind.lower()}s", f"A blueprint for the TrainJobs of {users}.", spec=spec, scope=scope
-        )
-        for kind, scope, users in (
-            ("TrainingRuntime", "Namespaced", "one namespace"),
-            ("ClusterTrainingRuntime", "Cluster", "every namespace"),
-        )
+        definition(TRAINING_RUNTIMES, "A blueprint for the TrainJobs of one namespace.", spec=spec),
+        definition(CLUSTER_TRAINING_RUNTIMES, "A blueprint for the TrainJobs of every namespace.", spec=spec),
     ]
 
 

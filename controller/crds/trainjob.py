@@ -6,7 +6,6 @@ from shunter.controller.crds.definition import (
     MULTIKUEUE,
     NAME_RULE,
     STATE_COLUMN,
-    TRAINER_API,
     definition,
     job_status,
 )
@@ -33,6 +32,7 @@ from shunter.controller.crds.schema import (
     timestamp,
     unchanged,
 )
+from shunter.controller.kinds.trainjob.spec import TRAIN_JOBS
 
 _CONTROLLER = "trainer.kubeflow.org/trainjob-controller"
 _REPLACED_BY_PATCHES = "a field of older Trainer releases: use spec.runtimePatches"
@@ -56,9 +56,7 @@ def trainjob_crd() -> Schema:
         "metadata",
     )
     return definition(
-        TRAINER_API,
-        "TrainJob",
-        "trainjobs",
+        TRAIN_JOBS,
         "A training job that runs on a TrainingRuntime or a ClusterTrainingRuntime.",
         spec=_spec(),
         status=_status(),

@@ -1,6 +1,6 @@
 """The definitions of the `kubeflow.org/v1` kinds."""
 
-from dataclasses import dataclass
+from collections.abc import Iterable, Iterator
 
 from shunter.controller.crds.core import core
 from shunter.controller.crds.definition import AGE_COLUMN, MULTIKUEUE, NAME_RULE, STATE_COLUMN, definition, job_status
@@ -25,78 +25,52 @@ from shunter.controller.crds.schema import (
     timestamp,
 )
 from shunter.controller.crds.v1_extras import CLEAN_POD_POLICIES, EXTRAS, Extras
+from shunter.controller.frameworks.base import Framework
+from shunter.controller.frameworks.registry import FRAMEWORKS
 
 # The API server accepts a CEL rule only if what it iterates over is bounded.
 MAX_ROLES = 16
 MAX_CONTAINERS = 64
 
 
-@dataclass(frozen=True)
-class Facts:
-    kind: str
-    plural: str
-    replica_map: str
-    roles: tuple[str, ...]
-    main_container: str
-    scalable: bool = False
-
-
-FACTS = (
-    Facts("PyTorchJob", "pytorchjobs", "pytorchReplicaSpecs", ("Master", "Worker"), "pytorch", True),
-    Facts("TFJob", "tfjobs", "tfReplicaSpecs", ("Chief", "Master", "PS", "Worker", "Evaluator"), "tensorflow"),
-    Facts("XGBoostJob", "xgboostjobs", "xgbReplicaSpecs", ("Master", "Worker"), "xgboost"),
-    Facts("PaddleJob", "paddlejobs", "paddleReplicaSpecs", ("Master", "Worker"), "paddle", True),
-    Facts("JAXJob", "jaxjobs", "jaxReplicaSpecs", ("Worker",), "jax", True),
-    Facts("MPIJob", "mpijobs", "mpiReplicaSpecs", ("Launcher", "Worker"), "mpi"),
-)
-
-
 def v1_crds() -> list[Schema]:
-    return [_crd(facts) for facts in FACTS]
+    return [_crd(framework) for framework in FRAMEWORKS]
 
 
-def _crd(facts: Facts) -> Schema:
-    extras = EXTRAS.get(facts.kind, Extras)()
-    roles = checked(
-        mapping(
-            _replica_spec(facts.main_container if extras.main_container_required else ""),
-            f"The pods of each role: {', '.join(facts.roles)}.",
-            maxProperties=MAX_ROLES,
-        ),
-        *_role_rules(facts, extras.any_role),
-        *extras.role_rules,
-    )
-    fields = {facts.replica_map: roles, "runPolicy": _run_policy(), **extras.fields}
+def _crd(framework: type[Framework]) -> Schema:
+    resource, extras = framework.resource(), EXTRAS.get(framework.kind, Extras)()
+    replica_map, role_names = framework.replica_map, ", ".join(framework.role_names)
+    roles = mapping(_replica_spec(framework), f"The pods of each role: {role_names}.", maxProperties=MAX_ROLES)
+    fields = {
+        replica_map: checked(roles, *_role_rules(framework), *extras.role_rules),
+        "runPolicy": _run_policy(),
+        **extras.fields,
+    }
     has_roles = rule(
-        f"has(self.{facts.replica_map}) && size(self.{facts.replica_map}) > 0",
-        f"add at least one role: {', '.join(facts.roles)}",
-        facts.replica_map,
+        f"has(self.{replica_map}) && size(self.{replica_map}) > 0", f"add at least one role: {role_names}", replica_map
     )
     scale = {
-        "specReplicasPath": f".spec.{facts.replica_map}.Worker.replicas",
+        "specReplicasPath": f".spec.{replica_map}.Worker.replicas",
         "statusReplicasPath": ".status.replicaStatuses.Worker.active",
         "labelSelectorPath": ".status.replicaStatuses.Worker.selector",
     }
     return definition(
-        "kubeflow.org/v1",
-        facts.kind,
-        facts.plural,
-        f"A distributed {facts.kind.removesuffix('Job')} training job.",
+        resource,
+        f"A distributed {framework.kind.removesuffix('Job')} training job.",
         spec=checked(record("What to run.", **fields), has_roles, *extras.spec_rules),
         status=_status(),
-        rules=[NAME_RULE, _name_fits(facts.replica_map, "elasticPolicy" in fields)],
+        rules=[NAME_RULE, _name_fits(framework, elastic="elasticPolicy" in fields)],
         columns=[AGE_COLUMN, STATE_COLUMN] if extras.age_column_first else [STATE_COLUMN, AGE_COLUMN],
-        scale=scale if facts.scalable else None,
+        scale=scale if framework.scalable else None,
     )
 
 
-def _replica_spec(main_container: str) -> Schema:
+def _replica_spec(framework: type[Framework]) -> Schema:
     template = core("PodTemplateSpec", "The pod that each replica runs.")
     template["properties"]["spec"]["properties"]["containers"]["maxItems"] = MAX_CONTAINERS
+    exceptions = "".join(f", or {count} for {role}" for role, count in framework.default_replicas.items())
     replica_spec = record(
-        replicas=integer(
-            "How many pods. One, if absent; an MPIJob's Worker has none.", minimum=0, maximum=MAX_REPLICAS
-        ),
+        replicas=integer(f"How many pods. If absent: 1{exceptions}.", minimum=0, maximum=MAX_REPLICAS),
         restartPolicy=choice(
             ["Always", "OnFailure", "Never", "ExitCode", ""],
             "What follows a container's exit. ExitCode replaces the pod after a code of 128 or more.",
@@ -104,9 +78,9 @@ def _replica_spec(main_container: str) -> Schema:
         template=template,
     )
     containers = "self.template.spec.containers"
-    if main_container:
-        wanted = f"{containers}.exists(c, c.name == '{main_container}')"
-        advice = f"name the training container '{main_container}'"
+    if framework.main_container_required:
+        wanted = f"{containers}.exists(c, c.name == '{framework.main_container}')"
+        advice = f"name the training container '{framework.main_container}'"
     else:
         wanted, advice = f"size({containers}) > 0", "add a container"
     return checked(
@@ -120,38 +94,45 @@ def _replica_spec(main_container: str) -> Schema:
     )
 
 
-def _role_rules(facts: Facts, any_role: bool) -> list[Rule]:
-    if any_role:
-        known = rule(
+def _role_rules(framework: type[Framework]) -> Iterator[Rule]:
+    names = ", ".join(framework.role_names)
+    if framework.any_role:
+        yield rule(
             "self.all(k, k.matches('^[A-Za-z0-9]([-A-Za-z0-9]*[A-Za-z0-9])?$'))",
-            f"a role's name becomes part of host names: use letters, digits and '-', as in {', '.join(facts.roles)}",
+            f"a role's name becomes part of host names: use letters, digits and '-', as in {names}",
         )
     else:
-        known = rule(
-            f"self.all(k, k.lowerAscii() in {literal(role.lower() for role in facts.roles)})",
-            f"unknown role: a {facts.kind} has {', '.join(facts.roles)}",
+        yield rule(f"self.all(k, {_is_one_of(framework.role_names)})", f"unknown role: a {framework.kind} has {names}")
+    yield rule(
+        "self.all(k, self.all(j, j == k || j.lowerAscii() != k.lowerAscii()))",
+        "two roles differ only in letter case: keep one",
+    )
+    yield rule(
+        f"self.map(k, has(self[k].replicas) ? self[k].replicas : 1).sum() <= {MAX_REPLICAS}",
+        f"a job may have at most {MAX_REPLICAS} replicas in all",
+    )
+    for role in framework.required_roles:
+        yield rule(f"self.exists(k, {_is_one_of([role])})", f"add a {role}")
+    for role in framework.single_roles:
+        yield rule(
+            f"self.all(k, !has(self[k].replicas) || self[k].replicas == 1 || !{_is_one_of([role])})",
+            f"{role} must have replicas: 1",
         )
-    return [
-        known,
-        rule(
-            "self.all(k, self.all(j, j == k || j.lowerAscii() != k.lowerAscii()))",
-            "two roles differ only in letter case: keep one",
-        ),
-        rule(
-            f"self.map(k, has(self[k].replicas) ? self[k].replicas : 1).sum() <= {MAX_REPLICAS}",
-            f"a job may have at most {MAX_REPLICAS} replicas in all",
-        ),
-    ]
 
 
-def _name_fits(replica_map: str, elastic: bool) -> Rule:
+def _is_one_of(roles: Iterable[str]) -> str:
+    return f"(k.lowerAscii() in {literal(role.lower() for role in roles)})"
+
+
+def _name_fits(framework: type[Framework], elastic: bool) -> Rule:
     def index_digits(count: str) -> str:
         return f"({count} > 1000 ? 4 : {count} > 100 ? 3 : {count} > 10 ? 2 : 1)"
 
-    roles, name = f"self.spec.{replica_map}", "size(self.metadata.name)"
-    digits = f"(has({roles}[k].replicas) ? {index_digits(f'{roles}[k].replicas')} : 1)"
-    # A launcher's pod has no index.
-    fits = f"{roles}.all(k, {name} + 1 + size(k) + (k.lowerAscii() == 'launcher' ? 0 : 1 + {digits}) <= 63)"
+    roles, name = f"self.spec.{framework.replica_map}", "size(self.metadata.name)"
+    suffix = f"1 + (has({roles}[k].replicas) ? {index_digits(f'{roles}[k].replicas')} : 1)"
+    if framework.unindexed_roles:
+        suffix = f"({_is_one_of(framework.unindexed_roles)} ? 0 : {suffix})"
+    fits = f"{roles}.all(k, {name} + 1 + size(k) + {suffix} <= 63)"
     if elastic:
         most = "self.spec.elasticPolicy.maxReplicas"
         fits += f" && (!{present(most)} || {name} + size('-worker-') + {index_digits(most)} <= 63)"

@@ -26,20 +26,7 @@ class Extras:
     fields: Mapping[str, Schema] = field(default_factory=dict)
     spec_rules: Sequence[Rule] = ()
     role_rules: Sequence[Rule] = ()
-    any_role: bool = False
-    main_container_required: bool = True
     age_column_first: bool = False
-
-
-def _needs(role: str) -> Rule:
-    return rule(f"self.exists(k, k.lowerAscii() == '{role.lower()}')", f"add a {role}")
-
-
-def _single(role: str) -> Rule:
-    return rule(
-        f"self.all(k, k.lowerAscii() != '{role.lower()}' || !has(self[k].replicas) || self[k].replicas == 1)",
-        f"{role} must have replicas: 1",
-    )
 
 
 def _elastic_policy(description: str, **fields: Schema) -> Schema:
@@ -88,7 +75,6 @@ def _pytorch() -> Extras:
                 "elasticPolicy.nProcPerNode",
             ),
         ],
-        role_rules=[_single("Master")],
     )
 
 
@@ -100,12 +86,7 @@ def _tensorflow() -> Extras:
             "enableDynamicWorker": boolean("Lets workers come and go: each sees only itself and the servers."),
         },
         role_rules=[rule(one_chief, "Chief and Master are two names for one role: keep one")],
-        any_role=True,
     )
-
-
-def _xgboost() -> Extras:
-    return Extras(role_rules=[_needs("Master"), _single("Master")])
 
 
 def _paddle() -> Extras:
@@ -122,8 +103,6 @@ def _mpi() -> Extras:
             "mainContainer": string("The worker's container in which ranks are started."),
             "cleanPodPolicy": choice(CLEAN_POD_POLICIES, "The older place of runPolicy.cleanPodPolicy, which wins."),
         },
-        role_rules=[_needs("Launcher"), _single("Launcher")],
-        main_container_required=False,
         age_column_first=True,
     )
 
@@ -131,7 +110,6 @@ def _mpi() -> Extras:
 EXTRAS: Mapping[str, Callable[[], Extras]] = {
     "PyTorchJob": _pytorch,
     "TFJob": _tensorflow,
-    "XGBoostJob": _xgboost,
     "PaddleJob": _paddle,
     "MPIJob": _mpi,
 }
