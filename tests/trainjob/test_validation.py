@@ -1,5 +1,6 @@
 """What the controller refuses, on any JSON that may be stored."""
 
+import json
 from datetime import UTC, datetime
 
 import pytest
@@ -168,10 +169,13 @@ def test_a_bad_part_costs_only_itself():
     assert job.groups[0].render_pod(0, Incarnation())["spec"]["nodeSelector"] == {"zone": "a"}
 
 
-def with_snapshot(text):
+def snapshot(text):
     content = {"data": {"runtime": text}}
-    snapshot = Child(kind="ConfigMap", namespace="default", name="mnist-runtime-snapshot", uid="u", content=content)
-    return describe(runtime(role("live")), context={"children": [snapshot]})
+    return Child(kind="ConfigMap", namespace="default", name="mnist-runtime-snapshot", uid="u", content=content)
+
+
+def with_snapshot(text):
+    return describe(runtime(role("live")), context={"children": [snapshot(text)]})
 
 
 def test_a_snapshot_in_yaml_as_kubeflow_writes_it_is_read():
@@ -246,14 +250,14 @@ def test_any_json_is_described_and_rendered_without_an_exception_or_a_change(pol
         parent, key = random.choice(list(places(specs)))
         parent[key] = deep_copy(value)
     body["spec"], blueprint["spec"] = specs
-    before = deep_copy([body, blueprint])
+    before = deep_copy(body)
 
     endpoint = StatusEndpoint(base_url="https://operator", ca="PEM")
-    job = TRAIN_JOB.describe(body, Context(lookup=lambda *_: blueprint, status_endpoint=endpoint))
+    job = TRAIN_JOB.describe(body, Context(children=[snapshot(json.dumps(blueprint))], status_endpoint=endpoint))
     for group in job.groups:
         assert job.locate(group.render_pod(0, Incarnation())["metadata"]["labels"]) or job.problems
     for entry in job.supports:
         entry.render()
     TRAIN_JOB.write_status(body, job, JobState(), {}, datetime(2030, 1, 1, tzinfo=UTC))
     assert job.groups or job.problems or job.hold
-    assert [body, blueprint] == before
+    assert body == before

@@ -4,8 +4,6 @@ from base64 import b64encode
 from collections.abc import Iterator, Sequence
 from typing import Annotated, Literal
 
-from cryptography.hazmat.primitives.asymmetric import ec
-from cryptography.hazmat.primitives.serialization import Encoding, NoEncryption, PrivateFormat, PublicFormat
 from msgspec import Meta
 
 from shunter.controller.api.description import Lifetime, Support
@@ -140,6 +138,10 @@ class MpiPolicy(Policy):
 
 
 def _new_key() -> JsonObject:
+    # Slow to import, and most processes never make a key.
+    from cryptography.hazmat.primitives.asymmetric import ec
+    from cryptography.hazmat.primitives.serialization import Encoding, NoEncryption, PrivateFormat, PublicFormat
+
     key = ec.generate_private_key(ec.SECP521R1())
     files = {
         "ssh-privatekey": key.private_bytes(Encoding.PEM, PrivateFormat.TraditionalOpenSSL, NoEncryption()),

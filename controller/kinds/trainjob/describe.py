@@ -4,12 +4,13 @@ from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 from functools import partial
 
-from shunter.controller.api.description import JOB_BUDGET, CleanPodPolicy, Dependency, Group, Job, JobRef
+from shunter.controller.api.description import JOB_BUDGET, CleanPodPolicy, Dependency, Group, Incarnation, Job, JobRef
 from shunter.controller.api.kind import Context
 from shunter.controller.api.ledger import Waiting
 from shunter.controller.api.notices import Notice, Topic
 from shunter.controller.api.pod_spec import container_named
 from shunter.controller.api.settings import Settings, read_settings
+from shunter.controller.api.state import EndReason
 from shunter.controller.api.values import JsonObject, Problem
 from shunter.controller.frameworks.policies.policy import NODE, Trainer
 from shunter.controller.kinds.progress_injection import hold_for, tls_config_support
@@ -59,31 +60,51 @@ def describe(body: JsonObject, context: Context) -> TrainJob:
         event_reasons=_EVENT_REASONS,
     )
 
+    def held(cause: Waiting | Problem, invalid_reason: str = EndReason.INVALID) -> TrainJob:
+        """A problem fails only a job that never started. Any other keeps its pods, and gets no new ones."""
+        hold = cause if isinstance(cause, Waiting) else Waiting(reason=EndReason.INVALID, message=str(cause))
+        return outline(hold=hold, groups=list(_remembered_groups(ref, context)), invalid_reason=invalid_reason)
+
     resource = spec.runtime_ref.resource
     if resource is None:
         problems.append(Problem("spec.runtimeRef", f"name a TrainingRuntime or a ClusterTrainingRuntime of {GROUP}"))
-        return outline(hold=_held_by(problems[-1]), invalid_reason="TrainingRuntimeNotSupported")
+        return held(problems[-1], "TrainingRuntimeNotSupported")
     if not spec.runtime_ref.name:
         problems.append(Problem("spec.runtimeRef.name", "name the job's runtime"))
-        return outline(hold=_held_by(problems[-1]))
+        return held(problems[-1])
     snapshot = find_snapshot(ref, resource, spec.runtime_ref.name, context)
     if isinstance(snapshot, Waiting):
-        return outline(hold=snapshot)
-
+        return held(snapshot)
     problems += snapshot.runtime.problems
+    if snapshot.runtime.problems and not snapshot.stored:
+        return held(snapshot.runtime.problems[0])
+
     layout = lay_out(ref, spec, snapshot.runtime, problems, queued=_KUEUE_LABEL in (metadata.get("labels") or {}))
     if too_large := size_problem(layout, context.options.max_replicas):
         problems.append(too_large)
-        return outline(hold=_held_by(too_large))
+        return held(too_large)
     problems += job_problems(layout)
     if gang := Gang.of(layout):
         problems += gang.problems()
     return _complete(outline, layout, snapshot, gang, settings, context)
 
 
-def _held_by(problem: Problem) -> Waiting:
-    """A job that has started is not failed by a problem; with no groups to describe, its pods must be left alone."""
-    return Waiting(reason="InvalidSpec", message=str(problem))
+def _remembered_groups(ref: JobRef, context: Context) -> Iterator[Group]:
+    """Without a runtime, the ledger still knows enough to record the pods' outcomes and to suspend them."""
+    for name, record in context.state.ledger.groups.items():
+        yield Group(
+            name=name,
+            size=record.size,
+            pod_name=partial(pod_name, ref, name),
+            render_pod=_cannot_render,
+            main_container=NODE,
+            judge=partial(judge, (), ()),
+            budget=name,
+        )
+
+
+def _cannot_render(index: int, incarnation: Incarnation) -> JsonObject:
+    raise LookupError("a pod cannot be rendered without its runtime")
 
 
 def _complete(
@@ -113,13 +134,13 @@ def _complete(
         supports=supports,
         hold=hold or (gang.hold(context) if gang else None),
         advice=list(_advice(layout)),
-        running_groups=[group.name for group in groups],
+        running_groups=names.get(layout.runtime.trainer_role or "") or [group.name for group in groups],
         success_groups=[name for role in layout.success_roles() for name in names[role.name]],
         success_needs_all=template.success_policy.operator == "All",
         budgets={JOB_BUDGET: failure_policy.max_restarts}
         | {name: limit for name, limit in limits if limit is not None},
         respond=partial(respond, template.failure_policy),
-        attempts_overlap=failure_policy.restart_strategy == "Recreate" and not settings.restarts_together,
+        attempts_overlap=failure_policy.restart_strategy == "Recreate",
         ttl=template.ttl_seconds_after_finished,
     )
 

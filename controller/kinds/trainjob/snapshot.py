@@ -23,6 +23,7 @@ _Loader = getattr(yaml, "CSafeLoader", yaml.SafeLoader)
 class Snapshot:
     runtime: Runtime
     support: Support
+    stored: bool
 
 
 def find_snapshot(ref: JobRef, resource: Resource, name: str, context: Context) -> Snapshot | Waiting:
@@ -46,9 +47,8 @@ def find_snapshot(ref: JobRef, resource: Resource, name: str, context: Context) 
             "delete the ConfigMap to have the runtime copied again",
         )
     content = {"data": {_KEY: text}}
-    return Snapshot(
-        runtime, Support(resource=CONFIG_MAPS, name=own_name, render=content.copy, lifetime=Lifetime.WITH_JOB)
-    )
+    support = Support(resource=CONFIG_MAPS, name=own_name, render=content.copy, lifetime=Lifetime.WITH_JOB)
+    return Snapshot(runtime, support, stored is not None)
 
 
 def _serialize(resource: Resource, name: str, live: JsonObject) -> str:

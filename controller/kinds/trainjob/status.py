@@ -27,6 +27,8 @@ def read_state(body: JsonObject) -> JobState:
     # Kubeflow's controller keeps the time of a resume in this condition.
     resumed_at = suspension.get("lastTransitionTime") if suspension.get("status") == "False" else None
     started_at = parse_time(stored.get(_START_TIME)) or parse_time(resumed_at) or _created_at(body)
+    if _holds(suspension) and not stored:
+        started_at = None  # Inherited at rest: it is checked like a new job.
     final = next((entry for entry in map(conditions.get, (_FAILED, _COMPLETE)) if _holds(entry)), None)
     return JobState(
         ledger=ledger,
@@ -73,7 +75,7 @@ def write_status(
         counters = [entry | _AT_REST for entry in counters]
 
     stored = dump_ledger(state.ledger)
-    if state.started_at and state.started_at != _created_at(body):
+    if state.started_at and state.started_at.replace(microsecond=0) != _created_at(body):
         stored[_START_TIME] = format_time(state.started_at)
     restarted = state.ledger.attempt > (old.get("shunter") or {}).get("attempt", 0)
     status = old | {
