@@ -155,6 +155,9 @@ def _retry_after(reply: aiohttp.ClientResponse) -> float | None:
 
 
 def _cause(error: Exception) -> str:
+    if isinstance(error, aiohttp.ClientConnectorError) and isinstance(error.__cause__, Exception):
+        # Its own text repeats the host and prints the SSLContext object.
+        error = error.__cause__
     return "timed out" if isinstance(error, TimeoutError) else str(error) or type(error).__name__
 
 

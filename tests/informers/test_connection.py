@@ -199,7 +199,7 @@ async def test_every_way_of_getting_no_answer_is_a_transport_error(server, tmp_p
                 _ = [chunk async for chunk in stream.chunks]
     nobody = f"https://127.0.0.1:{free_port()}"
     async with connect(kubeconfig=kubeconfig(tmp_path / "config", nobody)) as connection:
-        with pytest.raises(TransportError, match=f"no answer from {nobody}"):
+        with pytest.raises(TransportError, match=f"no answer from {nobody}: .Errno"):
             await connection.send(ECHO)
 
 
