@@ -13,6 +13,8 @@ from contextlib import suppress
 import anyio
 import structlog
 
+from shunter.metrics.server import BindError
+
 log = structlog.get_logger()
 
 MAX_CONNECTIONS = 256
@@ -28,7 +30,10 @@ def listen(host: str | None, port: int) -> socket.socket:
     """Bind the port. With no host, listen on every address of both families."""
     both = not host and socket.has_dualstack_ipv6()
     family = socket.AF_INET6 if both or ":" in (host or "") else socket.AF_INET
-    listening = socket.create_server((host or "", port), family=family, backlog=_BACKLOG, dualstack_ipv6=both)
+    try:
+        listening = socket.create_server((host or "", port), family=family, backlog=_BACKLOG, dualstack_ipv6=both)
+    except OSError as error:
+        raise BindError(f"cannot serve progress reports on {host or ''}:{port}: {error.strerror}") from None
     listening.setblocking(False)
     return listening
 

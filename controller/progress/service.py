@@ -107,7 +107,7 @@ class ProgressService:
         await self._ready.wait()
 
     async def run(self) -> None:
-        """Serve until cancelled, then store the reports still unwritten. Raises OSError if the port cannot be had."""
+        """Serve until cancelled, then store the reports still unwritten. Raises BindError if the port is taken."""
         with listen(*self._config.address) as listening:
             log.info("status_server_listening", address=self._config.bind_address, url=self._base_url)
             accepting = anyio.CancelScope()

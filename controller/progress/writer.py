@@ -121,9 +121,9 @@ class ReportWriter:
             job = job or Document.of(await self._client.get(*target))
             if objection_to(pending.pod, job, target.resource) or _is_overtaken(pending, job, outbox.written):
                 return
-            # The resourceVersion makes those checks hold at the moment of the write. Nulls remove omitted fields.
+            # The resourceVersion makes those checks, the UID's too, hold at the write. Nulls remove omitted fields.
             patch = {
-                "metadata": {"uid": job.uid, "resourceVersion": job.resource_version},
+                "metadata": {"resourceVersion": job.resource_version},
                 "status": {"trainerStatus": dict.fromkeys(REPORT_FIELDS) | pending.report},
             }
             try:
