@@ -44,7 +44,8 @@ groups:
         annotations:
           summary: The {{ $labels.source }} rate limit keeps Shunter's requests waiting.
       - alert: ShunterWatchesRestarting
-        expr: max by (resource) (sum without (reason) (rate(shunter_watch_restarts_total{SELECTOR, reason!="timeout"}[10m]))) * 60 > 1
+        # The API server closes every watch after some minutes, which is no fault.
+        expr: sum by (resource) (increase(shunter_watch_restarts_total{SELECTOR, reason!="closed"}[10m])) > 10
         for: 15m
         labels: {severity: warning}
         annotations:

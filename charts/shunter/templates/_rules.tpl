@@ -27,6 +27,8 @@
 - {apiGroups: [trainer.kubeflow.org], resources: [trainjobs/status], verbs: [update, patch]}
 - {apiGroups: [trainer.kubeflow.org], resources: [trainjobs/finalizers], verbs: [update]}
 - {apiGroups: [trainer.kubeflow.org], resources: [trainingruntimes], verbs: [get, list, watch, patch]}
+{{- /* A TrainJob that owns a JobSet is Kubeflow Trainer's, and is left alone. */}}
+- {apiGroups: [jobset.x-k8s.io], resources: [jobsets], verbs: [get, list, watch]}
 - {apiGroups: [""], resources: [secrets, persistentvolumeclaims], verbs: {{ $manage }}}
 {{- end }}
 {{- if or $kinds.mpijob $kinds.trainjob .Values.statusServer.enabled }}
@@ -45,7 +47,7 @@
 {{- if .Values.kinds.trainjob }}
 - {apiGroups: [trainer.kubeflow.org], resources: [clustertrainingruntimes], verbs: [get, list, watch, patch]}
 {{- end }}
-{{- if .Values.operator.gangScheduler }}
+{{- if or .Values.kinds.trainjob .Values.operator.gangScheduler }}
 - {apiGroups: [scheduling.k8s.io], resources: [priorityclasses], verbs: [get, list, watch]}
 {{- end }}
 {{- if .Values.operator.forceDeleteAfter }}

@@ -3,9 +3,10 @@
 import base64
 import json
 import tempfile
-from contextlib import contextmanager
+from contextlib import contextmanager, nullcontext
 from pathlib import Path
 
+from shunter.informers.resources import PODS
 from shunter.sandbox.credentials import write_kubeconfig
 from shunter.sandbox.programs import ensure_programs
 from tests.support.node.cluster import CLIENTS, TEST_LABEL, ContainerCluster
@@ -22,6 +23,13 @@ class NamedCluster(ContainerCluster):
         super().__init__(kubeconfig, operator_image, kubeconfig.with_name("report"))
         self._training_image = training_image
         self._users_kubeconfig = users_kubeconfig
+
+    def outside(self):
+        return nullcontext()
+
+    def kill(self, pod):
+        """The nearest thing that the API offers: the pod and its token go at once, and SIGKILL follows SIGTERM."""
+        self.api.delete(PODS, pod["metadata"]["namespace"], pod["metadata"]["name"], gracePeriodSeconds="0")
 
     def with_python(self, template):
         for container in template["spec"]["containers"]:

@@ -3,6 +3,7 @@
 import ctypes
 import json
 import os
+import signal
 import subprocess
 import sys
 from concurrent.futures import ThreadPoolExecutor
@@ -67,6 +68,9 @@ class Node(ContainerCluster):
         """Signal every process of a container from outside, where even its process 1 cannot ignore SIGKILL."""
         identifier = pod["status"]["containerStatuses"][container]["containerID"].removeprefix("containerd://")
         self._containerd("tasks", "kill", "--all", "--signal", number.name, identifier)
+
+    def kill(self, pod):
+        self.signal(pod, signal.SIGKILL)
 
     def audit(self):
         """Every request that a service account has made, as the API server logged it."""

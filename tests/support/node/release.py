@@ -19,12 +19,12 @@ class Release:
         self.namespace = cluster.ensure_namespace(namespace or cluster.release_namespace, labels=RESTRICTED)
         self.user = f"system:serviceaccount:{self.namespace}:{name}"
 
-    def install(self, values=None, *, wait=True):
+    def install(self, values=None, *, wait=True, flags=()):
         """Install or upgrade. Values that are not given return to the chart's defaults."""
         reference, _, digest = self.cluster.operator_image.partition("@")
         repository, tag = reference.rsplit(":", 1) if ":" in reference.rsplit("/")[-1] else (reference, "latest")
         values = {"image": {"repository": repository, "tag": tag, "digest": digest}, **(values or {})}
-        self._helm("upgrade", "--install", "--reset-values", self.name, CHART, values=values)
+        self._helm("upgrade", "--install", "--reset-values", *flags, self.name, CHART, values=values)
         if wait:
             self.wait_until_ready()
 
