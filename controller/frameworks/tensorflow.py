@@ -80,6 +80,7 @@ class TensorFlow(Framework):
 
     def _sparse_cluster(self, role: Role, index: int) -> JsonObject:
         """No task knows another worker, so workers can come and go. Each must still find itself."""
-        if role.name == "Worker":
-            return {"worker": {str(index): self._endpoint(role, index)}, "ps": self._cluster.get("ps")}
-        return {"worker": {}, "ps": self._cluster.get("ps", []), role.name.lower(): self._cluster[role.name.lower()]}
+        name = role.name.lower()
+        own = {str(index): self._endpoint(role, index)} if role.name == "Worker" else self._cluster[name]
+        # TensorFlow refuses null in place of an empty list.
+        return {"worker": {}, "ps": self._cluster.get("ps", []), name: own}

@@ -22,7 +22,7 @@ def ensure_venv(name):
         fcntl.flock(lock, fcntl.LOCK_EX)
         if not stamp.exists() or stamp.read_text() != digest:
             uv = [sys.executable, "-m", "uv", "--quiet"]
-            subprocess.run([*uv, "venv", "--clear", "--python", sys.executable, folder], check=True)
+            subprocess.run([*uv, "venv", "--clear", "--seed", "--python", sys.executable, folder], check=True)
             # Pods mount the folder read-only, so what is not compiled now is compiled by every pod.
             subprocess.run([*uv, "pip", "install", "--compile-bytecode", "--python", folder, "-r", pins], check=True)
             stamp.write_text(digest)
