@@ -23,6 +23,7 @@ CONNECTION_SECONDS = 10.0
 _CROWDED_SECONDS = 1.0
 """The same, for the oldest connection while another waits for its place."""
 _MAX_BYTES_READ = 128 * 1024
+_RECEIVE_BUFFER_BYTES = 16 * 1024
 _BACKLOG = 2048
 
 
@@ -34,6 +35,8 @@ def listen(host: str | None, port: int) -> socket.socket:
         listening = socket.create_server((host or "", port), family=family, backlog=_BACKLOG, dualstack_ipv6=both)
     except OSError as error:
         raise BindError(f"cannot serve progress reports on {host or ''}:{port}: {error.strerror}") from None
+    # Connections inherit this. Their TLS buffers grow to the largest single read, and stay that large.
+    listening.setsockopt(socket.SOL_SOCKET, socket.SO_RCVBUF, _RECEIVE_BUFFER_BYTES)
     listening.setblocking(False)
     return listening
 

@@ -3,6 +3,7 @@
 import json
 import socket
 import ssl
+from base64 import b64encode
 from collections import Counter
 from contextlib import closing, contextmanager
 from dataclasses import dataclass
@@ -14,10 +15,12 @@ import anyio
 from anyio.from_thread import start_blocking_portal
 
 from shunter.controller.api.children import decode_pod
+from shunter.controller.progress.certificates import renew
 from shunter.controller.progress.service import ProgressConfig, ProgressService
 from shunter.informers.client import ApiClient
 from shunter.informers.connection import connect
 from shunter.informers.objects import Document
+from shunter.informers.resources import SECRETS
 from shunter.sandbox.processes import LOOPBACK, free_port
 from tests.support.jobs import IMAGE, train_job
 
@@ -45,6 +48,19 @@ def post(url, context, token, body, *, method="POST", headers=None):
         reply = connection.getresponse()
         assert reply.headers["Content-Type"] == "application/json"
         return reply.status, json.loads(reply.read())
+
+
+def encoded(data):
+    return {"data": {key: b64encode(value).decode() for key, value in data.items()}}
+
+
+def create_secret(namespace, data, metadata=None, **fields):
+    body = {"metadata": {"generateName": "tls-", **(metadata or {})}, **encoded(data), **fields}
+    return namespace.create(body, SECRETS)["metadata"]["name"]
+
+
+def new_certificate(namespace, ago=timedelta()):
+    return renew({}, [f"shunter.{namespace}.svc", LOOPBACK], datetime.now(UTC) - ago)
 
 
 def request_token(namespace, audience, pod=None):

@@ -2,36 +2,22 @@
 
 import subprocess
 import sys
-from base64 import b64decode, b64encode
+from base64 import b64decode
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import ExitStack
-from datetime import UTC, datetime, timedelta
+from datetime import timedelta
 
 import pytest
 
 from shunter.controller.api.kind import StatusEndpoint
 from shunter.controller.progress.certificates import renew
 from shunter.informers.resources import SECRETS
-from shunter.sandbox.processes import LOOPBACK
-from tests.progress.harness import report, request_token, running_server
+from tests.progress.harness import create_secret, encoded, new_certificate, report, request_token, running_server
 from tests.support.waiting import wait_for
-
-
-def encoded(data):
-    return {"data": {key: b64encode(value).decode() for key, value in data.items()}}
-
-
-def create_secret(home, data, metadata=None, **fields):
-    body = {"metadata": {"generateName": "tls-", **(metadata or {})}, **encoded(data), **fields}
-    return home.create(body, SECRETS)["metadata"]["name"]
 
 
 def data_in(home, name):
     return {key: b64decode(value) for key, value in home.get(SECRETS, name)["data"].items()}
-
-
-def certificate(home, ago=timedelta()):
-    return renew({}, [f"shunter.{home}.svc", LOOPBACK], datetime.now(UTC) - ago)
 
 
 def served_leaf(server):
@@ -63,7 +49,7 @@ def test_an_empty_secret_is_filled_and_keeps_what_it_had(home, reporter):
 @pytest.mark.parametrize("exists", [False, True], ids=["to create", "to fill"])
 def test_a_replica_that_loses_the_race_serves_the_winners_certificate(home, monkeypatch, exists):
     name = create_secret(home, {}) if exists else "raced"
-    winners = certificate(home)
+    winners = new_certificate(home)
 
     def renew_while_another_replica_writes(data, hosts, now):
         if not data and exists:
@@ -79,7 +65,7 @@ def test_a_replica_that_loses_the_race_serves_the_winners_certificate(home, monk
 
 
 def test_rotation_loses_no_report_on_any_replica(home, reporter):
-    name = create_secret(home, certificate(home, ago=timedelta(days=60, minutes=-20)))
+    name = create_secret(home, new_certificate(home, ago=timedelta(days=60, minutes=-20)))
     with ExitStack() as stack:
         replicas = [stack.enter_context(running_server(home, name)) for _ in range(2)]
         trust, old_leaf = replicas[0].trust(), served_leaf(replicas[0])
@@ -125,7 +111,7 @@ def test_an_emptied_secret_gets_a_new_ca_which_is_announced(home):
 
 
 def test_a_secret_that_cannot_be_renewed_still_serves(home, reporter):
-    name = create_secret(home, certificate(home, ago=timedelta(days=70)), immutable=True)
+    name = create_secret(home, new_certificate(home, ago=timedelta(days=70)), immutable=True)
     with running_server(home, name) as server:
         assert server.post(reporter, report(1))[0] == 200
 
@@ -145,7 +131,7 @@ class TestSomeoneElsesSecret:
             error = f'failed to look up status server tls secret {home}/late: secrets "late" not found (404 NotFound)'
             assert server.service.endpoint == StatusEndpoint(base_url=server.config.url, error=error)
 
-            due = certificate(home, ago=timedelta(days=70))
+            due = new_certificate(home, ago=timedelta(days=70))
             del due["ca.key"]
             create_secret(home, due, {"name": "late"})
             wait_for(lambda: server.endpoint_changes == 2, "the announcement")
@@ -156,19 +142,19 @@ class TestSomeoneElsesSecret:
 
     @pytest.mark.parametrize("ca", [{}, {"ca.crt": b""}], ids=["missing", "empty"])
     def test_must_have_a_ca(self, home, ca):
-        name = create_secret(home, {key: certificate(home)[key] for key in ("tls.crt", "tls.key")} | ca)
+        name = create_secret(home, {key: new_certificate(home)[key] for key in ("tls.crt", "tls.key")} | ca)
         with running_server(home, name, secret_external=True) as server:
             error = f"failed to find status server ca.crt in tls secret {home}/{name}"
 
             assert server.service.endpoint == StatusEndpoint(base_url=server.config.url, error=error)
 
     def test_must_have_a_matching_key(self, home):
-        name = create_secret(home, certificate(home) | {"tls.key": certificate(home)["tls.key"]})
+        name = create_secret(home, new_certificate(home) | {"tls.key": new_certificate(home)["tls.key"]})
         with running_server(home, name, secret_external=True) as server:
             assert server.service.endpoint.error.startswith("failed to load status server ca.crt, tls.crt and tls.key")
 
     def test_goes_on_serving_after_it_is_deleted(self, home, reporter):
-        name = create_secret(home, certificate(home))
+        name = create_secret(home, new_certificate(home))
         with running_server(home, name, secret_external=True) as server:
             before = server.service.endpoint
             home.delete(SECRETS, name)
