@@ -9,9 +9,7 @@ def command() -> None:
 
     Install or upgrade them with: shunter crds | kubectl apply -f -
     """
-    import yaml
-
+    from shunter.cli.manifests.writing import dump_yaml
     from shunter.controller.crds import all_crds
 
-    dumper = getattr(yaml, "CSafeDumper", yaml.SafeDumper)
-    click.echo(yaml.dump_all(all_crds(), Dumper=dumper, sort_keys=False, explicit_start=True, width=120), nl=False)
+    click.echo(dump_yaml(all_crds()), nl=False)

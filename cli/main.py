@@ -7,6 +7,8 @@ import click
 # Name and summary. Each lives in `shunter.cli.<name>` as `command`.
 COMMANDS = {
     "run": "Run the operator.",
+    "lint": "Check jobs and runtimes without a cluster.",
+    "render": "Print the pods and other objects that a job would get.",
     "crds": "Print the CustomResourceDefinitions as YAML.",
     "sandbox": "Start a local cluster whose pods are host processes.",
 }

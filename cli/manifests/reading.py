@@ -52,7 +52,8 @@ def parse_manifests(data: bytes, file: str) -> list[Manifest]:
         documents = [document for document in _documents(text) if document.value is not None]
         return [manifest for document in documents for manifest in _objects(document, file)]
     except ParseError as error:
-        raise ManifestError(file, error.line, error.cause) from None
+        advice = "; pipe in the output of `kubectl kustomize`" if Path(file).stem == "kustomization" else ""
+        raise ManifestError(file, error.line, error.cause + advice) from None
 
 
 def _documents(text: str) -> list[Document]:
@@ -88,4 +89,6 @@ def _objects(document: Document, file: str) -> Iterator[Manifest]:
         if isinstance(item, dict) and not item.get("kind") and not item.get("apiVersion"):
             item = item | {"apiVersion": body["apiVersion"], "kind": body["kind"].removesuffix("List")}
         item_place = place.within["items"].within[str(index)]
+        if isinstance(item, dict) and "items" in item:
+            raise ParseError(item_place.line, "a List cannot hold another List")
         yield from _objects(Document(item, item_place, remarks if index == 0 else ()), file)

@@ -55,6 +55,8 @@ def _split(text: str) -> Iterator[tuple[int, str]]:
 def _explain(error: yaml.MarkedYAMLError, chunk: str, first_line: int) -> ParseError:
     lines = chunk.splitlines() or [""]
     index = min(error.problem_mark.line if error.problem_mark else 0, len(lines) - 1)
+    if "nesting depth" in str(error.problem):
+        return ParseError.too_deep(first_line + index)
     cause = f"not valid YAML: {error.problem}"
     if error.context and error.context_mark:
         cause += f" ({error.context} that begins at line {first_line + error.context_mark.line})"

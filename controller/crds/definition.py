@@ -20,11 +20,10 @@ from shunter.informers.resources import Resource
 MULTIKUEUE = "kueue.x-k8s.io/multikueue"
 DNS_LABEL = "^[a-z]([-a-z0-9]*[a-z0-9])?$"
 
-NAME_RULE = on_create(
-    f"self.metadata.name.matches('{DNS_LABEL}')",
-    "metadata.name becomes part of host names: use only a-z, 0-9 and '-', start with a letter, and do not end in '-'",
-    "metadata",
+NOT_A_HOST_NAME = (
+    "metadata.name becomes part of host names: use only a-z, 0-9 and '-', start with a letter, and do not end in '-'"
 )
+NAME_RULE = on_create(f"self.metadata.name.matches('{DNS_LABEL}')", NOT_A_HOST_NAME, "metadata")
 
 STATE_COLUMN = {"name": "State", "type": "string", "jsonPath": ".status.conditions[-1:].type"}
 AGE_COLUMN = {"name": "Age", "type": "date", "jsonPath": ".metadata.creationTimestamp"}

@@ -20,6 +20,8 @@ from shunter.controller.crds.schema import (
 )
 from shunter.controller.kinds.trainjob.spec import CLUSTER_TRAINING_RUNTIMES, TRAINING_RUNTIMES
 
+NODE_NEEDS_NO_INJECTION = "remove 'node': that container always gets the variables"
+
 
 def runtime_crds() -> list[Schema]:
     spec = record(
@@ -38,7 +40,7 @@ def runtime_crds() -> list[Schema]:
 def _ml_policy() -> Schema:
     container_names = checked(
         array(string(minLength=1, maxLength=63), minItems=1, maxItems=8) | {"x-kubernetes-list-type": "set"},
-        rule("!('node' in self)", "remove 'node': that container always gets the variables"),
+        rule("!('node' in self)", NODE_NEEDS_NO_INJECTION),
     )
     target = record(
         required=["jobName", "containerNames"],

@@ -19,14 +19,9 @@ from shunter.controller.crds.schema import (
     rule,
     string,
 )
+from shunter.controller.kinds.trainjob.runtime_spec import CONTAINER_OF_STEP, STEP_LABEL
 
 MAX_ROLES = 100
-_STEP_LABEL = "trainer.kubeflow.org/trainjob-ancestor-step"
-_CONTAINER_OF_STEP = {
-    "trainer": "node",
-    "dataset-initializer": "dataset-initializer",
-    "model-initializer": "model-initializer",
-}
 _FAILURE_ACTIONS = (
     "FailJobSet",
     "RestartJobSet",
@@ -148,12 +143,12 @@ def _roles() -> Schema:
         template=job,
     )
 
-    step = f"self.template.?metadata.?labels[?'{_STEP_LABEL}'].orValue('')"
+    step = f"self.template.?metadata.?labels[?'{STEP_LABEL}'].orValue('')"
     containers = "self.template.spec.template.spec.containers"
     role = checked(
         role,
         rule(
-            f"self.replicas == 1 || !({step} in {literal(_CONTAINER_OF_STEP)})",
+            f"self.replicas == 1 || !({step} in {literal(CONTAINER_OF_STEP)})",
             "a trainer or initializer role must have replicas: 1; numNodes sets the number of pods",
             "replicas",
         ),
@@ -163,7 +158,7 @@ def _roles() -> Schema:
                 f"the {name} role needs a container named '{container}'",
                 "template.spec.template.spec.containers",
             )
-            for name, container in _CONTAINER_OF_STEP.items()
+            for name, container in CONTAINER_OF_STEP.items()
         ),
     )
     # Wrapping the names in a list binds them to a variable, so that they are collected once.

@@ -32,7 +32,18 @@ from shunter.controller.crds.schema import (
     timestamp,
     unchanged,
 )
+from shunter.controller.kinds.trainjob.runtime_spec import CONTAINER_OF_STEP
 from shunter.controller.kinds.trainjob.spec import TRAIN_JOBS
+
+# The exact limit depends on the runtime's roles, which a rule cannot see. This one holds for the shortest role.
+MAX_NAME_LENGTH = 63 - len("-r-0-0-xxxxx")
+NAME_TOO_LONG = (
+    "shorten metadata.name: a pod's name, <name>-<role>-<group>-<index>-xxxxx, must fit in 63 characters, "
+    "which leaves 48 with the role 'node'"
+)
+URI_PATTERN = "^[A-Za-z][A-Za-z0-9+.-]*://.+$"
+NOT_A_URI = "write a URI with a scheme, such as hf://owner/name or s3://bucket/path"
+ENV_NOT_PATCHABLE = "set this container's variables in spec.trainer.env or under spec.initializer"
 
 _CONTROLLER = "trainer.kubeflow.org/trainjob-controller"
 _REPLACED_BY_PATCHES = "a field of older Trainer releases: use spec.runtimePatches"
@@ -48,13 +59,7 @@ _FROZEN_IN_PATCHES = (
 
 
 def trainjob_crd() -> Schema:
-    # The exact limit depends on the runtime's roles, which a rule cannot see. This one holds for the shortest role.
-    name_fits = on_create(
-        f"size(self.metadata.name) <= {63 - len('-r-0-0-xxxxx')}",
-        "shorten metadata.name: a pod's name, <name>-<role>-<group>-<index>-xxxxx, must fit in 63 characters, "
-        "which leaves 48 with the role 'node'",
-        "metadata",
-    )
+    name_fits = on_create(f"size(self.metadata.name) <= {MAX_NAME_LENGTH}", NAME_TOO_LONG, "metadata")
     return definition(
         TRAIN_JOBS,
         "A training job that runs on a TrainingRuntime or a ClusterTrainingRuntime.",
@@ -113,10 +118,7 @@ def _env() -> Schema:
 def _initializer(description: str) -> Schema:
     uri = checked(
         string("Where from, such as hf://owner/name or s3://bucket/path.", maxLength=2048),
-        rule(
-            "self == '' || self.matches('^[A-Za-z][A-Za-z0-9+.-]*://.+$')",
-            "write a URI with a scheme, such as hf://owner/name or s3://bucket/path",
-        ),
+        rule(f"self == '' || self.matches('{URI_PATTERN}')", NOT_A_URI),
     )
     secret = core("LocalObjectReference", "A Secret whose keys become variables.")
     return record(description, storageUri=uri, env=_env(), secretRef=secret)
@@ -151,11 +153,7 @@ def _pod_patch() -> Schema:
             volumeMounts=keyed_list("name", core("VolumeMount"), maxItems=128),
             securityContext=core("SecurityContext"),
         ),
-        rule(
-            f"!has(self.env) || !(self.name in {literal(['node', 'dataset-initializer', 'model-initializer'])})",
-            "set this container's variables in spec.trainer.env or under spec.initializer",
-            "env",
-        ),
+        rule(f"!has(self.env) || !(self.name in {literal(CONTAINER_OF_STEP.values())})", ENV_NOT_PATCHABLE, "env"),
     )
     pod = record(
         "Merged into the role's pod. It cannot set an image, a command or resources.",

@@ -1,0 +1,186 @@
+"""All the offline checks of a set of manifests, and the jobs that come out of them."""
+
+import re
+from collections.abc import Iterable, Iterator, Sequence
+from dataclasses import dataclass, field
+from difflib import get_close_matches
+from functools import cache
+from itertools import islice
+from typing import Literal
+
+from shunter.cli.checks.metadata import metadata_problems
+from shunter.cli.checks.schema import conform
+from shunter.cli.checks.trainjob import runtime_problems, trainjob_problems
+from shunter.cli.checks.traps import traps
+from shunter.cli.manifests.manifest import Manifest, printable
+from shunter.controller.api.description import Job
+from shunter.controller.api.kind import Context, StatusEndpoint
+from shunter.controller.api.options import Options
+from shunter.controller.api.values import JsonObject, Problem, deep_copy, shorten
+from shunter.controller.crds import all_crds
+from shunter.controller.crds.core import core
+from shunter.controller.crds.schema import Schema
+from shunter.controller.kinds.registry import KINDS
+from shunter.controller.kinds.trainjob.runtime import read_runtime
+from shunter.informers.resources import Resource
+
+MAX_PROBLEMS = 100
+"""Reported for one object, of each sort."""
+PLACEHOLDER_UID = "00000000-0000-0000-0000-000000000000"
+_GENERATED_SUFFIX = "xxxxx"
+
+Severity = Literal["error", "warning"]
+
+
+@dataclass(frozen=True, slots=True)
+class Finding:
+    file: str
+    line: int
+    severity: Severity
+    message: str
+    subject: str = ""
+    path: str = ""
+
+    def __str__(self) -> str:
+        parts = (f"{self.file}:{self.line}" if self.line else self.file, self.severity, self.subject, self.path)
+        return printable(": ".join(filter(None, (*parts, self.message))))
+
+
+@dataclass(slots=True)
+class Review:
+    """One manifest of one of our kinds."""
+
+    manifest: Manifest
+    stored: JsonObject | None = None
+    """As the API server would store it; None if its kind or its metadata is unusable."""
+    job: Job | None = None
+    findings: list[Finding] = field(default_factory=list)
+
+    @property
+    def failed(self) -> bool:
+        return any(finding.severity == "error" for finding in self.findings)
+
+    def report(self, severity: Severity, problems: Iterable[Problem]) -> None:
+        for problem in islice(problems, MAX_PROBLEMS):
+            self._add(severity, self.manifest.line_of(problem.path), problem.message, problem.path)
+
+    def report_new_errors(self, problems: Iterable[Problem]) -> None:
+        """The operator repeats much of what the schema checks. A field is reported once."""
+        known = [_steps(finding.path) for finding in self.findings if finding.severity == "error"]
+        paths = ((problem, _steps(problem.path)) for problem in problems)
+        self.report("error", (p for p, path in paths if not any(map(path.startswith, known))))
+
+    def report_remarks(self) -> None:
+        for line, message in self.manifest.remarks[:MAX_PROBLEMS]:
+            self._add("warning", line, message, "")
+
+    def _add(self, severity: Severity, line: int, message: str, path: str) -> None:
+        subject = shorten(f"{self.manifest.kind}/{self.manifest.name}".removesuffix("/"), 100)
+        self.findings.append(Finding(self.manifest.file, line, severity, message, subject, shorten(path, 400)))
+
+
+def review(
+    manifests: Iterable[Manifest],
+    options: Options | None = None,
+    namespace: str = "default",
+    status_endpoint: StatusEndpoint | None = None,
+) -> list[Review]:
+    """Check the jobs and runtimes, and pass over other kinds. `namespace` is for manifests that name none."""
+    reviews = [found for manifest in manifests if (found := _admit(manifest, namespace))]
+    runtimes: dict[tuple[str, str | None, str], JsonObject] = {}
+    for each in reviews:
+        if (body := each.stored) and body["kind"] not in KINDS:
+            _check_runtime(each, body)
+            if not each.failed:
+                runtimes[body["kind"], body["metadata"].get("namespace"), body["metadata"]["name"]] = body
+
+    def lookup(resource: Resource, namespace: str, name: str) -> JsonObject | None:
+        return runtimes.get((resource.kind, namespace if resource.namespaced else None, name))
+
+    context = Context(options=options or Options(), lookup=lookup, status_endpoint=status_endpoint)
+    for each in reviews:
+        if (body := each.stored) and body["kind"] in KINDS:
+            _check_job(each, body, context)
+        each.report_remarks()
+        each.findings.sort(key=lambda finding: finding.line)
+    return reviews
+
+
+def _check_runtime(found: Review, body: JsonObject) -> None:
+    found.report_new_errors(Problem(p.path.removeprefix("runtime."), p.message) for p in read_runtime(body).problems)
+    if not found.failed:
+        found.report("error", runtime_problems(body))
+
+
+def _check_job(found: Review, body: JsonObject, context: Context) -> None:
+    job = found.job = KINDS[body["kind"]].describe(body, context)
+    found.report_new_errors(_at_runtime_ref(job.problems))
+    if found.failed:
+        return
+    if job.hold:
+        found.report("error", trainjob_problems(body))
+        message = "the files given hold no such runtime without errors, so the job was checked without it"
+        found.report("warning", [Problem("spec.runtimeRef", message)])
+    else:
+        found.report("warning", traps(body, job, context.options))
+
+
+def _at_runtime_ref(problems: Sequence[Problem]) -> Iterator[Problem]:
+    """A fault of the runtime has no line in the job's manifest but the reference to it."""
+    return (Problem("spec.runtimeRef", str(p)) if p.path.startswith("runtime.") else p for p in problems)
+
+
+def _admit(manifest: Manifest, namespace: str) -> Review | None:
+    found = Review(manifest)
+    if (manifest.api_version, manifest.kind) not in _definitions():
+        found.report("error", _misnamed(manifest))
+        return found if found.findings else None
+    schema, namespaced = _definitions()[manifest.api_version, manifest.kind]
+    # A status in a file, as `kubectl get` writes it, is dropped on creation.
+    body = deep_copy({key: value for key, value in manifest.body.items() if key != "status"})
+    metadata = body.pop("metadata", None) or {}
+    found.report("error", conform(metadata, core("ObjectMeta"), "metadata"))
+    if not found.failed:
+        if metadata.get("generateName") and not metadata.get("name"):
+            metadata["name"] = metadata["generateName"][:58] + _GENERATED_SUFFIX
+            found.report("warning", [Problem("metadata.generateName", "works with `kubectl create`, not with apply")])
+        metadata |= {"namespace": (metadata.get("namespace") or namespace) if namespaced else None}
+        metadata = {key: value for key, value in metadata.items() if value} | {"uid": PLACEHOLDER_UID}
+        found.report("error", metadata_problems(metadata))
+        found.stored = body if "name" in metadata else None
+    found.report("error", conform(body, schema))
+    if "spec" not in body:
+        found.report("error", [Problem("spec", "is required")])
+    body["metadata"] = metadata
+    return found
+
+
+def _misnamed(manifest: Manifest) -> Iterator[Problem]:
+    """Kubeflow has many other kinds, so only a near miss of one of ours is a mistake."""
+    ours = {kind.lower(): (api_version, kind) for api_version, kind in _definitions()}
+    close = get_close_matches(manifest.kind[:100].lower(), ours, n=1, cutoff=0.85)
+    if not close or not ("kubeflow" in manifest.api_version.lower() or "/" not in manifest.api_version):
+        return
+    api_version, kind = ours[close[0]]
+    if manifest.kind != kind:
+        yield Problem("kind", f"unknown kind; did you mean {kind}?")
+    if manifest.api_version != api_version:
+        yield Problem("apiVersion", f"Shunter runs {kind} only as {api_version}")
+
+
+def _steps(path: str) -> str:
+    """Return one spelling of a path, which is a prefix of those of the fields within it."""
+    return re.sub(r"[.\[\]]+", ".", f"{path}.")
+
+
+@cache
+def _definitions() -> dict[tuple[str, str], tuple[Schema, bool]]:
+    """Return each kind's schema and whether it is namespaced, by its API version and name."""
+    return {
+        (f"{spec['group']}/{version['name']}", spec["names"]["kind"]): (
+            version["schema"]["openAPIV3Schema"],
+            spec["scope"] == "Namespaced",
+        )
+        for spec in (crd["spec"] for crd in all_crds())
+        for version in spec["versions"]
+    }
