@@ -118,7 +118,9 @@ async def test_a_pods_deadline_can_only_be_shortened_and_the_rest_of_its_spec_is
     ],
 )
 async def test_a_bad_pod_is_refused(api, fields, code):
-    assert (await api.create_pod(**fields))["code"] == code
+    reply = await api.create_pod(**fields)
+    assert reply["code"] == code
+    assert code == 400 or reply["details"]["causes"][0]["field"].startswith(("spec.", "metadata."))
 
 
 @pytest.mark.parametrize(

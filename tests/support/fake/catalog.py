@@ -14,6 +14,7 @@ RUNTIMES = (
     Resource("trainer.kubeflow.org/v1alpha1", "ClusterTrainingRuntime", "clustertrainingruntimes", namespaced=False),
 )
 AUTOSCALERS = Resource("autoscaling/v2", "HorizontalPodAutoscaler", "horizontalpodautoscalers")
+CLAIMS = Resource("v1", "PersistentVolumeClaim", "persistentvolumeclaims")
 BUILT_IN = (
     PODS,
     SERVICES,
@@ -23,6 +24,7 @@ BUILT_IN = (
     NODES,
     LEASES,
     AUTOSCALERS,
+    CLAIMS,
     Resource("v1", "ServiceAccount", "serviceaccounts"),
     Resource("rbac.authorization.k8s.io/v1", "Role", "roles"),
     Resource("rbac.authorization.k8s.io/v1", "RoleBinding", "rolebindings"),
@@ -41,11 +43,21 @@ def is_custom(resource):
 
 
 def has_status(resource):
-    return resource in (PODS, SERVICES, NODES, AUTOSCALERS) or (is_custom(resource) and resource not in RUNTIMES)
+    return resource in (PODS, SERVICES, NODES, AUTOSCALERS, CLAIMS) or (
+        is_custom(resource) and resource not in RUNTIMES
+    )
 
 
 def has_generation(resource):
     return resource == PODS or is_custom(resource)
+
+
+def group_list(resources):
+    groups = {}
+    for api_version in dict.fromkeys(resource.api_version for resource in resources if "/" in resource.api_version):
+        name, version = api_version.split("/")
+        groups.setdefault(name, []).append({"groupVersion": api_version, "version": version})
+    return {"kind": "APIGroupList", "groups": [{"name": name, "versions": each} for name, each in groups.items()]}
 
 
 def discovery_document(api_version, resources):

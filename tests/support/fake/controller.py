@@ -1,9 +1,10 @@
 """The real operator, running against a fake cluster on virtual time."""
 
 import asyncio
-from contextlib import asynccontextmanager
+from contextlib import asynccontextmanager, contextmanager
 
 import anyio
+from structlog.testing import capture_logs
 
 from shunter.controller.api.options import Options
 from shunter.controller.operator import Operator, OperatorConfig
@@ -61,6 +62,19 @@ class RunningController:
         return sum(
             sample.value for sample in samples if sample.name == name and labels.items() <= sample.labels.items()
         )
+
+
+@contextmanager
+def no_crashes():
+    """A worker survives any exception, so a bug would otherwise show only in the log. Prints the end of that log."""
+    with capture_logs() as records:
+        try:
+            yield records
+        finally:
+            print(*records[-40:], sep="\n")
+    for record in records:
+        if isinstance(record.get("exc_info"), BaseException):
+            raise record["exc_info"]
 
 
 @asynccontextmanager

@@ -41,7 +41,10 @@ def forbidden(resource, name, why):
 
 
 def invalid(resource, name, why):
-    return StatusError(422, "Invalid", f'{resource.kind} "{name}" is invalid: {why}', {"name": name})
+    """`why` starts with the field's path."""
+    field, _, message = why.partition(": ")
+    details = {"name": name, "causes": [{"field": field, "message": message}]}
+    return StatusError(422, "Invalid", f'{resource.kind} "{name}" is invalid: {why}', details)
 
 
 def bad_request(why):

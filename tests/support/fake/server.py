@@ -9,7 +9,7 @@ import msgspec
 
 from shunter.informers.transport import Response, Stream, TransportError
 from tests.support.fake import errors
-from tests.support.fake.catalog import INSTALLED, discovery_document, has_status, is_custom
+from tests.support.fake.catalog import INSTALLED, discovery_document, group_list, has_status, is_custom
 from tests.support.fake.faults import Call, Fault, is_named
 from tests.support.fake.garbage import GarbageCollector
 from tests.support.fake.patches import json_patch, merge_patch
@@ -79,6 +79,8 @@ class FakeServer:
         return response
 
     def _discover(self, path):
+        if path == "/apis":
+            return _json(group_list(self.resources))
         served = [resource for resource in self.resources if resource.group_path == path]
         return _json(discovery_document(served[0].api_version, served)) if served else _NO_SUCH_PATH
 
