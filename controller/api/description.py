@@ -177,6 +177,8 @@ class Support:
     updated: bool = False
     """Patch it whenever its content differs from `render()`."""
     owned: bool = True
+    essential: bool = True
+    """Whether the pods wait while it cannot be written."""
     reuse: Callable[[JsonObject], str | None] | None = None
     """Lets an existing object of this name serve, whoever owns it. Returns why that one cannot, if so."""
     holds_pods: Callable[[Child], Waiting | None] | None = None

@@ -81,6 +81,8 @@ class Incident(_Stored, frozen=True, kw_only=True):
     ended_at: datetime
     response: str
     """What we did, in words."""
+    policy: str = ""
+    """The failure policy's reason, if one ordered the restart."""
 
 
 class Waiting(_Stored, frozen=True, kw_only=True):

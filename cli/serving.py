@@ -1,0 +1,117 @@
+"""The operator as a process: logging, the connection, the probes and signals."""
+
+import gc
+import logging
+import signal
+import sys
+
+import anyio
+import click
+import structlog
+
+from shunter.cli.operator_config import Flags, operator_config
+from shunter.cli.run import WEBHOOK_FLAGS
+from shunter.controller.api.gang import COSCHEDULING_POD_GROUPS, VOLCANO_POD_GROUPS
+from shunter.controller.operator import Operator
+from shunter.controller.sync.discovery import ServedApis
+from shunter.controller.sync.leader import LeadershipLostError
+from shunter.informers.client import ApiClient
+from shunter.informers.connection import ConfigError, Connection, connect
+from shunter.informers.errors import ApiError
+from shunter.informers.transport import TransportError
+from shunter.metrics.server import BindError, parse_bind_address, serve_probes
+
+log = structlog.get_logger()
+
+_LEVELS = {"debug": logging.DEBUG, "info": logging.INFO, "warning": logging.WARNING, "error": logging.ERROR}
+_FATAL = (ConfigError, BindError, OSError, LeadershipLostError, click.ClickException)
+
+
+def serve(flags: Flags) -> None:
+    configure_logging(flags["log_format"], flags["log_level"])
+    for name in ("metrics_bind_address", "health_probe_bind_address"):
+        try:
+            parse_bind_address(flags[name])
+        except ValueError as error:
+            raise click.UsageError(f"--{name.replace('_', '-')}: {error}") from error
+    operator_config(flags, None)  # A bad flag is reported even where no cluster can be found.
+    if given := [f"--{name}" for name in WEBHOOK_FLAGS if flags[name.replace("-", "_")] is not None]:
+        log.warning("flags_ignored", flags=given, why="Shunter has no webhooks")
+
+    # The caches are large and hold no cycles; the default thresholds would walk them again and again.
+    gc.freeze()
+    gc.set_threshold(20_000, 20, 20)
+    fatal: BaseException | None = None
+    try:
+        anyio.run(_serve, flags, backend_options={"use_uvloop": True})
+    except* _FATAL as errors:
+        fatal = errors
+    while isinstance(fatal, BaseExceptionGroup):
+        fatal = fatal.exceptions[0]
+    if fatal:
+        log.error("stopped", why=str(fatal))
+        sys.exit(1)
+    log.info("stopped")
+
+
+def configure_logging(style: str, level: str) -> None:
+    name = "debug" if level.isdigit() else {"warn": "warning", "panic": "error"}.get(level.lower(), level.lower())
+    if name not in _LEVELS:
+        raise click.UsageError(f"--log-level: {level!r} is not one of {', '.join(_LEVELS)}")
+    on_terminal = sys.stderr.isatty()
+    renderers: list[structlog.typing.Processor] = [
+        structlog.processors.format_exc_info,
+        structlog.processors.JSONRenderer(),
+    ]
+    if style == "console" or (style == "auto" and on_terminal):
+        plain = structlog.dev.plain_traceback
+        renderers = [structlog.dev.ConsoleRenderer(colors=on_terminal, repr_native_str=True, exception_formatter=plain)]
+    structlog.configure(
+        processors=[
+            structlog.contextvars.merge_contextvars,
+            structlog.processors.add_log_level,
+            structlog.processors.TimeStamper(fmt="iso"),
+            *renderers,
+        ],
+        wrapper_class=structlog.make_filtering_bound_logger(_LEVELS[name]),
+        logger_factory=structlog.WriteLoggerFactory(sys.stderr),
+        cache_logger_on_first_use=True,
+    )
+
+
+async def _serve(flags: Flags) -> None:
+    with anyio.open_signal_receiver(signal.SIGTERM, signal.SIGINT) as signals:
+        async with anyio.create_task_group() as tasks:
+            tasks.start_soon(_operate, flags)
+            received = await anext(signals)
+            log.info("stopping", signal=received.name)
+            tasks.cancel_scope.cancel()
+
+
+async def _operate(flags: Flags) -> None:
+    # Room for the workers' requests, and beyond them for the status server's and the Lease's.
+    async with connect(kubeconfig=flags["kubeconfig"], context=flags["context"], pool_size=256) as connection:
+        config = operator_config(flags, connection.namespace if connection.in_cluster else None)
+        operator = Operator(config, connection)
+        async with serve_probes(
+            operator.metrics.registry,
+            operator.health,
+            metrics_address=flags["metrics_bind_address"],
+            health_address=flags["health_probe_bind_address"],
+        ):
+            log.info("starting", server=connection.server, namespaces=list(config.namespaces) or "all")
+            if config.options.gang_scheduler:
+                await _require_pod_groups(connection, config.options.gang_scheduler)
+            await operator.run()
+
+
+async def _require_pod_groups(connection: Connection, scheduler: str) -> None:
+    resource = VOLCANO_POD_GROUPS if scheduler.lower() == "volcano" else COSCHEDULING_POD_GROUPS
+    while True:
+        try:
+            if await ServedApis(ApiClient(connection)).serves(resource):
+                return
+            raise click.ClickException(f"--gang-scheduler-name needs the PodGroup CRD of {resource.api_version}")
+        except (ApiError, TransportError) as error:
+            log.warning("discovery_failed", error=str(error))
+            await anyio.sleep(1)

@@ -1,0 +1,122 @@
+"""Which objects a job lacks."""
+
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass
+from functools import partial
+from itertools import islice
+
+from shunter.controller.api.children import Child
+from shunter.controller.api.description import Job, Lifetime, Slot, Support
+from shunter.controller.api.ledger import Ledger, Waiting
+from shunter.controller.api.state import JobState
+from shunter.controller.api.values import JsonObject
+from shunter.controller.planning.census import Census, Replica
+from shunter.controller.planning.drift import patch_for
+from shunter.controller.planning.objects import build_pod, build_service, build_support
+from shunter.controller.planning.outcome import Stage
+from shunter.controller.planning.records import is_backing_off
+from shunter.controller.planning.snapshot import Snapshot
+from shunter.informers.resources import PODS, SERVICES, Resource
+
+# Keeps a huge job from going long without a look at its spec, which may have been suspended since.
+MAX_WRITES_PER_SYNC = 500
+
+
+@dataclass(frozen=True, slots=True)
+class Creation:
+    resource: Resource
+    build: Callable[[], JsonObject]
+    slot: Slot | None = None
+    """For a pod."""
+    support: Support | None = None
+
+
+@dataclass(frozen=True, slots=True)
+class Update:
+    resource: Resource
+    child: Child
+    merge_patch: JsonObject
+    support: Support
+
+
+def is_wanted(support: Support, state: JobState) -> bool:
+    return not state.suspended or support.lifetime in (Lifetime.WITH_JOB, Lifetime.UNTIL_TTL)
+
+
+def support_writes(snapshot: Snapshot, state: JobState) -> list[Creation | Update]:
+    job, writes = snapshot.job, list[Creation | Update]()
+    if state.ending or not job.supports:
+        return writes
+    existing = _by_name(snapshot)
+    for support in job.supports:
+        key = (support.resource.kind, support.name)
+        if not is_wanted(support, state) or key in snapshot.reused:
+            continue
+        child = existing.get(key)
+        if child is None:
+            writes.append(Creation(support.resource, partial(build_support, job, support), support=support))
+        elif support.updated and not child.terminating and (patch := patch_for(child, build_support(job, support))):
+            writes.append(Update(support.resource, child, patch, support))
+    return writes
+
+
+def support_gate(snapshot: Snapshot) -> Waiting | None:
+    """Say which support keeps pods from being created."""
+    existing = _by_name(snapshot) if snapshot.job.supports else {}
+    for support in snapshot.job.supports:
+        title = f"{support.resource.kind} {support.name}"
+        child = existing.get((support.resource.kind, support.name))
+        if child and child.terminating:
+            return Waiting(reason="Terminating", message=f"{title} is still being deleted")
+        if support.holds_pods and child is None:
+            return Waiting(reason="GangNotAdmitted", message=f"{title} has not been admitted yet")
+        if support.holds_pods and child and (waiting := support.holds_pods(child)):
+            return waiting
+    return None
+
+
+def _by_name(snapshot: Snapshot) -> dict[tuple[str, str], Child]:
+    return {(child.kind, child.name): child for child in snapshot.children}
+
+
+def replica_creations(snapshot: Snapshot, census: Census, state: JobState) -> list[Creation]:
+    if state.ending or state.suspended or snapshot.job.hold or support_gate(snapshot):
+        return []
+    return list(islice(_missing(snapshot, census, state.ledger), MAX_WRITES_PER_SYNC))
+
+
+def _missing(snapshot: Snapshot, census: Census, ledger: Ledger) -> Iterator[Creation]:
+    job = snapshot.job
+    served = {job.locate(child.labels) for child in snapshot.children if child.kind == SERVICES.kind}
+    draining = groups_draining(job, census, ledger)
+    # Nothing starts while a failure awaits its verdict, which may end the attempt.
+    undecided = job.settings.restarts_together and any(census.at(Stage.FAILED))
+    for group in job.groups:
+        if group.name in census.complete or not census.is_unblocked(group):
+            continue
+        record, may_start = ledger.group(group.name), group.name not in draining and not undecided
+        for replica in census.groups[group.name]:
+            vacant = replica.stage is Stage.ABSENT and not replica.occupied
+            if may_start and vacant and not is_backing_off(record, replica.index, snapshot.now):
+                yield pod_creation(snapshot, ledger, replica)
+            if group.render_service and Slot(group.name, replica.index) not in served:
+                yield Creation(SERVICES, partial(build_service, job, group.render_service, replica.index))
+
+
+def pod_creation(snapshot: Snapshot, ledger: Ledger, replica: Replica) -> Creation:
+    build = partial(
+        build_pod, snapshot.job, snapshot.options, ledger, replica.group, replica.index, replica.incarnation
+    )
+    return Creation(PODS, build, Slot(replica.group.name, replica.index))
+
+
+def groups_draining(job: Job, census: Census, ledger: Ledger) -> set[str]:
+    """The groups that must wait for pods of an earlier attempt to go, lest new pods join the old ones."""
+    together = job.settings.restarts_together
+    old = {
+        slot.group
+        for slot, pod in census.retired
+        if pod.generation < ledger.group(slot.group).generation
+        or (together and slot.position < len(census.groups.get(slot.group, ())))
+    }
+    return set(census.groups) if old and (together or not job.attempts_overlap) else old

@@ -1,0 +1,19 @@
+"""The objects that a job would get, without a cluster."""
+
+from collections.abc import Iterator
+
+from shunter.controller.api.description import Incarnation, Job
+from shunter.controller.api.ledger import Ledger
+from shunter.controller.api.options import Options
+from shunter.controller.api.values import JsonObject
+from shunter.controller.planning.objects import build_pod, build_service, build_support
+
+
+def objects_of(job: Job, options: Options | None = None) -> Iterator[JsonObject]:
+    """Give every object of the first attempt in the order of creation, including pods that wait for others."""
+    yield from (build_support(job, support) for support in job.supports)
+    for group in job.groups:
+        for index in range(group.size):
+            yield build_pod(job, options or Options(), Ledger(), group, index, Incarnation())
+            if group.render_service:
+                yield build_service(job, group.render_service, index)

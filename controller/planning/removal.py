@@ -1,0 +1,137 @@
+"""Which objects a job should be rid of, and which pods only stopped."""
+
+from collections.abc import Iterator
+from dataclasses import dataclass, field
+from datetime import datetime
+
+from shunter.controller.api.children import Child, Pod
+from shunter.controller.api.description import CleanPodPolicy, Job, Lifetime, Slot
+from shunter.controller.api.state import JobState
+from shunter.controller.planning.census import LIVE, Census
+from shunter.controller.planning.outcome import Stage, stage_of
+from shunter.controller.planning.snapshot import Inquiry, Question, Snapshot
+from shunter.controller.planning.timeouts import is_over, until_ttl
+from shunter.informers.resources import SERVICES
+
+STOP_DEADLINE_SECONDS = 1
+"""An `activeDeadlineSeconds` that has passed makes the kubelet stop a pod and keep its logs."""
+
+
+@dataclass(frozen=True, slots=True)
+class Removals:
+    deletes: list[Child] = field(default_factory=list)
+    stops: list[Pod] = field(default_factory=list)
+    forced: list[Pod] = field(default_factory=list)
+    job: bool = False
+
+    def __bool__(self) -> bool:
+        return bool(self.deletes or self.stops or self.forced or self.job)
+
+
+def removals(snapshot: Snapshot, census: Census, state: JobState) -> Removals:
+    expired = is_over(until_ttl(snapshot, state))
+    if expired and snapshot.job.ttl_deletes_job:
+        return Removals(job=True)
+    if state.ending:
+        doomed, stops, kept = _at_the_end(snapshot, census, state, expired=expired)
+    else:
+        doomed, stops, kept = _while_unfinished(snapshot, census, state)
+    doomed += [pod for _, pod in census.retired]
+    children = [child for child in snapshot.children if _is_unwanted(snapshot.job, state, child, kept, expired=expired)]
+
+    # A pod that no kubelet has can be stopped by nobody, and has no logs to keep.
+    doomed += [pod for pod in stops if not pod.node and pod.phase == "Pending"]
+    deletes = {child.uid: child for child in (*doomed, *children) if not child.terminating}
+    return Removals(
+        deletes=list(deletes.values()),
+        stops=[pod for pod in stops if _can_stop(pod) and pod.uid not in deletes],
+        forced=[pod for pod in overdue_pods(snapshot, census) if snapshot.answers.get(node_inquiry(pod))],
+    )
+
+
+def _can_stop(pod: Pod) -> bool:
+    return not (pod.ended or pod.terminating or pod.deadline_seconds == STOP_DEADLINE_SECONDS)
+
+
+def _while_unfinished(
+    snapshot: Snapshot, census: Census, state: JobState
+) -> tuple[list[Pod], list[Pod], set[Slot] | None]:
+    """Return the pods to delete, the pods to stop, and the replicas that keep their Service (None: all)."""
+    doomed, stops = [], []
+    for name, replicas in census.groups.items():
+        for replica in replicas:
+            if replica.pod is None or replica.pod.ended:
+                continue
+            if replica.stage in (Stage.SUCCEEDED, Stage.ABANDONED):
+                stops.append(replica.pod)  # Only its sidecars still run.
+            elif name in census.complete and replica.stage in LIVE:
+                doomed.append(replica.pod)
+    if state.suspended:
+        if not snapshot.job.suspension_keeps_successes:
+            doomed += [pod for _, pod in census.surplus]
+        return doomed, stops, set()
+    if snapshot.job.hold:
+        return doomed, stops, None
+    return (
+        doomed,
+        stops,
+        {Slot(name, index) for name, replicas in census.groups.items() for index in range(len(replicas))},
+    )
+
+
+def _at_the_end(
+    snapshot: Snapshot, census: Census, state: JobState, *, expired: bool
+) -> tuple[list[Pod], list[Pod], set[Slot] | None]:
+    job = snapshot.job
+    if expired or job.clean_pod_policy is CleanPodPolicy.ALL:
+        return list(snapshot.pods), [], set()
+
+    finished: dict[Slot | None, Pod] = {}
+    live, stops = [], []
+    groups = {group.name: group for group in job.groups}
+    for pod in snapshot.pods:
+        slot = job.locate(pod.labels)
+        group = groups.get(slot.group) if slot else None
+        if pod.ended or (group and stage_of(pod, group, job.settings) not in LIVE):
+            finished[slot] = pod
+            stops.append(pod)
+        else:
+            live.append(pod)
+
+    failed = state.ending is not None and not state.ending.succeeded
+    if state.ledger.stop_pods or (failed and snapshot.options.stop_failed_pods):
+        finished |= {job.locate(pod.labels): pod for pod in live}
+        live, stops = [], stops + live
+    if job.clean_pod_policy is CleanPodPolicy.NONE:
+        return [], stops, None
+    return live, stops, {slot for slot, pod in finished.items() if slot and not pod.terminating}
+
+
+def _is_unwanted(job: Job, state: JobState, child: Child, kept: set[Slot] | None, *, expired: bool) -> bool:
+    support = next((each for each in job.supports if (each.resource.kind, each.name) == (child.kind, child.name)), None)
+    if support is not None:
+        if support.lifetime is Lifetime.WHILE_RUNNING:
+            return state.suspended or state.ending is not None
+        return expired and support.lifetime is Lifetime.UNTIL_TTL
+    if child.kind == SERVICES.kind and (slot := job.locate(child.labels)):
+        return kept is not None and slot not in kept
+    return job.hold is None and not job.problems and state.ending is None
+
+
+def stuck_pods(census: Census) -> Iterator[tuple[Pod, datetime]]:
+    """The retired pods that are terminating, each with the time by which it should be gone."""
+    return ((pod, pod.deletion_at) for _, pod in census.retired if pod.deletion_at)
+
+
+def overdue_pods(snapshot: Snapshot, census: Census) -> list[Pod]:
+    wait = snapshot.options.force_delete_after
+    if wait is None:
+        return []
+    # With no grace left, only a finalizer holds the pod, and forcing would change nothing.
+    return [
+        pod for pod, due in stuck_pods(census) if pod.node and pod.grace_seconds and snapshot.seconds_since(due) >= wait
+    ]
+
+
+def node_inquiry(pod: Pod) -> Inquiry:
+    return Inquiry(Question.NODE_LOST, pod.node)

@@ -1,0 +1,137 @@
+"""Carrying out a plan's creates and updates."""
+
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
+
+from shunter.controller.api.description import Slot
+from shunter.controller.api.notices import Topic
+from shunter.controller.api.values import JsonObject, shorten
+from shunter.controller.planning.creation import Creation, Update
+from shunter.controller.planning.plan import Outcome, Plan
+from shunter.controller.sync import expectations
+from shunter.controller.sync.batches import concurrently, enumerate_objects, slow_start
+from shunter.controller.sync.claims import RefusedError, claim
+from shunter.controller.sync.errand import Errand
+from shunter.informers.client import PatchType
+from shunter.informers.errors import AlreadyExistsError, ApiError, ConflictError, InvalidError, NotFoundError
+from shunter.informers.resources import Resource
+from shunter.informers.transport import TransportError
+
+_MAX_REFUSAL_CHARACTERS = 800
+_TOO_MANY_REQUESTS = 429
+
+
+class Creator:
+    """Never raises for a failed request: what was achieved must reach the status all the same."""
+
+    def __init__(self, errand: Errand) -> None:
+        self._errand = errand
+        self._launched: list[Slot] = []
+        self._created: list[tuple[str, str]] = []
+        self._refused: RefusedError | None = None
+        self.error: Exception | None = None
+        """Why the sync should be tried again."""
+
+    async def carry_out(self, plan: Plan) -> Outcome:
+        try:
+            for write in plan.supports:
+                await self._write_support(write)
+            await concurrently(plan.reclaims, self._reclaim)
+            await slow_start(plan.creations, self._create)
+        except RefusedError as refused:
+            self.error = self._refused = refused
+        except (ApiError, TransportError) as error:
+            self.error = error
+        if self._created:
+            self._errand.tell(Topic.CREATED, f"Created {enumerate_objects(self._created)}")
+        return Outcome(
+            launched=self._launched,
+            refusal=self._refused.waiting if self._refused else None,
+            invalid=bool(self._refused and self._refused.invalid),
+            interrupted=self.error is not None and self.error is not self._refused,
+        )
+
+    async def _write_support(self, write: Creation | Update) -> None:
+        try:
+            if not self._errand.caches.can_see(write.resource):
+                what = f"{write.resource.plural} ({write.resource.api_version})"
+                raise self._refusal(write.resource, f"the cluster has no {what}, or the operator may not list them")
+            await (self._update(write) if isinstance(write, Update) else self._create(write))
+        except RefusedError as refused:
+            if write.support is None or write.support.essential:
+                raise
+            refused.invalid = False
+            self.error = self._refused = refused
+
+    async def _create(self, creation: Creation) -> None:
+        errand, resource, support = self._errand, creation.resource, creation.support
+        if errand.memory.gone:
+            return
+        body = creation.build()
+        name = body["metadata"]["name"]
+        expected, ours = expectations.created(resource.kind, name), False
+        errand.memory.expectations.expect(expected)
+        try:
+            with self._explaining(resource):
+                ours = await self._create_or_claim(creation, body)
+        finally:
+            cached = errand.caches.child(resource.kind, errand.namespace, name) if ours else None
+            if not ours or (cached and cached.owner and cached.owner.uid == errand.document.uid):
+                errand.memory.expectations.withdraw(expected)
+        if ours and creation.slot:
+            self._launched.append(creation.slot)
+        elif support and not ours:
+            errand.memory.reused |= {(resource.kind, name)}
+
+    async def _create_or_claim(self, creation: Creation, body: JsonObject) -> bool:
+        """Return whether the object belongs to the job, and so will show in its caches."""
+        try:
+            await self._errand.client.create(creation.resource, self._errand.namespace, body, metadata_only=True)
+        except AlreadyExistsError:
+            return await claim(self._errand, creation, body)
+        if creation.support is None:
+            self._created.append((creation.resource.kind, body["metadata"]["name"]))
+        return creation.support is None or creation.support.owned
+
+    async def _reclaim(self, creation: Creation) -> None:
+        # If it has gone or is going, the next inquiry will say so.
+        with suppress(NotFoundError, RefusedError):
+            await claim(self._errand, creation, creation.build())
+
+    async def _update(self, update: Update) -> None:
+        errand, child = self._errand, update.child
+        expected, version = expectations.changed(child), child.resource_version
+        if errand.caches.child(child.kind, child.namespace, child.name) is child:
+            errand.memory.expectations.expect(expected)
+        try:
+            with self._explaining(update.resource):
+                reply = await errand.client.patch(
+                    update.resource,
+                    child.namespace,
+                    child.name,
+                    update.merge_patch,
+                    patch_type=PatchType.MERGE,
+                    metadata_only=True,
+                )
+            version = reply["metadata"]["resourceVersion"]
+        finally:
+            if version == child.resource_version:
+                errand.memory.expectations.withdraw(expected)
+
+    @contextmanager
+    def _explaining(self, resource: Resource) -> Iterator[None]:
+        """Turn the server's refusals into RefusedError, and let its passing troubles through."""
+        try:
+            yield
+        except ApiError as error:
+            if isinstance(error, ConflictError | NotFoundError) or error.status == _TOO_MANY_REQUESTS:
+                raise
+            # An admission policy also answers 422, but names no field, and may relent.
+            causes = error.details.get("causes") or ()
+            malformed = isinstance(error, InvalidError) and any(cause.get("field") for cause in causes)
+            raise self._refusal(resource, error.message or str(error), invalid=malformed) from error
+
+    def _refusal(self, resource: Resource, message: str, *, invalid: bool = False) -> RefusedError:
+        job = self._errand.job
+        reason = Topic.CREATE_FAILED.reason(job.ref.kind, job.event_reasons, resource.kind)
+        return RefusedError(reason, shorten(message, _MAX_REFUSAL_CHARACTERS), invalid=invalid)

@@ -1,0 +1,107 @@
+"""Carrying out a plan's removals."""
+
+from collections import defaultdict
+from collections.abc import Awaitable, Callable, Hashable
+from contextlib import suppress
+
+from shunter.controller.api.children import Child, Pod
+from shunter.controller.api.notices import Notice, Topic
+from shunter.controller.planning.creation import MAX_WRITES_PER_SYNC
+from shunter.controller.planning.removal import STOP_DEADLINE_SECONDS, Removals
+from shunter.controller.sync import expectations
+from shunter.controller.sync.batches import concurrently, enumerate_objects
+from shunter.controller.sync.errand import Errand
+from shunter.informers.client import PatchType
+from shunter.informers.errors import ApiError, ConflictError, NotFoundError
+from shunter.informers.resources import PODS, SERVICES
+
+
+async def remove(errand: Errand, removals: Removals) -> None:
+    """Raises the first error, after telling of what was done."""
+    done: dict[Topic, list[Child]] = defaultdict(list)
+
+    async def delete(child: Child) -> None:
+        resource = errand.caches.resource_of(child)
+        await send(
+            Topic.DELETED, child, lambda: errand.client.delete(resource, child.namespace, child.name, uid=child.uid)
+        )
+
+    async def stop(pod: Pod) -> None:
+        patch = {"metadata": {"uid": pod.uid}, "spec": {"activeDeadlineSeconds": STOP_DEADLINE_SECONDS}}
+        request = errand.client.patch
+        await send(
+            Topic.STOPPED,
+            pod,
+            lambda: request(PODS, pod.namespace, pod.name, patch, patch_type=PatchType.MERGE, metadata_only=True),
+        )
+
+    async def force(pod: Pod) -> None:
+        await send(
+            Topic.FORCED, pod, lambda: errand.client.delete(PODS, pod.namespace, pod.name, uid=pod.uid, grace_seconds=0)
+        )
+
+    async def send(topic: Topic, child: Child, request: Callable[[], Awaitable[object]]) -> None:
+        if await _send(errand, topic, child, request):
+            done[topic].append(child)
+
+    try:
+        await concurrently(removals.deletes[:MAX_WRITES_PER_SYNC], delete)
+        await concurrently(removals.stops[:MAX_WRITES_PER_SYNC], stop)
+        await concurrently(removals.forced[:MAX_WRITES_PER_SYNC], force)
+    finally:
+        _tell(errand, done)
+
+
+async def _send(errand: Errand, topic: Topic, child: Child, request: Callable[[], Awaitable[object]]) -> bool:
+    """Return whether the request had an effect."""
+    current = errand.caches.child(child.kind, child.namespace, child.name)
+    # If the cache has shown its end since the plan was made, no further event would meet our expectation.
+    if current is None or current.uid != child.uid or (current.terminating and topic is not Topic.FORCED):
+        return False
+    expected: Hashable = expectations.deleted(child) if topic is Topic.DELETED else expectations.changed(child)
+    errand.memory.expectations.expect(expected)
+    sent = False
+    try:
+        with suppress(NotFoundError, ConflictError):
+            await request()
+            sent = True
+    except ApiError as error:
+        errand.tell(
+            Topic.DELETE_FAILED, f"Could not remove {child.kind} {child.name}: {error}", warning=True, child=child.kind
+        )
+        raise
+    finally:
+        if not sent:
+            errand.memory.expectations.withdraw(expected)
+    return sent
+
+
+def _tell(errand: Errand, done: dict[Topic, list[Child]]) -> None:
+    def in_words(children: list[Child]) -> str:
+        return enumerate_objects([(child.kind, child.name) for child in children])
+
+    by_kind: dict[str, list[Child]] = defaultdict(list)
+    for child in done[Topic.DELETED]:
+        by_kind[PODS.kind if child.kind == SERVICES.kind else child.kind].append(child)
+    if "PodGroup" in by_kind:
+        errand.announce(Notice("JobTerminated", "The job no longer runs, so its PodGroup goes"))
+    for kind, children in by_kind.items():
+        errand.tell(Topic.DELETED, f"Deleted {in_words(children)}", child=kind)
+    if stopped := done[Topic.STOPPED]:
+        errand.tell(Topic.STOPPED, f"Stopped, with their logs kept, {in_words(stopped)}")
+    if forced := done[Topic.FORCED]:
+        message = f"Their node is unreachable, so their processes may still run. Forced out {in_words(forced)}"
+        errand.tell(Topic.FORCED, message, warning=True)
+
+
+async def delete_job(errand: Errand) -> bool:
+    """Return whether it was we who deleted it."""
+    job = errand.document
+    try:
+        await errand.client.delete(errand.kind.resource, job.namespace, job.name, uid=job.uid, propagation="Background")
+    except (NotFoundError, ConflictError):
+        return False
+    except ApiError as error:
+        errand.tell(Topic.DELETE_FAILED, f"Could not delete the job: {error}", warning=True, child="Job")
+        raise
+    return True

@@ -1,0 +1,145 @@
+"""One pass over one job. Every decision is in the plan; this only gathers its inputs and carries it out."""
+
+from collections.abc import Callable
+from dataclasses import dataclass
+from datetime import datetime
+
+from shunter.controller.api.kind import Context, Kind, StatusEndpoint
+from shunter.controller.api.ledger import UnreadableLedgerError
+from shunter.controller.api.notices import Notice, Topic
+from shunter.controller.api.options import Options
+from shunter.controller.api.state import JobState
+from shunter.controller.planning.plan import Plan, Report, plan_job, report_after
+from shunter.controller.planning.snapshot import Snapshot
+from shunter.controller.sync import inquiries
+from shunter.controller.sync.caches import Caches
+from shunter.controller.sync.creates import Creator
+from shunter.controller.sync.deletes import delete_job, remove
+from shunter.controller.sync.errand import Errand, announce
+from shunter.controller.sync.events import EventRecorder
+from shunter.controller.sync.handlers import report_id
+from shunter.controller.sync.memory import JobKey, JobMemory, Memories
+from shunter.controller.sync.presence import Presence
+from shunter.controller.sync.rivals import is_run_by_rival
+from shunter.controller.sync.status import store
+from shunter.informers.client import ApiClient
+from shunter.informers.objects import Document
+from shunter.metrics.collectors import Metrics
+from shunter.queue.work_queue import WorkQueue
+
+
+@dataclass(frozen=True, slots=True, kw_only=True)
+class Syncer:
+    client: ApiClient
+    caches: Caches
+    memories: Memories
+    queue: WorkQueue[JobKey]
+    events: EventRecorder
+    metrics: Metrics
+    presence: Presence
+    options: Options
+    status_endpoint: Callable[[], StatusEndpoint | None]
+    now: Callable[[], datetime]
+
+    async def sync_job(self, key: JobKey) -> None:
+        kind = self.caches.enabled.get(key.kind)
+        cached = self.caches.job(kind.resource, key.namespace, key.name) if kind else None
+        if kind is None or cached is None or cached.body["metadata"].get("deletionTimestamp"):
+            return
+        memory = self.memories.of(cached)
+        document = memory.freshest(cached)
+        memory.conflicted = False
+        state = await self._state_if_ours(kind, document)
+        if state is None:
+            return
+
+        # No await from here to the plan, so that the caches cannot move between the readings.
+        if seconds := memory.expectations.seconds_to_wait():
+            self.queue.add_after(key, seconds)
+            return
+        snapshot = self._take_snapshot(kind, document, state, memory)
+        plan = plan_job(snapshot)
+
+        errand = Errand(kind, document, snapshot.job, memory, self.client, self.caches, self.events)
+        self._wake(key, memory, plan.report.wake_in)
+        await self._carry_out(key, errand, snapshot, plan)
+        self._wake(key, memory, await inquiries.answer(errand, plan.inquiries))
+        self._wake(key, memory, memory.expectations.seconds_to_wait() or None)
+
+    async def _state_if_ours(self, kind: Kind, document: Document) -> JobState | None:
+        if not kind.is_ours(document.body):
+            return None
+        try:
+            state = kind.read_state(document.body)
+        except UnreadableLedgerError as error:
+            announce(
+                self.events, kind, document, Notice("UnreadableStatus", f"The job is left alone: {error}", warning=True)
+            )
+            return None
+        rival = kind.rival if state.ledger.phase is None and kind.rival in self.caches.rivals else None
+        if rival and await is_run_by_rival(self.client, rival, document):
+            message = f"The job is left alone, since it already has a {rival.kind} that another controller runs"
+            announce(self.events, kind, document, Notice("ManagedElsewhere", message, warning=True))
+            return None
+        return state
+
+    def _take_snapshot(self, kind: Kind, document: Document, state: JobState, memory: JobMemory) -> Snapshot:
+        pods = list(self.caches.pods_of(kind, document.namespace, document.uid))
+        children = self.caches.children_of(document.namespace, document.uid)
+        context = Context(
+            options=self.options,
+            state=state,
+            pods=pods,
+            children=children,
+            lookup=self.caches.lookup,
+            can_see=self.caches.can_see,
+            status_endpoint=self.status_endpoint(),
+        )
+        return Snapshot(
+            job=kind.describe(document.body, context),
+            state=state,
+            now=self.now(),
+            options=self.options,
+            pods=pods,
+            children=children,
+            last_seen=dict(memory.last_seen),
+            answers={inquiry: answer.text for inquiry, answer in memory.answers.items()},
+            reused=memory.reused,
+            present_since=self.presence.since,
+            report=report_id(document),
+            progressed_at=memory.progressed_at,
+        )
+
+    async def _carry_out(self, key: JobKey, errand: Errand, snapshot: Snapshot, plan: Plan) -> None:
+        stored = snapshot.state
+        creating = plan.supports or plan.creations or plan.reclaims
+        if plan.store_first or not creating:
+            await store(errand, stored, plan.report, snapshot.now, self.metrics)
+            stored = plan.report.state
+            errand.memory.forget_departed(snapshot, keep=plan.evidence)
+
+        if plan.removals.job and await delete_job(errand):
+            errand.tell(Topic.DELETED, "Deleted the job, whose time to live is over", child="Job")
+            self.metrics.count_job("deleted", key.namespace, errand.kind.framework)
+        elif plan.removals:
+            await remove(errand, plan.removals)
+
+        if creating:
+            creator = Creator(errand)
+            report = report_after(snapshot, plan, await creator.carry_out(plan))
+            self._time_launch(errand, snapshot, plan, report)
+            self._wake(key, errand.memory, report.wake_in)
+            await store(errand, stored, report, snapshot.now, self.metrics)
+            if creator.error:
+                raise creator.error
+
+    def _time_launch(self, errand: Errand, snapshot: Snapshot, plan: Plan, report: Report) -> None:
+        ref, memory, ledger = errand.job.ref, errand.memory, snapshot.state.ledger
+        first = not (memory.launch_timed or ledger.has_run or ledger.restarts)
+        if first and report.all_launched and not plan.report.all_launched and ref.created_at:
+            memory.launch_timed = True
+            self.metrics.pods_created(ref.kind, (self.now() - ref.created_at).total_seconds())
+
+    def _wake(self, key: JobKey, memory: JobMemory, seconds: float | None) -> None:
+        if seconds is not None and not memory.gone:
+            self.queue.add_after(key, seconds)
