@@ -1,0 +1,100 @@
+"""Random histories of one job, driven through the pure plan with no server and no event loop."""
+
+import itertools
+import random
+from dataclasses import replace
+from datetime import timedelta
+
+import msgspec
+
+from shunter.controller.api.children import decode_pod
+from shunter.controller.api.kind import Context
+from shunter.controller.api.values import format_time
+from shunter.controller.kinds.registry import KINDS
+from shunter.controller.planning.plan import Outcome, plan_job, report_after
+from shunter.controller.planning.snapshot import Snapshot
+from tests.chaos.scripts import Script
+from tests.support import jobs
+from tests.support.fake import pod_status
+from tests.support.fake.patches import merge_patch
+from tests.support.virtual_time import EPOCH
+
+SYNCS = 25
+
+
+def answered(snapshot):
+    """The snapshot with "no" for an answer to everything that its plan would ask."""
+    return replace(snapshot, answers=dict.fromkeys(plan_job(snapshot).inquiries, ""))
+
+
+class Walk:
+    """Any write of a plan may fail, and between plans anything may happen to the pods and the spec."""
+
+    def __init__(self, seed):
+        self.chance = random.Random(seed)
+        self.script = Script.draw("mnist", self.chance)
+        *runtimes, self.body = self.script.manifests("default")
+        self.body["metadata"]["uid"] = "job"
+        self.kind = KINDS[self.script.kind]
+        self.context = Context(lookup=lambda *_: runtimes[0], can_see=lambda resource: True)
+        self.now, self.pods, self._serials = EPOCH, {}, itertools.count()
+
+    def __iter__(self):
+        for _ in range(SYNCS):
+            snapshot = self._snapshot()
+            plan = plan_job(snapshot)
+            yield snapshot, plan
+            if self.chance.random() < 0.9:
+                self._carry_out(snapshot, plan)
+            self.now += timedelta(seconds=self.chance.choice([0, 1, 20]))
+            for _ in range(self.chance.randrange(4)):
+                self._disturb()
+
+    def _snapshot(self):
+        state = self.kind.read_state(self.body)
+        pods = [decode_pod(msgspec.json.encode(pod)) for pod in self.pods.values()]
+        job = self.kind.describe(self.body, replace(self.context, state=state, pods=pods))
+        return answered(Snapshot(job=job, state=state, now=self.now, pods=pods, present_since=EPOCH))
+
+    def _carry_out(self, snapshot, plan):
+        for doomed in plan.removals.deletes:
+            if self.chance.random() < 0.8:
+                self._delete(self.pods[doomed.name])
+        launched = []
+        for creation in plan.creations:
+            if creation.slot and self.chance.random() < 0.8:
+                pod = merge_patch(creation.build(), {"metadata": {"uid": f"pod-{next(self._serials)}"}})
+                self.pods[pod["metadata"]["name"]] = pod | {"status": {"phase": "Pending"}}
+                launched.append(creation.slot)
+        report = report_after(snapshot, plan, Outcome(launched=launched))
+        status = self.kind.write_status(self.body, snapshot.job, report.state, report.tallies, self.now)
+        self.body = self.body | {"status": status}
+
+    def _delete(self, pod):
+        if pod_status.has_ended(pod):
+            del self.pods[pod["metadata"]["name"]]
+        else:
+            due = format_time(self.now + timedelta(seconds=30))
+            pod["metadata"] |= {"deletionTimestamp": due, "deletionGracePeriodSeconds": 30}
+
+    def _disturb(self):
+        chance = self.chance
+        if chance.random() < 0.08:
+            self.body = merge_patch(self.body, self.script.suspension(chance.random() < 0.3))
+        elif chance.random() < 0.05 and self.script.kind != "TrainJob":
+            jobs.role(self.body, "Worker")["replicas"] = chance.randrange(5)
+        elif self.pods:
+            self._disturb_pod(chance.choice(list(self.pods.values())))
+
+    def _disturb_pod(self, pod):
+        event = self.chance.choice(["exit", "exit", "delete", "vanish", *["nothing"] * 4])
+        if "deletionTimestamp" in pod["metadata"] or event == "vanish":
+            del self.pods[pod["metadata"]["name"]]
+        elif event == "delete":
+            self._delete(pod)
+        elif pod["status"]["phase"] == "Pending":
+            pod["status"] = pod_status.running(pod, self.now)
+        elif event == "exit" and not pod_status.has_ended(pod):
+            container, code = pod["spec"]["containers"][0]["name"], self.chance.choice([0, 0, 137, 137, 1])
+            log = self.chance.choice(["", "Connection closed by peer"])
+            pod["status"] = pod_status.exited(pod, self.now, container, code, log=log)

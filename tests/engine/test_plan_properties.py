@@ -1,0 +1,86 @@
+"""What holds for every plan, over seeded random histories of every kind of job."""
+
+from dataclasses import replace
+
+import pytest
+
+from shunter.controller.api.ledger import Phase, dump_ledger, load_ledger
+from shunter.controller.planning.plan import plan_job
+from tests.engine.plan_walk import Walk, answered
+
+SEEDS = range(40)
+
+
+@pytest.fixture(scope="module")
+def plans():
+    return [(seed, snapshot, plan) for seed in SEEDS for snapshot, plan in Walk(seed)]
+
+
+def new_pods(plan):
+    return [creation.slot for creation in plan.creations if creation.slot]
+
+
+def test_the_histories_reach_every_phase(plans):
+    assert {plan.report.state.ledger.phase for _, _, plan in plans} == set(Phase)
+
+
+def test_the_order_of_the_pods_does_not_matter(plans):
+    for seed, snapshot, plan in plans:
+        mirrored = plan_job(replace(snapshot, pods=snapshot.pods[::-1]))
+        assert (mirrored.report, new_pods(mirrored)) == (plan.report, new_pods(plan)), seed
+        assert {child.uid for child in mirrored.removals.deletes} == {child.uid for child in plan.removals.deletes}
+
+
+def test_an_ending_is_final_and_a_job_at_rest_gets_no_pod(plans):
+    for seed, snapshot, plan in plans:
+        state = plan.report.state
+        assert snapshot.state.ending in (None, state.ending), seed
+        assert not ((state.ending or snapshot.job.suspend) and plan.creations), seed
+
+
+def test_a_pod_is_created_only_for_an_empty_place_with_work_left(plans):
+    for seed, snapshot, plan in plans:
+        sizes = {group.name: group.size for group in snapshot.job.groups}
+        taken = {snapshot.job.locate(pod.labels) for pod in snapshot.pods}
+        for slot in new_pods(plan):
+            assert slot not in taken, seed
+            assert slot.position in range(sizes[slot.group]), seed
+            assert slot.position not in plan.report.state.ledger.group(slot.group).succeeded, seed
+            taken.add(slot)
+
+
+def test_no_pod_is_deleted_twice_or_before_the_status_accounts_for_it(plans):
+    for seed, snapshot, plan in plans:
+        state = plan.report.state
+        for pod in plan.removals.deletes:
+            group, index = snapshot.job.locate(pod.labels)
+            assert plan.store_first, seed
+            assert not pod.terminating, seed
+            assert state.ending or pod.generation < state.ledger.group(group).generation_of(index), seed
+
+
+def test_planning_again_from_the_stored_result_counts_nothing_again(plans):
+    for seed, snapshot, plan in plans:
+        first = plan.report.state.ledger
+        second = plan_job(answered(replace(snapshot, state=plan.report.state))).report.state.ledger
+        assert (second.retries, second.disruptions, second.restarts) == (
+            first.retries,
+            first.disruptions,
+            first.restarts,
+        ), seed
+
+
+def test_no_budget_is_overspent_and_no_generation_repeats(plans):
+    for seed, snapshot, plan in plans:
+        before, after = snapshot.state.ledger, plan.report.state.ledger
+        assert all(spent <= snapshot.job.budgets[budget] for budget, spent in after.retries.items()), seed
+        assert after.disruptions <= (snapshot.job.settings.max_disruptions or 0), seed
+        for name, record in before.groups.items():
+            assert all(after.group(name).generation_of(index) >= record.generation_of(index) for index in range(5)), (
+                seed
+            )
+
+
+def test_every_ledger_survives_being_stored(plans):
+    for seed, _, plan in plans:
+        assert load_ledger(dump_ledger(plan.report.state.ledger)) == plan.report.state.ledger, seed

@@ -1,0 +1,178 @@
+"""`startup-timeout`, `progress-timeout`, and stopping the pods of a failed job."""
+
+import pytest
+
+from shunter.controller.api.options import Options
+from tests.engine.trainings import MASTER, PODS
+from tests.support.fake import faults
+from tests.support.fake.controller import running_controller
+from tests.support.jobs import pytorch_job
+
+SILENCE = faults.Fault(delay=10_000, lands=False)
+
+
+async def start_all_but_one(cluster, controller, training, **options):
+    training.submit(**options)
+    await controller.settle()
+    cluster.start_pod(training.pod(0))
+    cluster.start_pod(training.pod(1))
+    cluster.leave_unschedulable(training.pod(2), "0/3 nodes are available: 3 Insufficient nvidia.com/gpu.")
+
+
+async def train_for(controller, training, seconds):
+    for percent in range(seconds // 10):
+        training.report_progress(percent % 100)
+        await controller.advance(10)
+
+
+async def test_a_job_that_cannot_start_fails_with_the_reason_and_its_pods_stop_with_their_logs(
+    cluster, controller, training
+):
+    await start_all_but_one(cluster, controller, training, startup_timeout="10m")
+    await controller.advance(590)
+    assert training.outcome is None
+    await controller.advance(15)
+    assert "Insufficient nvidia.com/gpu" in training.failure_message
+    assert (training.live_pods, len(training.uids)) == ([], 2)
+
+
+async def test_the_startup_timeout_covers_pods_that_cannot_be_created(cluster, controller, training):
+    with cluster.refuse_creates():
+        training.submit(startup_timeout="10m")
+        await controller.advance(602)
+        assert "exceeded quota" in training.failure_message
+
+
+async def test_the_startup_timeout_ends_with_the_start_and_begins_again_with_a_restart(controller, training):
+    await training.start(controller, restart_scope="job", startup_timeout="1m")
+    await controller.advance(3600)
+    training.crash(1)
+    await controller.advance(55)
+    assert training.outcome is None
+    await controller.advance(10)
+    assert training.outcome == "Failed"
+
+
+async def test_the_startup_timeout_does_not_run_while_the_job_is_suspended(controller, training):
+    training.submit(startup_timeout="1m")
+    await controller.advance(50)
+    training.suspend(True)
+    await controller.advance(3600)
+    training.suspend(False)
+    await controller.advance(50)
+    assert training.outcome is None
+
+
+async def test_a_hang_restarts_the_job_and_spends_a_retry(controller, training):
+    await training.start(controller, restart_scope="job", progress_timeout="1m")
+    before = training.uids
+    await train_for(controller, training, 600)
+    await controller.advance(45)
+    assert training.uids == before
+    await controller.advance(10)
+    assert (training.uids & before, len(training.uids), training.retries) == (set(), 3, 1)
+    assert training.incident["first"]["cause"] == "Hang"
+
+
+async def test_progress_is_timed_from_the_attempts_first_report(controller, training):
+    await training.start(controller, restart_scope="job", progress_timeout="1m")
+    await controller.advance(3600)
+    training.report_progress(1)
+    training.crash(1)
+    await controller.settle()
+    await training.start_pods(controller)
+    await controller.advance(3600)
+    assert training.retries == 1
+    training.report_progress(1)
+    await controller.advance(62)
+    assert training.retries == 2
+
+
+async def test_a_last_report_from_a_stopping_pod_does_not_start_the_next_attempts_clock(cluster, controller, training):
+    await training.start(controller, restart_scope="job", progress_timeout="1m")
+    cluster.kubelet.stop_seconds = 10
+    training.crash(1)
+    await controller.settle()
+    training.report_progress(7)
+    await training.start_pods(controller)
+    await controller.advance(600)
+    assert training.retries == 1
+
+
+async def test_progress_is_timed_by_our_clock_and_not_the_reporters(cluster, controller, training):
+    await training.start(controller, restart_scope="job", progress_timeout="1m")
+    for percent in range(20):
+        report = {"progressPercentage": percent, "lastUpdatedTime": "1999-01-01T00:00:00Z"}
+        cluster.patch("jobs", "mnist", {"status": {"trainerStatus": report}})
+        await controller.advance(30)
+    assert training.retries == 0
+
+
+async def test_a_hang_with_no_retry_left_fails_the_job_and_stops_its_pods_with_their_logs(controller, training):
+    await training.start(controller, retries=0, restart_scope="job", progress_timeout="1m")
+    before = training.uids
+    training.report_progress(1)
+    await controller.advance(65)
+    assert "no progress" in training.failure_message
+    assert (training.live_pods, training.uids) == ([], before)
+
+
+async def test_a_hang_is_noticed_after_an_operator_restart(cluster, controller, training):
+    await training.start(controller, restart_scope="job", progress_timeout="1m")
+    training.report_progress(1)
+    await controller.stop()
+    await controller.advance(3600)
+    async with running_controller(cluster) as successor:
+        await successor.advance(55)
+        assert training.retries == 0
+        await successor.advance(10)
+        assert training.retries == 1
+
+
+async def test_the_startup_timeout_does_not_fire_because_the_operator_was_away(cluster, controller, training):
+    with cluster.refuse_creates():
+        training.submit(startup_timeout="1m")
+        await controller.settle()
+        await controller.stop()
+    await controller.advance(3600)
+    async with running_controller(cluster) as successor:
+        await successor.advance(30)
+    assert (training.outcome, len(training.uids)) == (None, 3)
+
+
+@pytest.mark.parametrize(
+    "fault", [faults.LOST_REQUEST, faults.SERVER_ERROR, SILENCE], ids=["refusing", "500", "silent"]
+)
+@pytest.mark.parametrize("seconds", [50, 600])
+async def test_neither_timeout_fires_because_the_api_server_was_away(cluster, controller, training, fault, seconds):
+    await training.start(controller, restart_scope="job", progress_timeout="1m")
+    cluster.create(pytorch_job("starting", settings={"startup-timeout": "1m"}))
+    await train_for(controller, training, 20)
+    with cluster.outage(fault):
+        await controller.advance(seconds)
+    await controller.advance(10)
+    cluster.start_pods("starting")
+    await train_for(controller, training, 300)
+    assert (training.retries, cluster.outcome("starting")) == (0, None)
+
+
+async def test_neither_timeout_fires_because_a_watch_stalled(cluster, controller, training):
+    await training.start(controller, restart_scope="job", progress_timeout="30s")
+    cluster.create(pytorch_job("starting", settings={"startup-timeout": "30s"}))
+    await train_for(controller, training, 10)
+    cluster.stall_watches()
+    cluster.start_pods("starting")
+    await train_for(controller, training, 300)
+    assert (training.retries, cluster.outcome("starting")) == (0, None)
+
+
+@pytest.mark.parametrize(("flag", "live"), [(False, 2), (True, 0)])
+async def test_the_flag_stops_the_pods_of_every_failed_job_and_keeps_them(cluster, flag, live):
+    async with running_controller(cluster, Options(stop_failed_pods=flag)) as controller:
+        cluster.create(pytorch_job(restart_policy="Never"))
+        await controller.settle()
+        cluster.start_pods()
+        cluster.finish_pod(MASTER, 1)
+        await controller.advance(10)
+    assert (len(cluster.live_pods()), cluster.pod_names()) == (live, PODS)
+    assert cluster.count_requests("patch", "pods") == 2 - live
