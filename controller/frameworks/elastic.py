@@ -35,6 +35,7 @@ class ElasticPolicy:
                 render=lambda: {"spec": spec},
                 lifetime=Lifetime.WHILE_RUNNING,
                 updated=True,
+                essential=False,
             )
         ]
 
