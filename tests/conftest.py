@@ -82,7 +82,10 @@ def shared_operator(_shared, request):
 
 @pytest.fixture
 def operated(_shared, shared_operator):
-    """The shared operator's namespace where pods really run. Events outlive a test, so give each job its own name."""
+    """The shared operator's namespace where pods really run.
+
+    Events outlive a test, and a late pod may. Give each job a name of its own, and look only at what bears that name.
+    """
     yield _shared[1]
     _shared[1].clear()
 

@@ -170,8 +170,8 @@ class Namespace(str):
         }
         return self.patch(PODS, name, {"status": status}, "status")
 
-    def operator_writes(self):
-        """Count the writes that operators have sent here, as the API server's audit log has them.
+    def operator_writes(self, prefix=""):
+        """Count the writes that operators have sent to names that start with `prefix`, from the audit log.
 
         Keys look like ("delete", "pods") or ("update", "pytorchjobs/status"). Refused requests count too.
         """
@@ -179,7 +179,7 @@ class Namespace(str):
         writes = Counter()
         for entry in map(json.loads, lines):
             target = entry.get("objectRef", {})
-            if target.get("namespace") == self:
+            if target.get("namespace") == self and target.get("name", "").startswith(prefix):
                 writes[entry["verb"], "/".join(filter(None, [target["resource"], target.get("subresource")]))] += 1
         return writes
 
