@@ -43,7 +43,7 @@ def _types() -> dict[str, Schema]:
     types: dict[str, Schema] = json.loads(files(__package__).joinpath("core_schemas.json").read_bytes())
     for type_name, schema in types.items():
         for name, field in schema.get("properties", {}).items():
-            values = field.pop("enum", None)
+            values = (field.get("items") or field.get("additionalProperties") or field).pop("enum", None)
             if (type_name, name) in _CLOSED_ENUMS:
                 field["enum"] = [*values, ""]
 

@@ -8,6 +8,7 @@ from click.testing import CliRunner
 from shunter.cli.main import main
 from shunter.cli.manifests.reading import parse_manifests
 from shunter.cli.manifests.writing import dump_yaml
+from shunter.controller.api.options import Options
 from shunter.informers.resources import PODS, Resource
 from tests.crds.cases import CONTAINER, V1_JOBS, mpi, pytorch, runtime, trainjob
 from tests.support.waiting import wait_for
@@ -98,7 +99,7 @@ def test_rendered_pods_are_the_ones_that_the_operator_creates(manual_namespace, 
         return json.loads(text.replace(token, "token"))
 
     pods = [body for body in render(build(), flags=["-n", manual_namespace]) if body["kind"] == "Pod"]
-    start_operator(manual_namespace)
+    start_operator(manual_namespace, f"--pytorch-init-container-image={Options().pytorch_init_image}")
     manual_namespace.create(build())
     wait_for(lambda: len(manual_namespace.pods()) == len(pods), "the pods")
     for pod in pods:
