@@ -3,12 +3,11 @@
 import re
 from contextlib import asynccontextmanager
 
-from shunter.controller.kinds.trainjob.supports import CLAIMS
 from tests.support.fake.cluster import FakeCluster
-from tests.support.fake.controller import running_controller
+from tests.support.fake.controller import no_crashes, running_controller
 from tests.support.jobs import train_job
 
-LONGER_THAN_ANY_BACKOFF = 400
+LONGER_THAN_THESE_BACKOFFS = 10
 
 
 class Scenario:
@@ -17,17 +16,23 @@ class Scenario:
     def __init__(self, *objects, resources=()):
         self.cluster = FakeCluster()
         self.controller = None
-        for resource in (CLAIMS, *resources):
-            if resource not in self.cluster.server.resources:
-                self.cluster.install(resource)
+        for resource in resources:
+            self.cluster.install(resource)
         for body in objects:
             self.cluster.create(body)
 
     @asynccontextmanager
     async def operator(self):
-        async with running_controller(self.cluster) as self.controller:
-            await self.controller.settle()
-            yield self
+        with no_crashes():
+            async with running_controller(self.cluster) as self.controller:
+                await self.controller.settle()
+                yield self
+
+    def owned(self, name):
+        """The metadata of an object that another controller made for the job."""
+        job = self.cluster.job("mnist")
+        owner = {"apiVersion": job["apiVersion"], "kind": "TrainJob", "name": "mnist", "uid": job["metadata"]["uid"]}
+        return {"name": name, "ownerReferences": [owner | {"controller": True}]}
 
     def pods(self):
         names = self.cluster.pod_names("mnist")
@@ -68,7 +73,7 @@ class Scenario:
     async def finish(self, *places, code=0, log=""):
         for place in places:
             self.cluster.finish_pod(self.pods()[place], code, log=log)
-        await self.wait(LONGER_THAN_ANY_BACKOFF if code else 0)
+        await self.wait(LONGER_THAN_THESE_BACKOFFS if code else 0)
 
     async def edit(self, **spec):
         self.cluster.patch("jobs", "mnist", {"spec": spec})

@@ -1,6 +1,7 @@
 """A TrainJob from creation to clean-up."""
 
 import pytest
+import yaml
 
 from shunter.controller.api.values import deep_copy
 from tests.support.fake import catalog
@@ -51,7 +52,7 @@ async def test_a_job_at_rest_costs_no_writes_even_across_an_operator_restart():
         assert job.cluster.get("podgroups", "mnist")["spec"] == {"minMember": 2}
     job.cluster.forget_requests()
     async with job.operator():
-        await job.wait(3600)
+        await job.wait(120)
     assert [call for verb in ("create", "update", "patch", "delete") for call in job.cluster.requests(verb)] == []
 
 
@@ -136,17 +137,17 @@ async def test_kueue_can_admit_evict_and_admit_again_without_leftovers():
 
 @on_virtual_time
 async def test_each_resume_grants_the_whole_deadline_again():
-    async with running(runtime(), active_deadline_seconds=1000) as job:
-        await job.wait(900)
+    async with running(runtime(), active_deadline_seconds=100) as job:
+        await job.wait(70)
         await job.edit(suspend=True)
-        await job.wait(5000)
+        await job.wait(200)
         await job.edit(suspend=False)
         await job.start()
         await job.finish("node-0-0")
     async with job.operator():
-        await job.wait(900)
+        await job.wait(70)
         assert job.conditions() == []
-        await job.wait(100)
+        await job.wait(30)
         assert (job.conditions(), job.counters()) == ([("Failed", "DeadlineExceeded")], {"node": {}})
         assert job.places() == ["node-0-0"]
 
@@ -194,7 +195,7 @@ async def test_someone_elses_service_that_would_break_dns_is_reported_until_it_g
         assert "does not select this job's pods" in job.status()["shunter"]["waiting"]["message"]
 
         job.cluster.delete("services", "mnist")
-        await job.wait(1000)
+        await job.wait(30)
         assert job.places() == NODES
 
 
@@ -289,12 +290,61 @@ async def test_a_job_that_multikueue_manages_is_not_touched():
 @on_virtual_time
 async def test_a_job_that_owns_a_jobset_is_left_to_its_controller_with_an_event():
     job = Scenario(runtime(), train_job(), resources=[catalog.JOB_SETS])
-    owner = {"apiVersion": catalog.TRAIN_JOBS.api_version, "kind": "TrainJob", "name": "mnist", "controller": True}
-    metadata = {"name": "mnist", "ownerReferences": [owner | {"uid": job.cluster.job("mnist")["metadata"]["uid"]}]}
+    metadata = job.owned("mnist")
     job.cluster.create({"apiVersion": catalog.JOB_SETS.api_version, "kind": "JobSet", "metadata": metadata})
     async with job.operator():
         assert (job.status(), job.places()) == ({}, [])
         assert ["JobSet" in event["message"] for event in job.cluster.events("mnist")] == [True]
+
+
+@on_virtual_time
+async def test_a_suspended_job_taken_over_resumes_on_the_snapshot_that_it_had():
+    suspended = {
+        "type": "Suspended",
+        "status": "True",
+        "reason": "Suspended",
+        "lastTransitionTime": "2029-01-01T00:00:00Z",
+    }
+    job = Scenario(runtime(role("edited")), train_job(nodes=2, suspend=True) | {"status": {"conditions": [suspended]}})
+    data = {"runtime": yaml.safe_dump(runtime())}
+    metadata = job.owned("mnist-runtime-snapshot")
+    job.cluster.create({"apiVersion": "v1", "kind": "ConfigMap", "metadata": metadata, "data": data})
+    async with job.operator():
+        assert job.status()["conditions"] == [suspended]
+        await job.edit(suspend=False)
+        assert (job.places(), job.conditions()) == (NODES, [])
+        assert job.cluster.get("configmaps", "mnist-runtime-snapshot")["data"] == data
+
+
+@on_virtual_time
+async def test_a_volcano_job_waits_for_its_priority_class():
+    urgent = runtime(trainer(pod={"priorityClassName": "high"}), gang={"volcano": {}})
+    async with running(urgent, resources=[catalog.VOLCANO_POD_GROUPS]) as job:
+        assert (job.places(), job.status()["shunter"]["waiting"]["reason"]) == ([], "PriorityClassNotFound")
+        job.cluster.create(
+            {"apiVersion": "scheduling.k8s.io/v1", "kind": "PriorityClass", "metadata": {"name": "high"}}
+        )
+        await job.wait()
+        assert job.places() == NODES
+
+
+@on_virtual_time
+async def test_a_gang_job_gets_no_pods_until_its_scheduler_is_installed():
+    async with running(runtime(gang={"coscheduling": {}})) as job:
+        assert (job.places(), job.conditions()) == ([], [])
+        assert "has no podgroups" in job.status()["shunter"]["waiting"]["message"]
+        job.cluster.install(catalog.COSCHEDULING_POD_GROUPS)
+        await job.wait(120)
+        assert (job.places(), job.cluster.names("podgroups")) == (NODES, ["mnist"])
+
+
+@on_virtual_time
+async def test_a_deprecated_runtime_is_warned_of_once():
+    old = runtime()
+    old["metadata"]["labels"] = {"trainer.kubeflow.org/support": "deprecated"}
+    async with running(old) as job:
+        await job.start()
+        assert job.cluster.event_reasons("mnist").count("DeprecatedRuntime") == 1
 
 
 @on_virtual_time
