@@ -4,17 +4,17 @@ import pytest
 
 from tests.engine.trainings import PyTorchTraining, TrainJobTraining
 from tests.support.fake.cluster import FakeCluster
-from tests.support.fake.controller import no_crashes, running_controller
+from tests.support.fake.controller import no_busy_loops, no_crashes, running_controller
 from tests.support.invariants import Invariants
 from tests.support.virtual_time import pytest_asyncio_loop_factories  # noqa: F401
 
 
 @pytest.fixture
 def cluster():
-    """Whatever a test is about, it also fails if an invariant breaks or a sync crashes."""
+    """Whatever a test is about, it also fails if an invariant breaks, a sync crashes or the operator spins."""
     cluster, invariants = FakeCluster(), Invariants()
     cluster.store.listeners.append(lambda change: invariants.observe(change.type, change.resource, change.body))
-    with no_crashes():
+    with no_crashes(), no_busy_loops(cluster):
         yield cluster
     assert invariants.violations == []
 

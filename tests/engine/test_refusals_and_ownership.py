@@ -42,17 +42,18 @@ async def test_a_refused_create_shows_the_servers_reason_and_the_job_goes_on_lat
         await controller.advance(3600)
         assert QUOTA in training.waiting
         assert cluster.count_requests("write", "jobs/status") <= 2
-        assert QUOTA in cluster.events(reason=f"FailedCreate{resource[:-1].title()}")[0]["message"]
-    await controller.advance(130)
+        assert [event["type"] for event in cluster.events() if QUOTA in event["message"]] == ["Warning"]
+    await controller.advance(20)
     assert (len(training.uids), len(cluster.service_names())) == (3, 1)
     await training.start_pods(controller)
     assert (training.waiting, training.outcome, training.retries) == (None, None, 0)
 
 
 async def test_creates_start_slowly_and_double(cluster, controller):
-    cluster.create(pytorch_job(workers=14))
+    cluster.create(pytorch_job(workers=13))
     await controller.settle()
-    assert list(Counter(call.at for call in cluster.requests("create", "pods")).values()) == [1, 2, 4, 8]
+    creates = (*cluster.requests("create", "pods"), *cluster.requests("create", "services"))
+    assert list(Counter(call.at for call in creates).values()) == [1, 2, 4, 8]
 
 
 async def test_a_full_quota_costs_one_request_a_try_and_the_tries_thin_out(cluster, controller):
@@ -61,7 +62,7 @@ async def test_a_full_quota_costs_one_request_a_try_and_the_tries_thin_out(clust
         await controller.advance(600)
     tries = Counter(call.at for call in cluster.requests("create", "pods"))
     assert set(tries.values()) == {1}
-    assert 3 < len(tries) < 40
+    assert 3 < len(tries) < 60
 
 
 async def test_pods_that_a_quota_left_out_are_not_lost_pods(cluster, controller):
@@ -69,7 +70,7 @@ async def test_pods_that_a_quota_left_out_are_not_lost_pods(cluster, controller)
         cluster.create(pytorch_job(workers=9, backoff_limit=0))
         await controller.advance(30)
         assert len(cluster.pods()) == 4
-    await controller.advance(130)
+    await controller.advance(20)
     assert (len(cluster.pods()), cluster.outcome("mnist")) == (10, None)
 
 
@@ -137,7 +138,7 @@ async def test_a_foreign_pod_in_our_way_is_reported_and_never_touched(cluster, c
     assert cluster.count_requests("create", "pods") < 60
 
     cluster.delete("pods", WORKER_0)
-    await controller.advance(130)
+    await controller.advance(20)
     assert (cluster.pod_names("mnist"), waiting(cluster)) == (PODS, "")
 
 

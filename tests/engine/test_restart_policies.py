@@ -211,7 +211,7 @@ async def test_the_deadline_survives_an_operator_restart_and_follows_an_edit(clu
 
 
 async def test_a_short_retry_does_not_erase_the_deadline(cluster, controller):
-    with cluster.refuse_creates():
+    with cluster.refuse_creates(above=1):
         cluster.create(pytorch_job(active_deadline_seconds=100))
         await controller.advance(101)
         assert cluster.outcome("mnist") == "Failed"

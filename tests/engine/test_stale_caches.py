@@ -172,17 +172,17 @@ async def test_a_retry_is_counted_once_whichever_write_is_spoiled(cluster, contr
 
 
 @pytest.mark.parametrize("scope", ["pod", "job"])
-@pytest.mark.parametrize("requests", range(7))
-async def test_a_retry_is_counted_once_wherever_the_operator_dies(cluster, controller, training, scope, requests):
+@pytest.mark.parametrize("writes", range(6))
+async def test_a_retry_is_counted_once_wherever_the_operator_dies(cluster, controller, training, scope, writes):
+    hang = faults.Fault(delay=1000, lands=False)
     await training.start(controller, restart_scope=scope)
     before = training.uids
     cluster.forget_requests()
-    dead = [lambda call: faults.LOST_REQUEST if len(cluster.server.calls) > requests else None]
-    cluster.server.fault_sources = dead
+    cluster.server.fault_sources.append(lambda call: hang if cluster.count_requests("write") > writes else None)
     training.crash(1)
     await controller.advance(2)
     await controller.stop()
-    dead.clear()
+    cluster.server.fault_sources.pop()
     async with running_controller(cluster) as successor:
         await training.start_pods(successor)
     assert (training.retries, len(training.uids - before)) == (1, 3 if scope == "job" else 1)
@@ -197,3 +197,12 @@ async def test_what_a_broken_watch_missed_is_caught_up(cluster, controller, run,
         cluster.compact()
     await controller.advance(120)
     assert (cluster.outcome("mnist"), cluster.pod_names()) == ("Succeeded", [])
+
+
+async def test_an_incident_that_cannot_be_stored_is_tried_again_with_a_growing_delay(cluster, controller, training):
+    await training.start(controller)
+    cluster.forget_requests()
+    with cluster.failing(faults.SERVER_ERROR, "write", "jobs/status"):
+        training.crash(1)
+        await controller.advance(10)
+    assert cluster.count_requests("write", "jobs/status") < 20

@@ -26,9 +26,7 @@ async def test_a_job_stored_in_version_1_goes_on_where_it_was(cluster, controlle
     assert cluster.ledger("mnist")["retries"] == {"job": 5}
 
 
-@pytest.mark.parametrize(
-    "damage", [{"version": 2}, {"attempt": "two"}], ids=["newer", "damaged"]
-)
+@pytest.mark.parametrize("damage", [{"version": 2}, {"attempt": "two"}], ids=["newer", "damaged"])
 async def test_a_ledger_that_cannot_be_read_is_reported_and_its_job_left_untouched(cluster, controller, run, damage):
     await run(pytorch_job())
     await controller.stop()

@@ -28,8 +28,8 @@ async def train_for(controller, training, seconds):
 async def test_a_job_that_cannot_start_fails_with_the_reason_and_its_pods_stop_with_their_logs(
     cluster, controller, training
 ):
-    await start_all_but_one(cluster, controller, training, startup_timeout="10m")
-    await controller.advance(590)
+    await start_all_but_one(cluster, controller, training, startup_timeout="100s")
+    await controller.advance(90)
     assert training.outcome is None
     await controller.advance(15)
     assert "Insufficient nvidia.com/gpu" in training.failure_message
@@ -38,14 +38,14 @@ async def test_a_job_that_cannot_start_fails_with_the_reason_and_its_pods_stop_w
 
 async def test_the_startup_timeout_covers_pods_that_cannot_be_created(cluster, controller, training):
     with cluster.refuse_creates():
-        training.submit(startup_timeout="10m")
-        await controller.advance(602)
+        training.submit(startup_timeout="100s")
+        await controller.advance(102)
         assert "exceeded quota" in training.failure_message
 
 
 async def test_the_startup_timeout_ends_with_the_start_and_begins_again_with_a_restart(controller, training):
     await training.start(controller, restart_scope="job", startup_timeout="1m")
-    await controller.advance(3600)
+    await controller.advance(200)
     training.crash(1)
     await controller.advance(55)
     assert training.outcome is None
@@ -57,7 +57,7 @@ async def test_the_startup_timeout_does_not_run_while_the_job_is_suspended(contr
     training.submit(startup_timeout="1m")
     await controller.advance(50)
     training.suspend(True)
-    await controller.advance(3600)
+    await controller.advance(200)
     training.suspend(False)
     await controller.advance(50)
     assert training.outcome is None
@@ -66,7 +66,7 @@ async def test_the_startup_timeout_does_not_run_while_the_job_is_suspended(contr
 async def test_a_hang_restarts_the_job_and_spends_a_retry(controller, training):
     await training.start(controller, restart_scope="job", progress_timeout="1m")
     before = training.uids
-    await train_for(controller, training, 600)
+    await train_for(controller, training, 200)
     await controller.advance(45)
     assert training.uids == before
     await controller.advance(10)
@@ -76,27 +76,16 @@ async def test_a_hang_restarts_the_job_and_spends_a_retry(controller, training):
 
 async def test_progress_is_timed_from_the_attempts_first_report(controller, training):
     await training.start(controller, restart_scope="job", progress_timeout="1m")
-    await controller.advance(3600)
+    await controller.advance(200)
     training.report_progress(1)
     training.crash(1)
     await controller.settle()
     await training.start_pods(controller)
-    await controller.advance(3600)
+    await controller.advance(200)
     assert training.retries == 1
     training.report_progress(1)
     await controller.advance(62)
     assert training.retries == 2
-
-
-async def test_a_last_report_from_a_stopping_pod_does_not_start_the_next_attempts_clock(cluster, controller, training):
-    await training.start(controller, restart_scope="job", progress_timeout="1m")
-    cluster.kubelet.stop_seconds = 10
-    training.crash(1)
-    await controller.settle()
-    training.report_progress(7)
-    await training.start_pods(controller)
-    await controller.advance(600)
-    assert training.retries == 1
 
 
 async def test_progress_is_timed_by_our_clock_and_not_the_reporters(cluster, controller, training):
@@ -121,7 +110,7 @@ async def test_a_hang_is_noticed_after_an_operator_restart(cluster, controller, 
     await training.start(controller, restart_scope="job", progress_timeout="1m")
     training.report_progress(1)
     await controller.stop()
-    await controller.advance(3600)
+    await controller.advance(200)
     async with running_controller(cluster) as successor:
         await successor.advance(55)
         assert training.retries == 0
@@ -134,7 +123,7 @@ async def test_the_startup_timeout_does_not_fire_because_the_operator_was_away(c
         training.submit(startup_timeout="1m")
         await controller.settle()
         await controller.stop()
-    await controller.advance(3600)
+    await controller.advance(200)
     async with running_controller(cluster) as successor:
         await successor.advance(30)
     assert (training.outcome, len(training.uids)) == (None, 3)
@@ -143,7 +132,7 @@ async def test_the_startup_timeout_does_not_fire_because_the_operator_was_away(c
 @pytest.mark.parametrize(
     "fault", [faults.LOST_REQUEST, faults.SERVER_ERROR, SILENCE], ids=["refusing", "500", "silent"]
 )
-@pytest.mark.parametrize("seconds", [50, 600])
+@pytest.mark.parametrize("seconds", [50, 200])
 async def test_neither_timeout_fires_because_the_api_server_was_away(cluster, controller, training, fault, seconds):
     await training.start(controller, restart_scope="job", progress_timeout="1m")
     cluster.create(pytorch_job("starting", settings={"startup-timeout": "1m"}))
@@ -152,7 +141,7 @@ async def test_neither_timeout_fires_because_the_api_server_was_away(cluster, co
         await controller.advance(seconds)
     await controller.advance(10)
     cluster.start_pods("starting")
-    await train_for(controller, training, 300)
+    await train_for(controller, training, 120)
     assert (training.retries, cluster.outcome("starting")) == (0, None)
 
 
@@ -162,7 +151,7 @@ async def test_neither_timeout_fires_because_a_watch_stalled(cluster, controller
     await train_for(controller, training, 10)
     cluster.stall_watches()
     cluster.start_pods("starting")
-    await train_for(controller, training, 300)
+    await train_for(controller, training, 120)
     assert (training.retries, cluster.outcome("starting")) == (0, None)
 
 

@@ -106,4 +106,4 @@ def owner_name(child):
 
 def env(pod, container=0):
     """A container's literal variables; as in a real pod, the later of two with one name wins."""
-    return {entry["name"]: entry.get("value") for entry in pod["spec"]["containers"][container].get("env", ())}
+    return {entry.get("name"): entry.get("value") for entry in pod["spec"]["containers"][container].get("env") or ()}

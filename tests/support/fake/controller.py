@@ -1,6 +1,7 @@
 """The real operator, running against a fake cluster on virtual time."""
 
 import asyncio
+from collections import defaultdict, deque
 from contextlib import asynccontextmanager, contextmanager
 
 import anyio
@@ -9,6 +10,7 @@ from structlog.testing import capture_logs
 from shunter.controller.api.options import Options
 from shunter.controller.operator import Operator, OperatorConfig
 from shunter.informers.resources import LEASES
+from tests.support.fake.faults import Fault
 
 QUIET_SECONDS = 1.5
 """Longer than the operator holds anything back in order to merge it."""
@@ -75,6 +77,24 @@ def no_crashes():
     for record in records:
         if isinstance(record.get("exc_info"), BaseException):
             raise record["exc_info"]
+
+
+@contextmanager
+def no_busy_loops(cluster):
+    """Fail if a client repeats one request fifty times in a second. It is then slowed, so that the test can end."""
+    recent, loops = defaultdict(lambda: deque(maxlen=50)), {}
+
+    def brake(call):
+        key = call.client, call.verb, call.resource, call.name, call.subresource
+        times = recent[key]
+        times.append(call.at)
+        if call.name and len(times) == times.maxlen and call.at - times[0] < 1:
+            loops.setdefault(key, call)
+        return Fault(delay=5) if key in loops else None
+
+    cluster.server.fault_sources.insert(0, brake)
+    yield
+    assert not loops, f"the operator spins on {list(loops.values())}"
 
 
 @asynccontextmanager

@@ -46,7 +46,9 @@ def unschedulable(pod, now, message):
 
 
 def waiting(pod, now, reason, message=""):
-    return _on_node(pod, now, "Pending", _exit(now, 0), {"waiting": {"reason": reason, "message": message}})
+    """With the reason ContainerCreating, not even an init container has started."""
+    init_state = {"waiting": {"reason": "PodInitializing"}} if reason == "ContainerCreating" else _exit(now, 0)
+    return _on_node(pod, now, "Pending", init_state, {"waiting": {"reason": reason, "message": message}})
 
 
 def initializing(pod, now):

@@ -191,18 +191,22 @@ class FakeTransport:
 
     async def send(self, request):
         call, fault = await self._connect(request)
-        replies = []
+        reply = asyncio.get_running_loop().create_future()
         if fault.lands:
             # On a timer of its own: cancelling the client does not recall a request that it has sent.
-            asyncio.get_running_loop().call_later(
-                fault.delay + LATENCY, lambda: replies.append(self._server.answer(call, request))
-            )
+            reply.get_loop().call_later(fault.delay + LATENCY, self._land, call, request, reply)
         duration = fault.delay + 2 * LATENCY
         if request.timeout is not None and request.timeout < duration:
             await asyncio.sleep(request.timeout)
             raise TransportError("the request timed out")
         await asyncio.sleep(duration)
-        return _spoiled(fault, call) or replies[0]
+        return _spoiled(fault, call) or reply.result()
+
+    def _land(self, call, request, reply):
+        try:
+            reply.set_result(self._server.answer(call, request))
+        except Exception as bug:
+            reply.set_exception(bug)
 
     @asynccontextmanager
     async def stream(self, request):
