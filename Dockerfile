@@ -1,28 +1,30 @@
-# Any base with Python 3.11 or later and its venv module will do.
+# Any base with Python 3.11 or later, its venv module and libstdc++ will do.
 ARG BASE_IMAGE=docker.io/library/python:3.11-slim-bookworm
 
-# Dependencies and source are separate layers, so that a change to the source rebuilds and ships only the small one.
+# For another package index, pass `--secret id=pip.conf,src=FILE`. Unlike an argument, it leaves no trace in the image.
 FROM ${BASE_IMAGE} AS dependencies
-ARG PIP_INDEX_URL
-ARG PIP_CERT
-ENV PIP_NO_CACHE_DIR=1 PIP_DISABLE_PIP_VERSION_CHECK=1
-RUN python3 -m venv /opt/build \
-    && /opt/build/bin/pip install --quiet pip==25.2 setuptools==80.9.0 \
-    && python3 -m venv --without-pip /opt/shunter
-COPY requirements/runtime.txt /opt/build/
-RUN /opt/build/bin/pip --python /opt/shunter/bin/python install --quiet --no-deps --only-binary :all: \
-    --requirement /opt/build/runtime.txt
+COPY requirements/runtime.txt /opt/shunter/runtime.txt
+# py-rattler, 85 MB, only downloads the programs of `shunter sandbox`.
+RUN --mount=type=secret,id=pip.conf,target=/etc/pip.conf \
+    sed -i '/^py-rattler==/d' /opt/shunter/runtime.txt \
+    && python3 -m venv /opt/shunter \
+    && /opt/shunter/bin/pip install --quiet --no-cache-dir --disable-pip-version-check --no-deps --only-binary :all: \
+        --requirement /opt/shunter/runtime.txt \
+    && /opt/shunter/bin/pip uninstall --quiet --yes pip setuptools \
+    && /opt/shunter/bin/python -c "import re2"
 
-FROM dependencies AS application
+FROM ${BASE_IMAGE} AS build
+RUN --mount=type=secret,id=pip.conf,target=/etc/pip.conf \
+    python3 -m venv /opt/shunter \
+    && /opt/shunter/bin/pip install --quiet --no-cache-dir --disable-pip-version-check setuptools==80.9.0
 COPY . /source
-RUN /opt/build/bin/pip wheel --quiet --no-deps --no-build-isolation --wheel-dir /wheels /source \
-    && /opt/build/bin/pip --python /opt/shunter/bin/python install --quiet --no-deps --root /staged /wheels/*.whl
+RUN /opt/shunter/bin/pip install --quiet --no-index --no-deps --no-build-isolation --root /staged /source
 
-FROM ${BASE_IMAGE}
-COPY --from=dependencies /opt/shunter /opt/shunter
-COPY --from=application /staged/opt/shunter /opt/shunter
+# The source is the last layer, so that a change to it rebuilds and ships little.
+FROM dependencies
 ENV PATH=/opt/shunter/bin:/usr/local/bin:/usr/bin:/bin PYTHONUNBUFFERED=1
 # A number, because the kubelet cannot check `runAsNonRoot` against a name.
 USER 65532:65532
 ENTRYPOINT ["shunter"]
 CMD ["run"]
+COPY --from=build /staged/opt/shunter /opt/shunter

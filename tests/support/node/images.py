@@ -21,7 +21,8 @@ BUSYBOX_IMAGE = "docker.io/library/busybox:1.37.0"
 PAUSE_IMAGE = "localhost/pause:1"
 # Only links into /usr, which a pod mounts from the host.
 HOST_IMAGE = "localhost/host:1"
-BASE_IMAGE = "localhost/debian-python:bookworm"
+# Built once per machine: change the tag when the content changes.
+BASE_IMAGE = "localhost/debian-python:12-1"
 
 _PATH = "PATH=/usr/local/sbin:/usr/local/bin:/usr/sbin:/usr/bin:/sbin:/bin"
 _USERS = {
@@ -69,11 +70,11 @@ def standard_images():
 def operator_image():
     """Build the project's Dockerfile. The tag is a digest of the source, so that a change rolls the Deployment."""
     with locked("buildah"), tempfile.TemporaryDirectory() as scratch:
-        tag = _source_fingerprint()
+        tag = _copy_context(Path(scratch, "context"))
         image = Image(f"localhost/shunter:{tag}", _images_folder() / f"shunter-{tag}.tar")
         if not image.archive.exists():
             _ensure_base_image(Path(scratch))
-            _build(image)
+            _build(image, Path(scratch))
         image.archive.touch()
         for archive in _images_folder().glob("shunter-*.tar"):
             if time.time() - archive.stat().st_mtime > _UNUSED_IMAGES_LAST_SECONDS:
@@ -81,11 +82,18 @@ def operator_image():
     return image
 
 
-def _source_fingerprint():
-    allowed = [line[1:] for line in (CHECKOUT / ".dockerignore").read_text().splitlines() if line.startswith("!")]
-    roots = [CHECKOUT / name for name in ("Dockerfile", *allowed)]
-    paths = sorted(path for root in roots for path in (root, *root.rglob("*")) if "__pycache__" not in path.parts)
-    return fingerprint([(str(path.relative_to(CHECKOUT)), path.read_bytes()) for path in paths if path.is_file()])
+def _copy_context(context):
+    """Copy what .dockerignore admits, and return its digest. Given the checkout, buildah would walk all of .venv."""
+    admitted = [line[1:] for line in (CHECKOUT / ".dockerignore").read_text().splitlines() if line.startswith("!")]
+    for name in ("Dockerfile", ".dockerignore", *admitted):
+        source, copy = CHECKOUT / name, context / name
+        copy.parent.mkdir(parents=True, exist_ok=True)
+        if source.is_dir():
+            shutil.copytree(source, copy, ignore=shutil.ignore_patterns("__pycache__"))
+        elif source.exists():
+            shutil.copy2(source, copy)
+    files = sorted(path for path in context.rglob("*") if path.is_file())
+    return fingerprint([(str(path.relative_to(context)), path.read_bytes()) for path in files])
 
 
 def _ensure_base_image(scratch):
@@ -94,7 +102,7 @@ def _ensure_base_image(scratch):
     run(
         "mmdebstrap",
         "--variant=essential",
-        "--include=python3,python3-venv,ca-certificates",
+        "--include=python3,python3-venv,ca-certificates,libstdc++6",
         "--dpkgopt=force-unsafe-io",
         *(f"--dpkgopt=path-exclude=/usr/share/{folder}/*" for folder in ("doc", "locale")),
         "bookworm",
@@ -105,14 +113,25 @@ def _ensure_base_image(scratch):
     base.archive.unlink()
 
 
-def _build(image):
-    options = ["--build-arg", f"BASE_IMAGE={BASE_IMAGE}"]
+def _build(image, scratch):
+    options = [f"--build-arg=BASE_IMAGE={BASE_IMAGE}", f"--secret=id=pip.conf,src={scratch / 'pip.conf'}"]
     # pip in the build should reach and trust the index that pip on this machine does.
+    settings = ["[global]"]
     if index := os.environ.get("PIP_INDEX_URL"):
-        options += ["--build-arg", f"PIP_INDEX_URL={index}"]
+        settings.append(f"index-url = {index}")
     if authorities := os.environ.get("PIP_CERT") or ssl.get_default_verify_paths().cafile:
-        options += ["--volume", f"{authorities}:/run/pip-ca.crt:ro", "--build-arg", "PIP_CERT=/run/pip-ca.crt"]
-    _buildah("bud", "--layers", "--isolation=chroot", "--pull-never", "--tag=localhost/shunter", *options, CHECKOUT)
+        options.append(f"--volume={authorities}:/run/pip-ca.crt:ro")
+        settings.append("cert = /run/pip-ca.crt")
+    (scratch / "pip.conf").write_text("\n".join(settings))
+    _buildah(
+        "bud",
+        "--layers",
+        "--isolation=chroot",
+        "--pull-never",
+        "--tag=localhost/shunter",
+        *options,
+        scratch / "context",
+    )
     partial = image.archive.with_suffix(".partial")
     partial.unlink(missing_ok=True)
     _buildah("push", "localhost/shunter", f"docker-archive:{partial}:{image.name}")

@@ -9,6 +9,7 @@ from shunter.informers.resources import LEASES, PODS
 from tests.support.helm import CHART
 from tests.support.jobs import condition
 from tests.support.node.cluster import RESTRICTED
+from tests.support.node.host import NodeError
 from tests.support.waiting import wait_for
 
 
@@ -53,6 +54,8 @@ class Release:
             assert status.get("observedGeneration") == deployment["metadata"]["generation"], status
             for name, pod in pods.items():
                 seen = f"{name}: {json.dumps(pod['status'].get('containerStatuses', pod['status']))}"
+                if _cannot_start(pod) and pod["spec"]["containers"][0]["image"] == self.cluster.operator_image:
+                    raise NodeError(f"The operator cannot start:\n{self.namespace.logs(name, tailLines='30')}")
                 assert (condition(pod, "Ready") or {}).get("status") == "True", seen
                 assert "deletionTimestamp" not in pod["metadata"], seen
             assert status.get("updatedReplicas", 0) == len(pods) == wanted, status
@@ -88,3 +91,8 @@ class Release:
 
     def _helm(self, *arguments, values=None):
         return self.cluster.helm(*arguments, f"--namespace={self.namespace}", values=values)
+
+
+def _cannot_start(pod):
+    statuses = pod["status"].get("containerStatuses", ())
+    return any(status["restartCount"] >= 3 and "running" not in status["state"] for status in statuses)
