@@ -3,7 +3,6 @@
 from collections import Counter
 from collections.abc import Callable
 from datetime import UTC, datetime
-from typing import Literal
 
 import anyio
 import structlog
@@ -46,19 +45,6 @@ def _wall_clock() -> datetime:
     return datetime.now(UTC)
 
 
-class _Observer:
-    def __init__(self, metrics: Metrics, presence: Presence) -> None:
-        self._metrics = metrics
-        self._presence = presence
-
-    def responded(self, method: str, code: int, seconds: float) -> None:
-        self._metrics.responded(method, code, seconds)
-        self._presence.responded(method, code)
-
-    def throttled(self, source: Literal["client", "server"], seconds: float) -> None:
-        self._metrics.throttled(source, seconds)
-
-
 class Operator:
     def __init__(
         self,
@@ -70,8 +56,9 @@ class Operator:
     ) -> None:
         self._config = config
         self.metrics = metrics = Metrics([kind.resource.kind for kind in config.kinds])
-        self._presence = Presence(now)
-        observer = _Observer(metrics, self._presence)
+        # Probes are routine or meant to be refused, so they stay out of the request metrics.
+        probe_client = ApiClient(transport)
+        self._presence = Presence(probe_client, now)
 
         self._elector = None
         if election := config.leader_election:
@@ -85,7 +72,9 @@ class Operator:
                 now=now,
             )
         guard = self._elector.check if self._elector else None
-        client = ApiClient(transport, qps=config.qps, burst=config.burst, observer=observer, write_guard=guard)
+        self._client = client = ApiClient(
+            transport, qps=config.qps, burst=config.burst, observer=metrics, write_guard=guard
+        )
 
         self.queue = WorkQueue[JobKey](limiter=default_limiter(max_seconds=MAX_RETRY_SECONDS), observer=metrics)
         self.memories = Memories()
@@ -103,9 +92,8 @@ class Operator:
         )
         for reason in RestartReason:
             metrics.watch_restarted(PODS.plural, reason.value, 0)
-        # Its probes are meant to be refused, so they stay out of the error counts.
         self._discovery = Discovery(
-            ApiClient(transport),
+            probe_client,
             caches,
             self._handlers,
             kinds=config.kinds,
@@ -115,7 +103,7 @@ class Operator:
         )
         self._progress = config.progress and ProgressService(
             config.progress,
-            ApiClient(transport, observer=observer),
+            ApiClient(transport, observer=metrics),
             resources=[kind.resource for kind in config.kinds],
             find_job=caches.job,
             find_pod=caches.pod,
@@ -222,5 +210,5 @@ class Operator:
     def _stuck_workers(self) -> str | None:
         # A sync may be slow under a low rate limit or in an outage, but then its requests keep ending.
         longest = max(self.queue.processing_seconds(), default=0)
-        stuck = min(longest, self._presence.seconds_since_write) > _STUCK_SECONDS
+        stuck = min(longest, anyio.current_time() - self._client.last_attempt_ended_at) > _STUCK_SECONDS
         return f"a sync has run for {longest:.0f}s without a request ending" if stuck else None

@@ -69,6 +69,8 @@ class ApiClient:
         self._slots = asyncio.Semaphore(max_in_flight)
         self._observer = observer
         self._write_guard = write_guard
+        self.last_attempt_ended_at = 0.0
+        """On the loop's clock. Streams do not count."""
 
     async def get(self, resource: Resource, namespace: str | None, name: str) -> Object:
         return _parse(await self.send(Request("GET", _object_path(resource, namespace, name))))
@@ -218,6 +220,8 @@ class ApiClient:
         except TransportError:
             self._report(request, 0, loop.time() - started)
             raise
+        finally:
+            self.last_attempt_ended_at = loop.time()
         self._report(request, response.status, loop.time() - started)
         return response
 

@@ -13,7 +13,7 @@ from shunter.controller.planning.incidents import fail_job
 from shunter.controller.planning.records import record_observations, record_suspension
 from shunter.controller.planning.recovery import recover
 from shunter.controller.planning.snapshot import Snapshot
-from shunter.controller.planning.timeouts import enforce_timeouts, track_startup
+from shunter.controller.planning.timeouts import enforce_timeouts, track_reports, track_startup
 
 MAX_PROBLEMS = 10
 
@@ -46,7 +46,7 @@ def advance(snapshot: Snapshot, census: Census) -> JobState:
         return _succeed(snapshot, state)
     if recovered.ledger.groups != state.ledger.groups:
         return recovered  # The census is out of date; the timeouts get the next sync.
-    return enforce_timeouts(snapshot, census, track_startup(snapshot, census, recovered))
+    return enforce_timeouts(snapshot, census, track_startup(snapshot, census, track_reports(snapshot, recovered)))
 
 
 def _has_started(snapshot: Snapshot) -> bool:
@@ -84,7 +84,7 @@ def _suspend(snapshot: Snapshot, census: Census, state: JobState) -> JobState:
 
 def _resume(snapshot: Snapshot, state: JobState) -> JobState:
     started = snapshot.now if state.ledger.attempt_started_at else None
-    ledger = replace(state.ledger, stale_report=snapshot.report, attempt_started_at=started)
+    ledger = replace(state.ledger, attempt_started_at=started)
     return evolve(state, ledger=ledger, suspended=False, started_at=snapshot.now if state.started_at else None)
 
 

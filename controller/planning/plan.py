@@ -18,6 +18,7 @@ from shunter.controller.planning.records import record_launches
 from shunter.controller.planning.recovery import open_questions
 from shunter.controller.planning.removal import Removals, node_inquiry, overdue_pods, removals
 from shunter.controller.planning.snapshot import Inquiry, Snapshot
+from shunter.controller.planning.timeouts import startup_inquiries
 from shunter.controller.planning.waiting import slow_start_inquiries, why_waiting
 from shunter.controller.planning.wake import next_wake
 
@@ -45,6 +46,8 @@ class Plan:
     """Pods that exist but are missing from the cache, perhaps because someone has removed our labels."""
     inquiries: list[Inquiry]
     """All that the plan wants to know, answered or not."""
+    again: bool
+    """An incident takes a sync to itself, so whatever else is due needs another."""
     evidence: frozenset[str]
     """UIDs of the pods in `Snapshot.last_seen` that still await a verdict."""
 
@@ -76,7 +79,6 @@ def plan_job(snapshot: Snapshot) -> Plan:
         state = mark_started(snapshot, state)  # There is no pod whose creation would.
 
     active = not (state.ending or state.suspended)
-    inquiries = [*open_questions(snapshot, census), *slow_start_inquiries(snapshot, census)] if active else []
     unseen = census.at(Stage.UNSEEN) if active and not snapshot.job.hold else ()
     undecided = census.at(Stage.FAILED, Stage.STOPPING) if active else ()
     return Plan(
@@ -88,9 +90,18 @@ def plan_job(snapshot: Snapshot) -> Plan:
         reclaims=[
             pod_creation(snapshot, state.ledger, each) for each in unseen if snapshot.answers.get(each.existence)
         ],
-        inquiries=[*inquiries, *dict.fromkeys(map(node_inquiry, overdue_pods(snapshot, census)))],
+        inquiries=_inquiries(snapshot, census, state),
+        again=active and state.ledger.incidents != before.incidents,
         evidence=frozenset(replica.pod.uid for replica in undecided if replica.pod),
     )
+
+
+def _inquiries(snapshot: Snapshot, census: Census, state: JobState) -> list[Inquiry]:
+    nodes = list(dict.fromkeys(map(node_inquiry, overdue_pods(snapshot, census))))
+    if state.ending or state.suspended:
+        return nodes
+    starting = slow_start_inquiries(snapshot, census) + startup_inquiries(snapshot, census, state.ledger)
+    return open_questions(snapshot, census) + starting + nodes
 
 
 def report_after(snapshot: Snapshot, plan: Plan, outcome: Outcome) -> Report:

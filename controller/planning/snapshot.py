@@ -16,6 +16,7 @@ class Question(Enum):
     """What the caches cannot tell. Every answer is text, and empty for "no" or "nothing"."""
 
     POD_EXISTS = auto()
+    POD_PAST_PENDING = auto()
     POD_LOG = auto()
     POD_WARNING = auto()
     """The latest Warning event, which is the only place where a failed mount shows."""

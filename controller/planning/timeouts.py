@@ -2,6 +2,7 @@
 
 from dataclasses import replace as evolve
 from datetime import datetime
+from itertools import islice
 
 from msgspec.structs import replace
 
@@ -11,9 +12,10 @@ from shunter.controller.api.state import EndReason, JobState
 from shunter.controller.api.values import format_duration
 from shunter.controller.planning.census import UNSTARTED, Census
 from shunter.controller.planning.incidents import fail_job
+from shunter.controller.planning.outcome import Stage
 from shunter.controller.planning.records import is_backing_off
 from shunter.controller.planning.restart import can_restart, gang, restart
-from shunter.controller.planning.snapshot import Snapshot
+from shunter.controller.planning.snapshot import Inquiry, Question, Snapshot
 
 
 def until_deadline(snapshot: Snapshot, state: JobState) -> float | None:
@@ -68,12 +70,26 @@ def track_startup(snapshot: Snapshot, census: Census, state: JobState) -> JobSta
     return evolve(state, ledger=replace(ledger, starting_since=since))
 
 
+def startup_inquiries(snapshot: Snapshot, census: Census, ledger: Ledger) -> list[Inquiry]:
+    """Before failing a job for a pod that the cache shows as pending, make sure that the cache is not behind."""
+    late = census.at(Stage.PENDING, Stage.UNSEEN) if is_over(until_startup_timeout(snapshot, ledger)) else ()
+    return [Inquiry(Question.POD_PAST_PENDING, replica.pod_name) for replica in islice(late, 1)]
+
+
+def track_reports(snapshot: Snapshot, state: JobState) -> JobState:
+    """Until an attempt has pods, any report is an earlier attempt's, and must not start the clock."""
+    if not snapshot.job.settings.progress_timeout or any(record.launched for record in state.ledger.groups.values()):
+        return state
+    return evolve(state, ledger=replace(state.ledger, stale_report=snapshot.report))
+
+
 def enforce_timeouts(snapshot: Snapshot, census: Census, state: JobState) -> JobState:
     job, ledger = snapshot.job, state.ledger
     if is_over(until_deadline(snapshot, state)):
         message = f"The job was active for longer than its deadline of {format_duration(job.deadline or 0)}"
         return fail_job(snapshot, state, EndReason.DEADLINE, message)
-    if is_over(until_startup_timeout(snapshot, ledger)):
+    confirmed = all(snapshot.answers.get(each) == "" for each in startup_inquiries(snapshot, census, ledger))
+    if is_over(until_startup_timeout(snapshot, ledger)) and confirmed:
         message = f"The pods did not all start within {format_duration(job.settings.startup_timeout or 0)}"
         message += f": {ledger.waiting.message}" if ledger.waiting else ""
         return fail_job(snapshot, state, EndReason.STARTUP_TIMEOUT, message, stop_pods=True)

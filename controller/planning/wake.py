@@ -19,8 +19,6 @@ from shunter.controller.planning.waiting import (
 
 
 def next_wake(snapshot: Snapshot, census: Census, state: JobState) -> float | None:
-    if not state.ending and state.ledger.incidents != snapshot.state.ledger.incidents:
-        return 0.0  # An incident takes a sync to itself; whatever else is due comes next.
     return min(
         (seconds for seconds in _timers(snapshot, census, state) if seconds is not None and seconds > 0), default=None
     )

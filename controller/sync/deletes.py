@@ -66,6 +66,8 @@ async def _send(errand: Errand, topic: Topic, child: Child, request: Callable[[]
             await request()
             sent = True
     except ApiError as error:
+        if any(cause.get("field") == "metadata.uid" for cause in error.details.get("causes") or ()):
+            return False  # A patch has found the pod's successor.
         errand.tell(
             Topic.DELETE_FAILED, f"Could not remove {child.kind} {child.name}: {error}", warning=True, child=child.kind
         )

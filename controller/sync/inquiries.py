@@ -20,7 +20,8 @@ _LOG_QUERY = {"tailLines": "150", "limitBytes": "262144"}
 _LOG_CHARACTERS_KEPT = 32_768
 # A restart waits for the logs, so a kubelet that is slow to serve them is not waited for.
 _LOG_SECONDS = 2.0
-_RECHECK_SECONDS = {Question.POD_EXISTS: 5.0, Question.POD_WARNING: 30.0, Question.NODE_LOST: 15.0}
+_POD_RECHECK_SECONDS = 5.0
+_RECHECK_SECONDS = {Question.POD_WARNING: 30.0, Question.NODE_LOST: 15.0}
 
 
 async def answer(errand: Errand, inquiries: Sequence[Inquiry]) -> float | None:
@@ -30,9 +31,9 @@ async def answer(errand: Errand, inquiries: Sequence[Inquiry]) -> float | None:
     before = {inquiry: each.text for inquiry, each in known.items()}
 
     async def ask(inquiry: Inquiry) -> None:
-        if inquiry.question is Question.POD_EXISTS:
-            text = await _pod_exists(errand, inquiry)
-            seconds = _RECHECK_SECONDS[inquiry.question] if text else math.inf
+        if inquiry.question in (Question.POD_EXISTS, Question.POD_PAST_PENDING):
+            text = await _ask_about_pod(errand, inquiry)
+            seconds = _POD_RECHECK_SECONDS if text else math.inf
         else:
             text = await _best_effort(errand, inquiry, started + _LOG_SECONDS)
             seconds = _RECHECK_SECONDS.get(inquiry.question, math.inf)
@@ -45,11 +46,16 @@ async def answer(errand: Errand, inquiries: Sequence[Inquiry]) -> float | None:
     return None if expires_at == math.inf else max(expires_at - anyio.current_time(), 0.0)
 
 
-async def _pod_exists(errand: Errand, inquiry: Inquiry) -> str:
+async def _ask_about_pod(errand: Errand, inquiry: Inquiry) -> str:
+    """A verdict rests on these answers, so a failed request fails the sync."""
     try:
-        metadata = (await errand.client.get(PODS, errand.namespace, inquiry.name))["metadata"]
+        pod = await errand.client.get(PODS, errand.namespace, inquiry.name)
     except NotFoundError:
-        return ""
+        return "gone" if inquiry.question is Question.POD_PAST_PENDING else ""
+    if inquiry.question is Question.POD_PAST_PENDING:
+        phase: str = (pod.get("status") or {}).get("phase", "Pending")
+        return "" if phase == "Pending" else phase
+    metadata = pod["metadata"]
     controllers = [owner["uid"] for owner in metadata.get("ownerReferences") or () if owner.get("controller")]
     adoptable = not controllers and errand.job.selector.items() <= (metadata.get("labels") or {}).items()
     return metadata["uid"] if adoptable or errand.document.uid in controllers else ""

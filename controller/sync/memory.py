@@ -48,7 +48,9 @@ class JobMemory:
         """Keep how a pod ended, in case it is gone before a sync looks."""
         # The kubelet's last delete wipes the grace period, the only sign that the pod was deleted alive.
         if pod.grace_seconds:
-            self.last_seen[pod.uid] = pod
+            # A pod deleted before it ran is marked Failed on its way out, though nothing in it failed.
+            if pod.uid not in self.last_seen or self.last_seen[pod.uid].phase != "Pending":
+                self.last_seen[pod.uid] = pod
         elif gone and (pod.terminating or pod.ended):
             self.last_seen.setdefault(pod.uid, pod)
 

@@ -5,43 +5,40 @@ from datetime import datetime
 
 import anyio
 
+from shunter.informers.client import ApiClient
+from shunter.informers.errors import ApiError
+from shunter.informers.transport import Request, TransportError
+
 _HEARTBEAT_SECONDS = 2.0
-_PAUSE_SECONDS = 5.0
-_NO_ANSWER, _UNAVAILABLE = 0, 503
+_BREAK_SECONDS = 6.0
 
 
 class Presence:
-    def __init__(self, now: Callable[[], datetime]) -> None:
+    """Asks rather than listens, because a quiet cluster and a dead connection sound alike."""
+
+    def __init__(self, client: ApiClient, now: Callable[[], datetime]) -> None:
+        self._client = client
         self._now = now
         self._since: datetime | None = None
-        self._beat = now()
-        self._last_write = now()
+        self._heard_at = now()
 
     @property
     def since(self) -> datetime | None:
-        self._notice_pause()
-        return self._since
-
-    @property
-    def seconds_since_write(self) -> float:
-        return (self._now() - self._last_write).total_seconds()
-
-    def responded(self, method: str, code: int) -> None:
-        if method != "GET":
-            self._last_write = self._now()
-        if code not in (_NO_ANSWER, _UNAVAILABLE):
-            self._since = self._since or self._now()
-        elif method != "POST":  # One job's slow admission webhook says nothing about the server.
-            self._since = None
+        unbroken = abs((self._now() - self._heard_at).total_seconds()) <= _BREAK_SECONDS
+        return self._since if unbroken else None
 
     async def run(self) -> None:
-        self._since = self._beat = self._now()
         while True:
+            self._since = (self.since or self._now()) if await self._server_is_ready() else None
+            self._heard_at = self._now()
             await anyio.sleep(_HEARTBEAT_SECONDS)
-            self._notice_pause()
 
-    def _notice_pause(self) -> None:
-        now = self._now()
-        if self._since and abs((now - self._beat).total_seconds()) > _PAUSE_SECONDS:
-            self._since = now
-        self._beat = now
+    async def _server_is_ready(self) -> bool:
+        try:
+            with anyio.fail_after(_BREAK_SECONDS):
+                await self._client.send(Request("GET", "/readyz", accept="*/*"))
+        except ApiError as error:
+            return error.status < 500  # A server that hides this path has answered all the same.
+        except (TransportError, TimeoutError):
+            return False
+        return True

@@ -64,7 +64,7 @@ class Syncer:
         self._wake(key, memory, plan.report.wake_in)
         await self._carry_out(key, errand, snapshot, plan)
         self._wake(key, memory, await inquiries.answer(errand, plan.inquiries))
-        self._wake(key, memory, memory.expectations.seconds_to_wait() or None)
+        self._wake(key, memory, 0 if plan.again else memory.expectations.seconds_to_wait() or None)
 
     async def _state_if_ours(self, kind: Kind, document: Document) -> JobState | None:
         if not kind.is_ours(document.body):

@@ -119,7 +119,9 @@ def _judge(framework: Framework, role: Role, failure: Failure, pod: Pod | None) 
     if policy == "Never":
         return Judgement(Verdict.FATAL, REPLICA_FAILED, "A replica failed and its restartPolicy is Never")
     ended = next((c.state.terminated for c in pod.containers if c.name == main_container), None) if pod else None
-    if ended is None or ended.exit_code >= FIRST_SIGNAL_EXIT_CODE:
+    # A deleted pod is judged as soon as it is seen, so its exit code must not matter when it is seen late.
+    deleted = pod is not None and pod.terminating and failure.is_disruption
+    if deleted or ended is None or ended.exit_code >= FIRST_SIGNAL_EXIT_CODE:
         return Judgement(Verdict.RETRY)
     return Judgement(
         Verdict.FATAL, PERMANENT_EXIT, f"Exit code {ended.exit_code} is final under restartPolicy ExitCode"
