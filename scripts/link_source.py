@@ -14,7 +14,6 @@ CHECKOUT = Path(__file__).resolve().parent.parent
 def link_folders(tree: Path, folders: list[str]) -> None:
     package = tree / "shunter"
     package.mkdir(parents=True, exist_ok=True)
-    (package / "__init__.py").touch()
     for folder in folders:
         link = package / folder
         link.unlink(missing_ok=True)
