@@ -218,7 +218,7 @@ class FakeTransport:
             yield Stream(response.status, _one_chunk(response.body), response.retry_after)
             return
         call.status = 200
-        watch = Watch(server.store, call.resource, selection(call, request), request, server.is_held)
+        watch = Watch(server.store, call, selection(call, request), request, server.is_held)
         server.watches.append(watch)
         chunks = watch.chunks()
         try:

@@ -16,8 +16,8 @@ def metadata_only(body):
 
 
 class Watch:
-    def __init__(self, store, resource, matches, request, is_held):
-        self.resource = resource
+    def __init__(self, store, call, matches, request, is_held):
+        self.client, self.resource = call.client, call.resource
         self.stalled = False
         """A dead connection that nobody has closed: it delivers nothing more, not even its end."""
         self._store, self._matches, self._is_held = store, matches, is_held

@@ -1,0 +1,191 @@
+"""The kubelet and the users. They act through the API, so they serve the fake server and the real one alike."""
+
+import asyncio
+from contextlib import suppress
+
+from shunter.informers.client import PatchType
+from shunter.informers.errors import ConflictError, NotFoundError
+from tests.support import jobs
+from tests.support.fake import pod_status
+from tests.support.fake.catalog import INSTALLED
+from tests.support.invariants import ledger_of, slot_of, spending, stored_slots
+
+LOST_PEER = "RuntimeError: Connection closed by peer\n"
+
+
+def resource_of(body):
+    return next(resource for resource in INSTALLED if resource.kind == body["kind"])
+
+
+def _uid(body):
+    return body["metadata"]["uid"]
+
+
+def _address(body):
+    return resource_of(body), body["metadata"]["namespace"], body["metadata"]["name"]
+
+
+class Kubelet:
+    def __init__(self, client, now, tasks, chance, pace):
+        self._client, self._now, self._tasks, self._chance, self._pace = client, now, tasks, chance, pace
+        self._stopping = set()
+
+    async def report(self, pod, next_status, *args, **kwargs):
+        """Return the pod as written, or None if it has ended or gone."""
+        uid = _uid(pod)
+        with suppress(NotFoundError):
+            while _uid(pod) == uid and not pod_status.has_ended(pod):
+                status = next_status(pod, self._now(), *args, **kwargs)
+                with suppress(ConflictError):
+                    return await self._client.replace(*_address(pod), pod | {"status": status}, subresource="status")
+                pod = await self._client.get(*_address(pod))
+        return None
+
+    async def exit(self, pod, exit_code, log=""):
+        await self.report(pod, pod_status.exited, pod["spec"]["containers"][0]["name"], exit_code, log=log)
+
+    async def delete(self, pod, grace_seconds=None):
+        with suppress(NotFoundError, ConflictError):
+            await self._client.delete(*_address(pod), uid=_uid(pod), grace_seconds=grace_seconds)
+
+    def notice(self, pod):
+        if pod["metadata"].get("deletionGracePeriodSeconds") and _uid(pod) not in self._stopping:
+            self._stopping.add(_uid(pod))
+            self._tasks.start_soon(self._stop, pod)
+
+    async def _stop(self, pod):
+        await asyncio.sleep(self._chance.choice([0, 0, 1, 3]) * self._pace)
+        # Training that saves a checkpoint on SIGTERM exits with 0.
+        await self.report(pod, pod_status.killed, self._chance.choice([0, 143]))
+        await self.delete(pod, grace_seconds=0)
+
+
+class User:
+    """Plays one script, and keeps its own account of what the job should have come to."""
+
+    def __init__(self, script, namespace, client, observer, kubelet, chance, pace):
+        self.script = script
+        self._client, self._observer, self._kubelet, self._chance, self._pace = client, observer, kubelet, chance, pace
+        *self._runtimes, self._manifest = script.manifests(namespace)
+        self.uid = None
+
+    async def play(self):
+        for runtime in self._runtimes:
+            await self._client.create(*_address(runtime)[:2], runtime)
+        await self._submit()
+        for step in (*self.script.steps, "end"):
+            pods = await self._start_pods()
+            await asyncio.sleep(self._chance.choice([0, 0.1, 1, 2]) * self._pace)
+            await getattr(self, f"_{step}")(pods)
+            if self.outcome:
+                break
+        await self._until(lambda job, pods: jobs.outcome(job))
+
+    @property
+    def spent(self):
+        return self._retries, self._disruptions, self._retries + self._disruptions
+
+    async def _submit(self):
+        self.uid = _uid(await self._client.create(*_address(self._manifest)[:2], self._manifest))
+        self.outcome, self._retries, self._disruptions = None, 0, 0
+        self._doomed, self._finished = set(), set()
+
+    async def _until(self, condition):
+        return await self._observer.until(self.uid, condition)
+
+    async def _start_pods(self):
+        """Wait until every replica with work left has a pod that we have not brought down, and run them."""
+
+        def whole(job, pods):
+            fresh = [pod for pod in pods if _uid(pod) not in self._doomed]
+            return len(fresh) >= self.script.size - len(self._finished) and sorted(fresh, key=slot_of)
+
+        started = []
+        for pod in await self._until(whole):
+            pending = pod["status"]["phase"] == "Pending"
+            started.append((pending and await self._kubelet.report(pod, pod_status.running)) or pod)
+        return started
+
+    async def _until_on_record(self, pods):
+        """A pod that comes and goes before the operator has stored it leaves no trace, and so costs nothing."""
+        await self._until(
+            lambda job, _: (
+                spending(job)[2] >= self.spent[2]
+                and ledger_of(job).get("phase") == "Running"
+                and stored_slots(job, "launched") >= set(map(slot_of, pods))
+            )
+        )
+
+    async def _after_failure(self, cause, pods, *, disruption):
+        if disruption and self._disruptions < (self.script.free_disruptions or 0):
+            self._disruptions += 1
+        elif self._retries < self.script.retries:
+            self._retries += 1
+        else:
+            self.outcome = "Failed"
+        self._doomed.add(_uid(cause))
+        if self.script.scope == "job":
+            self._doomed.update(map(_uid, pods))
+            self._finished.clear()
+            for peer in pods:
+                if peer is not cause and self._chance.random() < 0.6:
+                    await self._kubelet.exit(peer, 1, LOST_PEER)
+
+    async def _crash(self, pods):
+        pod = self._chance.choice(pods)
+        await self._kubelet.exit(pod, 137)
+        await self._after_failure(pod, pods, disruption=False)
+
+    async def _evict(self, pods):
+        await self._until_on_record(pods)
+        pod = self._chance.choice(pods)
+        await self._kubelet.report(pod, pod_status.disrupted, "EvictionByEvictionAPI")
+        await self._kubelet.delete(pod)
+        await self._after_failure(pod, pods, disruption=True)
+
+    async def _delete(self, pods):
+        await self._until_on_record(pods)
+        pod = self._chance.choice(pods)
+        await self._kubelet.delete(pod, grace_seconds=0)
+        await self._after_failure(pod, pods, disruption=True)
+
+    async def _finish_one(self, pods):
+        if len(pods) < 2:
+            return
+        pod = pods[-1]
+        await self._kubelet.exit(pod, 0)
+        await self._until(
+            lambda job, _: spending(job)[2] >= self.spent[2] and slot_of(pod) in stored_slots(job, "succeeded")
+        )
+        await self._kubelet.delete(pod)
+        self._doomed.add(_uid(pod))
+        self._finished.add(slot_of(pod))
+
+    async def _suspend(self, pods):
+        suspended = await self._patch(self.script.suspension(True))
+        await self._until(lambda job, _: _is_after(job, suspended) and ledger_of(job).get("phase") == "Suspended")
+        resumed = await self._patch(self.script.suspension(False))
+        await self._until(lambda job, _: _is_after(job, resumed))
+        self._doomed.update(map(_uid, pods))
+        if self.script.kind != "TrainJob":
+            self._finished.clear()
+
+    async def _recreate(self, pods):
+        await self._client.delete(*_address(self._manifest), uid=self.uid)
+        await self._submit()
+
+    async def _relabel(self, pods):
+        await self._patch({"metadata": {"labels": {"edit": str(self._chance.randrange(10**6))}}})
+
+    async def _patch(self, patch):
+        return await self._client.patch(*_address(self._manifest), patch, patch_type=PatchType.MERGE)
+
+    async def _end(self, pods):
+        code = self.script.ends_with
+        self.outcome = "Failed" if code else "Succeeded"
+        for pod in self._chance.sample(pods, 1 if code else len(pods)):
+            await self._kubelet.exit(pod, code)
+
+
+def _is_after(job, earlier):
+    return int(job["metadata"]["resourceVersion"]) > int(earlier["metadata"]["resourceVersion"])

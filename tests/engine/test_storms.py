@@ -1,0 +1,60 @@
+"""A few storms of tests/chaos on the fake server, and the proof that each of their checks can fail."""
+
+from datetime import timedelta
+
+import pytest
+from msgspec.structs import replace
+
+from shunter.controller.kinds.v1 import status
+from shunter.controller.kinds.v1.kind import V1Kind
+from shunter.controller.planning import census, creation, recovery, removal
+from shunter.controller.sync.memory import Memories
+from tests.chaos.fake_world import fake_storm
+from tests.chaos.scripts import Script
+from tests.support.invariants import Invariant
+from tests.support.virtual_time import EPOCH
+
+settle_stage, restart = census._settle_stage, recovery.restart
+
+
+def forget_successes(replica, snapshot, record, *rest):
+    settle_stage(replica, snapshot, replace(record, succeeded=frozenset()), *rest)
+
+
+def restart_for_free(*args, **kwargs):
+    return restart(*args, **kwargs | {"charged": False})
+
+
+GANG_CRASH = {"scope": "job", "steps": ("crash", "crash")}
+BROKEN_GUARDS = {
+    "attempts overlap": (Invariant.ONE_LIVE_POD, (creation, "groups_draining", lambda *_: set()), GANG_CRASH),
+    "success forgotten": (Invariant.NO_RERUN, (census, "_settle_stage", forget_successes), {"steps": ("finish_one",)}),
+    "end time misread": (Invariant.FINAL_STATE, (status, "parse_time", lambda _: EPOCH - timedelta(days=1)), {}),
+    "retry counted twice": (
+        Invariant.RETRIES,
+        (recovery, "record_replacements", lambda record, *_: record),
+        {"steps": ("crash",)},
+    ),
+    "retry lost": (Invariant.RETRIES, (recovery, "restart", restart_for_free), GANG_CRASH),
+    "managedBy ignored": (Invariant.FOREIGN, (V1Kind, "is_ours", lambda *_: True), {}),
+    "Service kept": (Invariant.NO_LEAK, (removal, "_is_unwanted", lambda *_, **__: False), {}),
+    "memory kept": (Invariant.NO_MEMORY_LEAK, (Memories, "drop", lambda *_: None), {}),
+    "budget ignored": (Invariant.RIGHT_END, (recovery, "can_restart", lambda *_: True), GANG_CRASH | {"retries": 0}),
+}
+
+
+@pytest.mark.parametrize("seed", range(24))
+def test_the_invariants_hold_in_a_storm(seed):
+    fake_storm(seed).assert_clean(f"make chaos ARGS='-k fake --chaos-seed={seed} --chaos-seeds=1'")
+
+
+@pytest.mark.parametrize(("invariant", "guard", "script"), BROKEN_GUARDS.values(), ids=BROKEN_GUARDS)
+def test_a_check_fails_once_its_guard_is_broken(monkeypatch, invariant, guard, script):
+    def broken_invariants():
+        scripts = [Script(name=f"job-{number}", **script) for number in range(3)]
+        result = fake_storm(0, scripts, seconds=1, fault_rate=0, mishaps=(), patience=30)
+        return {violation.invariant for violation in result.violations}
+
+    assert broken_invariants() == set()
+    monkeypatch.setattr(*guard)
+    assert invariant in broken_invariants()
