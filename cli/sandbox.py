@@ -12,6 +12,7 @@ from typing import TYPE_CHECKING
 
 import click
 
+from shunter.cli import sandbox_run
 from shunter.sandbox.errors import SandboxError
 
 if TYPE_CHECKING:
@@ -22,7 +23,7 @@ STOP_SIGNALS = (signal.SIGINT, signal.SIGTERM, signal.SIGHUP)
 HEALTH_CHECK_SECONDS = 0.5
 
 
-@click.group(invoke_without_command=True)
+@click.group(invoke_without_command=True, commands=[sandbox_run.command])
 @click.option("--operator/--no-operator", default=True, help="Leave the operator out to run one yourself.")
 @click.pass_context
 def command(context: click.Context, operator: bool) -> None:

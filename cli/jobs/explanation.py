@@ -1,0 +1,189 @@
+"""Why a job is in the state that it is in."""
+
+from collections.abc import Iterator
+from dataclasses import dataclass, field
+
+from shunter.cli.jobs import advice
+from shunter.cli.jobs.options import Target, program_name
+from shunter.cli.jobs.reading import pod_selector
+from shunter.cli.jobs.table import brief_duration
+from shunter.cli.jobs.view import JobView
+from shunter.controller.api.description import Slot
+from shunter.controller.api.ledger import Cause, Failure, Incident, Phase
+from shunter.controller.api.values import counted
+from shunter.controller.planning.first_cause import summarize
+from shunter.controller.planning.log_tail import read_tail
+from shunter.controller.planning.outcome import first_crash, moment_key, signal_of
+
+QUEUE_LABEL = "kueue.x-k8s.io/queue-name"
+_OPERATOR_PATIENCE_SECONDS = 10
+
+
+@dataclass(slots=True)
+class Explanation:
+    view: JobView
+    statements: list[str] = field(default_factory=list)
+    failure: Failure | None = None
+    """The first to fall in the latest trouble."""
+    failure_summary: str = ""
+    earlier: list[Incident] = field(default_factory=list)
+    suggestions: list[str] = field(default_factory=list)
+
+    def add(self, statement: str, *suggestions: str) -> None:
+        self.statements.append(statement)
+        self.suggestions += suggestions
+
+
+def replica_name(slot: Slot) -> str:
+    return f"{slot.group.lower()}-{slot.position}"
+
+
+def queue_of(view: JobView) -> str:
+    return str((view.found.body["metadata"].get("labels") or {}).get(QUEUE_LABEL, ""))
+
+
+def explain(view: JobView, target: Target | None) -> Explanation:
+    """Without a target, as for a sandbox that is about to go, no command is suggested."""
+    told = Explanation(view, earlier=list(view.state.ledger.incidents))
+    if view.found.body["metadata"].get("deletionTimestamp"):
+        told.add("It is being deleted.")
+    _find_failure(told)
+    if view.state.ending:
+        _explain_ending(told)
+    elif view.damage:
+        told.add(view.damage, "If the operator is newer than this command, upgrade the command.")
+    elif view.state.ledger.phase is None:
+        _explain_neglect(told)
+    else:
+        _explain_work(told)
+    if target:
+        commands = _commands(told, target)
+        told.suggestions = [text.format_map(commands) for text in dict.fromkeys(told.suggestions)]
+    else:
+        told.suggestions = [text for text in dict.fromkeys(told.suggestions) if "{" not in text]
+    return told
+
+
+def _find_failure(told: Explanation) -> None:
+    view = told.view
+    if view.phase == Phase.SUCCEEDED:
+        return
+    ending, last = view.state.ending, told.earlier[-1] if told.earlier else None
+    in_place = max(_crashes_in_place(view), key=lambda failure: moment_key(failure.at), default=None)
+    if ending and not (last and last.summary in ending.message):
+        return
+    if in_place and not ending and (last is None or moment_key(in_place.at) > last.ended_at.timestamp()):
+        told.failure, told.failure_summary = in_place, summarize(in_place)
+    elif last:
+        told.earlier.pop()
+        told.failure = last.first
+        told.failure_summary = last.summary if ending else f"{last.summary}. {last.response}"
+    if told.failure and (view.phase in (Phase.FAILED, Phase.RESTARTING) or view.reason.endswith("BackOff")):
+        told.suggestions += advice.for_failure(told.failure, final=ending is not None)
+
+
+def _crashes_in_place(view: JobView) -> Iterator[Failure]:
+    """The kubelet restarts these containers by itself, so the operator keeps no record of them."""
+    groups = {group.name: group for group in view.job.groups}
+    for pod in view.pods or ():
+        slot = view.job.locate(pod.labels)
+        group = groups.get(slot.group) if slot else None
+        crash = first_crash(pod, group, view.job.settings, restarted=True) if group else None
+        if slot and crash and pod.restart_policy != "Never" and not pod.terminating:
+            container, ended = crash
+            tail = read_tail(ended.message)
+            yield Failure(
+                cause=Cause.CRASH,
+                pod=pod.name,
+                group=slot.group,
+                index=slot.position,
+                node=pod.node,
+                container=container,
+                exit_code=ended.exit_code,
+                signal=signal_of(ended.exit_code),
+                reason="" if ended.reason == "Error" else ended.reason,
+                message=tail.error,
+                log=tail.text,
+                lost_connection=tail.lost_connection,
+                at=ended.finished_at,
+            )
+
+
+def _explain_ending(told: Explanation) -> None:
+    view, ending = told.view, told.view.state.ending
+    assert ending
+    if ending.succeeded:
+        took = brief_duration(max(view.seconds_since(view.state.started_at) - view.seconds_since(ending.at), 0))
+        told.add(f"It took {took}." if view.state.started_at else ending.message)
+    else:
+        statement = ending.message.removesuffix(told.failure_summary) or ending.reason
+        told.add(statement, *advice.for_ending(ending, told.failure_summary))
+    # Workers often outlive their leader by a moment.
+    settled = view.seconds_since(ending.at) >= _OPERATOR_PATIENCE_SECONDS
+    if settled and (alive := sum(not (pod.ended or pod.terminating) for pod in view.pods or ())):
+        told.add(f"It still holds the resources of {counted(alive, 'pod')}.", advice.STOP_LEFTOVERS)
+
+
+def _explain_neglect(told: Explanation) -> None:
+    view = told.view
+    age = view.seconds_since(view.job.ref.created_at)
+    if not view.found.kind.is_ours(view.found.body):
+        told.add("Its managedBy hands it to another controller.", "Ask that controller, such as MultiKueue.")
+    elif view.found.body.get("status"):
+        told.add("Its status was written by another operator; Shunter has not taken it over.", advice.NO_OPERATOR)
+    elif age < _OPERATOR_PATIENCE_SECONDS:
+        told.add("It was just created, and the operator has not written its status yet.", "Wait for it: {wait}")
+    else:
+        told.add(f"No operator has touched it in {brief_duration(age)}.", advice.NO_OPERATOR)
+    for problem in view.job.problems[:3]:
+        told.add(f"It is invalid: {problem}")
+
+
+def _explain_work(told: Explanation) -> None:
+    view, ledger = told.view, told.view.state.ledger
+    if view.state.suspended and not view.job.suspend:
+        told.add("It has been resumed, and the operator has not acted on that yet.", advice.NO_OPERATOR)
+    elif view.state.suspended and queue_of(view):
+        told.add(f"It waits for Kueue to admit it from queue {queue_of(view)}.", "See what it lacks: {workloads}")
+    elif view.state.suspended:
+        told.add("It has no pods until it is resumed.", "Resume it: {resume}")
+    elif ledger.waiting:
+        told.add(ledger.waiting.message, *advice.for_waiting(ledger.waiting))
+    elif view.phase != Phase.RUNNING:
+        told.add("Its pods are starting. A large image can take minutes to pull.", "Watch them: {describe_pods}")
+    if view.phase == Phase.RUNNING:
+        ready = "" if view.ready is None else f"{view.ready} of {counted(view.size or 0, 'pod')} ready, "
+        told.add(f"{ready}{counted(view.restarts, 'restart')}.")
+    if progress := describe_progress(view):
+        told.add(f"{progress}; reported {brief_duration(view.seconds_since(view.progress.reported_at))} ago.")
+    for problem in ledger.problems:
+        told.add(f"An invalid setting is being ignored: {problem}", advice.WAITING["InvalidSpec"])
+
+
+def describe_progress(view: JobView) -> str:
+    percent, left, metrics, _ = view.progress
+    parts = [f"{percent}% done"] * (percent is not None)
+    parts += [] if left is None else [f"{brief_duration(left)} left"]
+    return ", ".join(parts + [f"{name} {value}" for name, value in list(metrics.items())[:4]])
+
+
+def _commands(told: Explanation, target: Target) -> dict[str, str]:
+    found, failure, program = told.view.found, told.failure, program_name()
+    replica = []
+    if failure and failure.index is not None:
+        replica = ["--replica", replica_name(Slot(failure.group, failure.index))]
+        mains = {group.main_container for group in told.view.job.groups}
+        replica += ["-c", failure.container] if failure.container and failure.container not in mains else []
+    return {
+        "program": program,
+        "logs": target.command_line(program, "logs", found.reference),
+        "replica_logs": target.command_line(program, "logs", found.reference, *replica),
+        "previous_logs": target.command_line(program, "logs", found.reference, *replica, "--previous"),
+        "follow": target.command_line(program, "logs", found.reference, "-f"),
+        "wait": target.command_line(program, "wait", found.reference),
+        "resume": target.command_line(program, "resume", found.reference),
+        "describe_pods": target.command_line("kubectl", "describe", "pods", "-l", pod_selector(found.kind, found.name)),
+        "quota": target.command_line("kubectl", "describe", "resourcequota"),
+        "claims": target.command_line("kubectl", "get", "pvc"),
+        "workloads": target.command_line("kubectl", "describe", "workloads"),
+    }

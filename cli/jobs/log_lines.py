@@ -1,0 +1,99 @@
+"""A container's log as timed lines, and a place in it that survives reconnecting."""
+
+from collections import Counter
+from collections.abc import AsyncIterator, Callable, Iterable, Iterator
+from datetime import UTC, datetime, timedelta
+from typing import NamedTuple
+
+from shunter.controller.api.values import format_time, parse_time
+
+MAX_LINE_BYTES = 1 << 20
+"""A longer line comes in pieces."""
+_LONGEST_STAMP = 40
+_BEGINNING = datetime.fromtimestamp(0, UTC)
+# A runtime stamps stdout and stderr separately, so a log is only nearly in order.
+_DISORDER = timedelta(seconds=1)
+
+
+class Line(NamedTuple):
+    time: datetime
+    text: bytes
+
+
+class LineReader:
+    """Splits what the kubelet sends with `timestamps=true`. A line without a time is the kubelet's own complaint."""
+
+    def __init__(self, on_complaint: Callable[[str], None]) -> None:
+        self._unfinished = b""
+        self._on_complaint = on_complaint
+
+    def feed(self, chunk: bytes) -> list[Line]:
+        *whole, rest = (self._unfinished + chunk).split(b"\n")
+        *pieces, self._unfinished = _pieces(rest)
+        return list(self._parse([*(piece for raw in whole for piece in _pieces(raw)), *pieces]))
+
+    def finish(self) -> list[Line]:
+        return self.feed(b"\n") if self._unfinished else []
+
+    async def batches(self, chunks: AsyncIterator[bytes]) -> AsyncIterator[list[Line]]:
+        """If the stream breaks, an unfinished line is held back: the next stream has all of it."""
+        async for chunk in chunks:
+            yield self.feed(chunk)
+        yield self.finish()
+
+    def _parse(self, lines: Iterable[bytes]) -> Iterator[Line]:
+        for raw in lines:
+            stamp, _, text = raw.partition(b" ")
+            if time := parse_time(stamp[:_LONGEST_STAMP].decode("latin-1")):
+                yield Line(time, text)
+            elif raw:
+                self._on_complaint(raw[:500].decode(errors="replace"))
+
+
+def _pieces(raw: bytes) -> list[bytes]:
+    if len(raw) <= MAX_LINE_BYTES:
+        return [raw]
+    stamp = raw[: raw.find(b" ", 0, _LONGEST_STAMP) + 1]
+    room = MAX_LINE_BYTES - len(stamp)
+    return [stamp + raw[start : start + room] for start in range(len(stamp), len(raw), room)]
+
+
+class Bookmark:
+    """How far a container's log has been shown. The API resumes only at whole seconds, so the last lines come again."""
+
+    def __init__(self) -> None:
+        self._floor = _BEGINNING
+        self._newest = _BEGINNING
+        self._shown: dict[datetime, Counter[tuple[int, int]]] = {}
+        """For each of the last seconds, how many lines of each microsecond and length."""
+
+    def skip_to(self, time: datetime) -> None:
+        self._floor = max(self._floor, time)
+
+    def query(self) -> dict[str, str]:
+        since = max(self._floor, self._newest - _DISORDER)
+        return {"sinceTime": format_time(since)} if since > _BEGINNING else {}
+
+    def new_reading(self) -> Callable[[Iterable[Line]], list[Line]]:
+        """Return a filter for one stream, which passes the lines that no earlier stream has."""
+        floor, oldest = self._floor, self._newest - _DISORDER
+        repeats = {second: counts.copy() for second, counts in self._shown.items()}
+
+        def is_new(line: Line) -> bool:
+            second, key = line.time.replace(microsecond=0), (line.time.microsecond, len(line.text))
+            if line.time <= floor or second < oldest:
+                return False
+            if second in repeats and repeats[second][key]:
+                repeats[second][key] -= 1
+                return False
+            self._record(second, key)
+            return True
+
+        return lambda lines: list(filter(is_new, lines))
+
+    def _record(self, second: datetime, key: tuple[int, int]) -> None:
+        if second not in self._shown:
+            self._newest = max(self._newest, second)
+            self._shown = {at: counts for at, counts in self._shown.items() if at >= self._newest - _DISORDER}
+            self._shown[second] = Counter()
+        self._shown[second][key] += 1

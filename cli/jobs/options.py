@@ -1,0 +1,77 @@
+"""Flags that several commands take. Every `--help` loads this, so it imports nothing heavy."""
+
+import shlex
+import sys
+from collections.abc import Callable
+from dataclasses import dataclass
+from functools import wraps
+from pathlib import Path
+from typing import Any
+
+import click
+
+DEFAULT_MAX_STREAMS = 64
+
+_Callback = Callable[..., None]
+
+
+@dataclass(frozen=True, slots=True)
+class Target:
+    """The cluster and namespace, as far as the user named them."""
+
+    kubeconfig: str | None = None
+    context: str | None = None
+    namespace: str | None = None
+
+    def command_line(self, program: str, *words: str) -> str:
+        """Return a command that reaches the same place."""
+        flags = {"-n": self.namespace, "--context": self.context, "--kubeconfig": self.kubeconfig}
+        given = [word for flag, value in flags.items() if value for word in (flag, value)]
+        return f"{program} {shlex.join([*words, *given])}"
+
+
+def program_name() -> str:
+    return "kubectl shunter" if Path(sys.argv[0]).stem == "kubectl-shunter" else "shunter"
+
+
+def target_options(callback: _Callback) -> _Callback:
+    """Add kubectl's flags for choosing a cluster. The callback gets them as `target`."""
+
+    @click.option("-n", "--namespace", metavar="NAME", help="By default the context's.")
+    @click.option("--context", metavar="NAME", help="The kubeconfig's context to use.")
+    @click.option("--kubeconfig", type=click.Path(readable=False), help="By default $KUBECONFIG or ~/.kube/config.")
+    @wraps(callback)
+    def with_target(kubeconfig: str | None, context: str | None, namespace: str | None, **others: Any) -> None:
+        callback(target=Target(kubeconfig, context, namespace), **others)
+
+    return with_target
+
+
+def _complete_job(ctx: click.Context, _: click.Parameter, incomplete: str) -> list[str]:
+    from shunter.cli.jobs.finding import complete_reference
+
+    target = Target(*(ctx.params.get(name) for name in ("kubeconfig", "context", "namespace")))
+    return complete_reference(target, incomplete)
+
+
+def seconds_of(ctx: click.Context, _: click.Parameter, text: str | None) -> float | None:
+    if text is None or ctx.resilient_parsing:
+        return None
+    from shunter.controller.api.values import parse_duration
+
+    try:
+        return 0 if text == "0" else parse_duration(text)
+    except ValueError as error:
+        raise click.BadParameter(str(error)) from None
+
+
+job_argument = click.argument("reference", metavar="JOB", shell_complete=_complete_job)
+jobs_argument = click.argument("references", metavar="JOB...", nargs=-1, required=True, shell_complete=_complete_job)
+files_argument = click.argument("paths", metavar="FILE...", nargs=-1, type=click.Path(readable=False, allow_dash=True))
+filename_option = click.option(
+    "-f", "--filename", "filenames", multiple=True, type=click.Path(readable=False), help="A FILE, as kubectl takes it."
+)
+recursive_option = click.option("-R", "--recursive", is_flag=True, help="Also read the folders within a folder.")
+timeout_option = click.option(
+    "--timeout", metavar="DURATION", callback=seconds_of, help="Stop waiting after this long, such as 90s or 1h30m."
+)

@@ -1,0 +1,52 @@
+"""Printing. Whatever comes from a cluster is printed as text, never as markup or escape sequences."""
+
+import json
+import sys
+from functools import cache
+
+import click
+from rich.console import Console
+from rich.text import Text
+
+from shunter.cli.manifests.writing import dump_yaml
+from shunter.controller.planning.log_tail import plain_text
+
+
+class CommandError(click.ClickException):
+    def __init__(self, message: str) -> None:
+        super().__init__(one_line(message))
+
+
+class _Console(Console):
+    def on_broken_pipe(self) -> None:
+        raise BrokenPipeError
+
+
+@cache
+def console(*, stderr: bool = False) -> Console:
+    # A log may hold characters that the locale's encoding lacks.
+    if reconfigure := getattr(sys.stderr if stderr else sys.stdout, "reconfigure", None):
+        reconfigure(errors="replace")
+    return _Console(stderr=stderr, markup=False, emoji=False, highlight=False, soft_wrap=True)
+
+
+def one_line(text: str) -> str:
+    return " ".join(plain_text(text).split())
+
+
+def say(text: str) -> None:
+    console().print(Text(one_line(text)))
+
+
+def remark(text: str, style: str = "dim") -> None:
+    """Tell the user something that is not the command's output."""
+    console(stderr=True).print(Text(one_line(text), style))
+
+
+def warn(text: str) -> None:
+    remark(f"Warning: {text}", "yellow")
+
+
+def print_data(value: object, output: str) -> None:
+    """Both formats are ASCII, with control characters spelt out."""
+    click.echo(json.dumps(value, indent=2) if output == "json" else dump_yaml([value]).rstrip("\n"))

@@ -1,0 +1,19 @@
+"""`shunter suspend`."""
+
+import click
+
+from shunter.cli.jobs.options import Target, jobs_argument, target_options
+
+
+@click.command("suspend")
+@jobs_argument
+@target_options
+def command(target: Target, references: tuple[str, ...]) -> None:
+    """Delete jobs' pods, and keep the jobs to resume later.
+
+    JOB is NAME or KIND/NAME.
+    """
+    from shunter.cli.jobs.session import run
+    from shunter.cli.jobs.suspension import set_suspended
+
+    run(target, lambda session: set_suspended(session, references, suspend=True))
