@@ -27,6 +27,13 @@ LEAF_RENEWAL = timedelta(days=30)
 _CLOCK_SKEW = timedelta(hours=1)
 
 _PEM_CERTIFICATE = re.compile(rb"-----BEGIN CERTIFICATE-----[^-]+-----END CERTIFICATE-----")
+_UNREADABLE = (
+    ValueError,
+    UnsupportedAlgorithm,
+    x509.InvalidVersion,
+    x509.DuplicateExtension,
+    x509.UnsupportedGeneralNameType,
+)
 _Key = ec.EllipticCurvePrivateKey | rsa.RSAPrivateKey
 
 
@@ -176,8 +183,11 @@ def _read_certificates(pem: bytes) -> list[x509.Certificate]:
     # The CA that Kubeflow Trainer makes has serial number 0, which draws a warning.
     with warnings.catch_warnings(action="ignore", category=CryptographyDeprecationWarning):
         for block in _PEM_CERTIFICATE.findall(pem):
-            with suppress(ValueError):
-                certificates.append(x509.load_pem_x509_certificate(block))
+            with suppress(*_UNREADABLE):
+                certificate = x509.load_pem_x509_certificate(block)
+                # These are parsed on first use. Damage must show here, where it only costs this certificate.
+                _ = certificate.subject, certificate.extensions, certificate.public_key()
+                certificates.append(certificate)
     return certificates
 
 

@@ -1,6 +1,7 @@
 """Finds out which pod a token belongs to, and keeps the API server off the reply path while doing so."""
 
 import hashlib
+import math
 import random
 from base64 import urlsafe_b64decode
 from collections import Counter, OrderedDict
@@ -11,6 +12,7 @@ from typing import NamedTuple
 
 import anyio
 import msgspec
+import structlog
 from anyio.abc import TaskGroup
 
 from shunter.controller.api.values import JsonObject, shorten
@@ -19,6 +21,8 @@ from shunter.informers.client import ApiClient
 from shunter.informers.errors import ApiError
 from shunter.informers.resources import Resource
 from shunter.informers.transport import TransportError
+
+log = structlog.get_logger()
 
 TOKEN_REVIEWS = Resource("authentication.k8s.io/v1", "TokenReview", "tokenreviews", namespaced=False)
 
@@ -65,6 +69,7 @@ class TokenReviewer:
         self._known: OrderedDict[bytes, _Known] = OrderedDict()
         self._reviews: dict[bytes, _Review] = {}
         self._reviews_by_job: Counter[Target] = Counter()
+        self._quiet_until = -math.inf
 
     async def identify(self, target: Target, token: str) -> PodIdentity:
         self._check_claims(target, token)
@@ -118,7 +123,12 @@ class TokenReviewer:
             review.outcome = (refusal.code, str(refusal))
             self._known.pop(key, None)
         except (ApiError, TransportError, TimeoutError) as error:
-            review.outcome = (500, f"the token could not be reviewed: {str(error) or 'timed out'}")
+            cause = str(error) or "timed out"
+            review.outcome = (500, f"the token could not be reviewed: {cause}")
+            # Clients say nothing of a refusal, so this line may be the only sign of a missing right.
+            if anyio.current_time() >= self._quiet_until:
+                self._quiet_until = anyio.current_time() + _RETRY_SECONDS
+                log.warning("token_review_failed", error=cause)
         finally:
             del self._reviews[key]
             self._reviews_by_job -= Counter([target])

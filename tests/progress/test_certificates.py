@@ -154,3 +154,13 @@ def test_a_damaged_secret_is_repaired_in_one_step(handshake, key, damage):
 
     assert handshake(data, data["ca.crt"])
     assert renew(data, [HOST], NOW) == data
+
+
+def test_a_certificate_that_loads_but_has_a_damaged_extension_is_replaced(handshake):
+    data = renew({}, [HOST], NOW)
+    der = ssl.PEM_cert_to_DER_cert(data["tls.crt"].decode())
+    name = bytes([len(HOST)]) + HOST.encode()
+    damaged = ssl.DER_cert_to_PEM_cert(der.replace(name, b"\x7f" + name[1:])).encode()
+    assert x509.load_pem_x509_certificate(damaged)
+
+    assert handshake(renew(data | {"tls.crt": damaged}, [HOST], NOW), data["ca.crt"])

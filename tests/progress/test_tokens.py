@@ -6,6 +6,7 @@ from base64 import urlsafe_b64encode
 from contextlib import asynccontextmanager
 
 import anyio
+from structlog.testing import capture_logs
 
 from shunter.controller.kinds.registry import KINDS
 from shunter.controller.progress import tokens
@@ -122,3 +123,13 @@ async def test_the_oldest_token_is_forgotten_first(monkeypatch):
 
         await identify(pod=1)
         assert api.count == 4
+
+
+@on_virtual_time
+async def test_failing_reviews_are_logged_once_in_a_while():
+    async with reviewing() as (api, identify):
+        api.reachable = False
+        with capture_logs() as records:
+            assert await report_for(25, identify) == [500] * 5
+
+        assert records == [{"event": "token_review_failed", "error": "no answer", "log_level": "warning"}]
