@@ -18,6 +18,7 @@ from shunter.controller.sync.handlers import Handlers
 from shunter.controller.sync.leader import LeaderElector
 from shunter.controller.sync.memory import JobKey, Memories
 from shunter.controller.sync.presence import Presence
+from shunter.controller.sync.rush import Rush
 from shunter.controller.sync.syncer import Syncer
 from shunter.controller.sync.workers import run_worker
 from shunter.informers.client import ApiClient
@@ -119,6 +120,7 @@ class Operator:
             events=self._events,
             metrics=metrics,
             presence=self._presence,
+            rush=Rush(),
             options=config.options,
             status_endpoint=lambda: self._progress.endpoint if self._progress else None,
             now=now,
@@ -175,8 +177,9 @@ class Operator:
         self._enqueue_everything()
         try:
             async with anyio.create_task_group() as tasks:
-                for chore in (self._presence.run, self._events.run, self._finalizers.run):
-                    tasks.start_soon(chore)
+                tasks.start_soon(self._presence.run)
+                tasks.start_soon(self._finalizers.run)
+                tasks.start_soon(self._events.run, self._syncer.rush.give_way)
                 for _ in range(self._config.workers):
                     tasks.start_soon(run_worker, self._syncer, self._discovery.switch_off)
         finally:

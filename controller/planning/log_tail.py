@@ -1,6 +1,9 @@
 """Reading the end of a failed container's log."""
 
 import re
+from collections import defaultdict
+from itertools import takewhile
+from signal import SIGABRT, SIGTERM
 from typing import NamedTuple
 
 MAX_LOG_CHARACTERS = 2048
@@ -11,7 +14,12 @@ _LINES_TO_JUDGE = 60
 
 # torchrun follows a worker's death with some 2 KB of its own, which says nothing of the cause.
 _LAUNCHER_REPORT = re.compile(r"failed \(exitcode: (-?\d{1,3})\) local_rank")
-_LAUNCHER_SIGNAL = re.compile(r"exitcode *: -(\d{1,2})\b")
+# Its summary lists the workers that it stopped itself, and then the one that failed.
+_SUMMARY_ENTRY = re.compile(r"^ +exitcode +: (-?\d{1,3}) \(pid", re.MULTILINE)
+# NCCL's watchdog aborts a victim, and a launcher terminates one. No peer's death sends any other signal.
+_SIGNALS_OF_VICTIMS = (0, SIGABRT, SIGTERM)
+# PyTorch puts this before each line of an uncaught exception, and of no exception that was only logged.
+_RANK_PREFIX = re.compile(r"\[rank\d{1,7}\]: ")
 _LOST_CONNECTION = re.compile(
     r"connection (closed|reset) by (remote )?peer|connection was likely closed|broken pipe|remote process exit"
     r"|ncclRemoteError|collective operation timeout|timed out waiting \d+ms for (send|recv)"
@@ -32,6 +40,11 @@ class LogTail(NamedTuple):
     """The signal that killed a launcher's worker, or 0."""
 
 
+class _Error(NamedTuple):
+    line: str
+    lost_connection: bool
+
+
 def was_cut_short(message: str) -> bool:
     return len(message.encode(errors="replace")) >= _NEARLY_FULL_BYTES or message.count("\n") >= _FULL_LINES - 1
 
@@ -45,18 +58,45 @@ def plain_text(text: str) -> str:
 def read_tail(log: str) -> LogTail:
     # A progress bar redraws its line after each carriage return; only the last drawing counts.
     lines = [plain_text(line.rstrip().rpartition("\r")[2]) for line in log.split("\n") if line.strip()]
-    killed = _LAUNCHER_SIGNAL.search(log)
-    reports = [number for number, line in enumerate(lines) if _LAUNCHER_REPORT.search(line)]
+    reports = [(number, found[1]) for number, line in enumerate(lines) if (found := _LAUNCHER_REPORT.search(line))]
     if reports:
-        del lines[reports[-1] + 1 :]
+        # An earlier report ended an earlier set of workers, which the launcher has restarted.
+        lines = lines[reports[-2][0] + 1 if len(reports) > 1 else 0 : reports[-1][0] + 1]
+    exit_codes = [code for _, code in reports] or _SUMMARY_ENTRY.findall(log)
+    signal = max(-int(exit_codes[-1]), 0) if exit_codes else 0
 
-    recent = lines[-_LINES_TO_JUDGE:]
-    lost = [line for line in recent if _LOST_CONNECTION.search(line)]
-    own = [line for line in recent if _EXCEPTION.match(line) and line not in lost and "ChildFailedError" not in line]
-    text = "\n".join(lines[-MAX_LOG_LINES:])
-    return LogTail(
-        text=text[-MAX_LOG_CHARACTERS:],
-        error=(own or lost or [""])[-1],
-        lost_connection=bool(lost) and not own,
-        signal=int(killed[1]) if killed else 0,
-    )
+    if uncaught := _uncaught_errors(lines):
+        prefix, error = min(uncaught.items(), key=lambda entry: entry[1].lost_connection)
+        lines = [line for line in lines if line.startswith(prefix) or not _RANK_PREFIX.match(line)]
+    else:
+        error = _last_error(lines[-_LINES_TO_JUDGE:])
+    if error.lost_connection and signal not in _SIGNALS_OF_VICTIMS:
+        error = _Error("", lost_connection=False)  # The killed worker said nothing; a sibling in its pod did.
+    text = "\n".join(lines[-MAX_LOG_LINES:])[-MAX_LOG_CHARACTERS:]
+    return LogTail(text, error.line, error.lost_connection, signal)
+
+
+def _uncaught_errors(lines: list[str]) -> dict[str, _Error]:
+    """What each of a pod's ranks died of, by its prefix, in the order in which they spoke."""
+    tracebacks = defaultdict(list)
+    for line in lines:
+        if prefix := _RANK_PREFIX.match(line):
+            tracebacks[prefix[0]].append(line)
+    return {prefix: error for prefix, each in tracebacks.items() if (error := _error_of_chain(each))}
+
+
+def _error_of_chain(traceback: list[str]) -> _Error | None:
+    """The first exception tells cause from victim: any others were raised while it was being handled."""
+    raised = [number for number, line in enumerate(traceback) if _EXCEPTION.match(line)]
+    if not raised:
+        return None
+    first = takewhile(lambda line: "Traceback (most recent call last)" not in line, traceback[raised[0] :])
+    if any(map(_LOST_CONNECTION.search, first)):
+        return _Error(traceback[raised[0]], lost_connection=True)
+    return _last_error(traceback)
+
+
+def _last_error(lines: list[str]) -> _Error:
+    lost = [line for line in lines if _LOST_CONNECTION.search(line)]
+    own = [line for line in lines if _EXCEPTION.match(line) and line not in lost and "ChildFailedError" not in line]
+    return _Error((own or lost or [""])[-1], lost_connection=bool(lost) and not own)

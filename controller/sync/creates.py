@@ -12,6 +12,7 @@ from shunter.controller.sync import expectations
 from shunter.controller.sync.batches import concurrently, enumerate_objects, slow_start
 from shunter.controller.sync.claims import RefusedError, claim
 from shunter.controller.sync.errand import Errand
+from shunter.controller.sync.rush import Rush
 from shunter.informers.client import PatchType
 from shunter.informers.errors import AlreadyExistsError, ApiError, ConflictError, InvalidError, NotFoundError
 from shunter.informers.resources import Resource
@@ -24,8 +25,9 @@ _TOO_MANY_REQUESTS = 429
 class Creator:
     """Never raises for a failed request: what was achieved must reach the status all the same."""
 
-    def __init__(self, errand: Errand) -> None:
+    def __init__(self, errand: Errand, rush: Rush) -> None:
         self._errand = errand
+        self._rush = rush
         self._launched: list[Slot] = []
         self._created: list[tuple[str, str]] = []
         self._refused: RefusedError | None = None
@@ -89,6 +91,7 @@ class Creator:
             await self._errand.client.create(creation.resource, self._errand.namespace, body, metadata_only=True)
         except AlreadyExistsError:
             return await claim(self._errand, creation, body)
+        self._rush.note_create()
         if creation.support is None:
             self._created.append((creation.resource.kind, body["metadata"]["name"]))
         return creation.support is None or creation.support.owned

@@ -3,7 +3,7 @@
 import asyncio
 import secrets
 from collections import OrderedDict
-from collections.abc import Callable, Hashable
+from collections.abc import Awaitable, Callable, Hashable
 from contextlib import suppress
 from dataclasses import dataclass, field
 from datetime import UTC, datetime
@@ -138,10 +138,12 @@ class EventRecorder:
         """Drop the history of a subject that is gone. Its pending events are still written."""
         self._histories.pop(uid, None)
 
-    async def run(self) -> None:
-        """Write events until cancelled."""
+    async def run(self, give_way: Callable[[], Awaitable[None]] | None = None) -> None:
+        """Write events until cancelled. `give_way` may hold back each batch for more urgent writes."""
         while True:
             await self._has_work.wait()
+            if give_way:
+                await give_way()
             self._has_work.clear()
             await self.flush()
 

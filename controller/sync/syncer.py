@@ -4,6 +4,8 @@ from collections.abc import Callable
 from dataclasses import dataclass
 from datetime import datetime
 
+import anyio
+
 from shunter.controller.api.kind import Context, Kind, StatusEndpoint
 from shunter.controller.api.ledger import UnreadableLedgerError
 from shunter.controller.api.notices import Notice, Topic
@@ -21,6 +23,7 @@ from shunter.controller.sync.handlers import report_id
 from shunter.controller.sync.memory import JobKey, JobMemory, Memories
 from shunter.controller.sync.presence import Presence
 from shunter.controller.sync.rivals import is_run_by_rival
+from shunter.controller.sync.rush import Rush
 from shunter.controller.sync.status import store
 from shunter.informers.client import ApiClient
 from shunter.informers.objects import Document
@@ -37,6 +40,7 @@ class Syncer:
     events: EventRecorder
     metrics: Metrics
     presence: Presence
+    rush: Rush
     options: Options
     status_endpoint: Callable[[], StatusEndpoint | None]
     now: Callable[[], datetime]
@@ -54,7 +58,7 @@ class Syncer:
             return
 
         # No await from here to the plan, so that the caches cannot move between the readings.
-        if seconds := memory.expectations.seconds_to_wait():
+        if seconds := memory.expectations.seconds_to_wait() or self._seconds_to_give_way(memory):
             self.queue.add_after(key, seconds)
             return
         snapshot = self._take_snapshot(kind, document, state, memory)
@@ -65,6 +69,13 @@ class Syncer:
         await self._carry_out(key, errand, snapshot, plan)
         self._wake(key, memory, await inquiries.answer(errand, plan.inquiries))
         self._wake(key, memory, 0 if plan.again else memory.expectations.seconds_to_wait() or None)
+
+    def _seconds_to_give_way(self, memory: JobMemory) -> float:
+        since = memory.first_status_due_since
+        seconds = 0.0 if since is None else self.rush.seconds_to_give_way(since)
+        if not seconds:
+            memory.first_status_due_since = None
+        return seconds
 
     async def _state_if_ours(self, kind: Kind, document: Document) -> JobState | None:
         if not kind.is_ours(document.body):
@@ -125,13 +136,21 @@ class Syncer:
             await remove(errand, plan.removals)
 
         if creating:
-            creator = Creator(errand)
-            report = report_after(snapshot, plan, await creator.carry_out(plan))
-            self._time_launch(errand, snapshot, plan, report)
-            self._wake(key, errand.memory, report.wake_in)
-            await store(errand, stored, report, snapshot.now, self.metrics)
-            if creator.error:
-                raise creator.error
+            await self._create(key, errand, snapshot, plan, stored)
+
+    async def _create(self, key: JobKey, errand: Errand, snapshot: Snapshot, plan: Plan, stored: JobState) -> None:
+        creator = Creator(errand, self.rush)
+        report = report_after(snapshot, plan, await creator.carry_out(plan))
+        self._time_launch(errand, snapshot, plan, report)
+        self._wake(key, errand.memory, report.wake_in)
+        if not plan.store_first and report.all_launched and not creator.error:
+            # The next sync finds the pods and comes to the same report.
+            errand.memory.first_status_due_since = anyio.current_time()
+            self._wake(key, errand.memory, 0)
+            return
+        await store(errand, stored, report, snapshot.now, self.metrics)
+        if creator.error:
+            raise creator.error
 
     def _time_launch(self, errand: Errand, snapshot: Snapshot, plan: Plan, report: Report) -> None:
         ref, memory, ledger = errand.job.ref, errand.memory, snapshot.state.ledger
