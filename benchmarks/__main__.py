@@ -1,0 +1,51 @@
+"""Measure Shunter from outside, on loopback. Run it on an otherwise idle machine; it takes about 20 minutes."""
+
+import argparse
+import os
+import subprocess
+import sys
+from pathlib import Path
+
+import anyio
+
+from benchmarks import chart, comparison, restarts, scaling
+
+PARTS = ("start", "memory", "restart", "events", "fairness", "tenfold", "reports")
+
+
+async def measure(part, options):
+    match part:
+        case "start":
+            medians = await comparison.compare(options.runs)
+            if options.chart:
+                await anyio.Path(options.chart).write_text(chart.draw(medians))
+        case "memory":
+            await comparison.memory_beside_others(options.runs)
+        case "restart":
+            await restarts.restart(options.runs)
+        case "events":
+            await scaling.cost_of_an_event()
+        case "fairness":
+            await scaling.fairness()
+        case "tenfold":
+            await scaling.tenfold()
+
+
+def main():
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("parts", nargs="*", metavar="PART", help=f"any of {', '.join(PARTS)}; all by default")
+    parser.add_argument("--runs", type=int, default=5, help="how many runs each median is of")
+    parser.add_argument("--chart", type=Path, metavar="FILE", help="draw the start times as SVG")
+    options = parser.parse_args()
+    if options.runs < 1 or set(options.parts) - set(PARTS):
+        parser.error(f"it takes at least 1 run, and parts out of {', '.join(PARTS)}")
+    print(f"{os.cpu_count()} cores, load {os.getloadavg()[0]:.1f}, Python {sys.version.split()[0]}\n", flush=True)
+    for part in options.parts or PARTS:
+        if part == "reports":
+            subprocess.run([sys.executable, "-m", "benchmarks.reports"], check=True)
+        else:
+            anyio.run(measure, part, options, backend_options={"use_uvloop": True})
+
+
+if __name__ == "__main__":
+    main()

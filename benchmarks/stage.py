@@ -1,0 +1,145 @@
+"""A fresh API server with no node, a client to drive it, and a watch that sees what the subject does."""
+
+import tempfile
+import time
+from collections import Counter
+from contextlib import asynccontextmanager, suppress
+from datetime import UTC, datetime
+from pathlib import Path
+
+import anyio
+import msgspec
+import psutil
+from prometheus_client.parser import text_string_to_metric_families
+
+from benchmarks import workloads
+from shunter.controller.api.children import decode_pod
+from shunter.controller.crds import all_crds
+from shunter.controller.sync.batches import concurrently
+from shunter.informers.client import ApiClient, PatchType
+from shunter.informers.connection import connect
+from shunter.informers.errors import NotFoundError
+from shunter.informers.informer import Informer
+from shunter.informers.resources import PODS
+from shunter.informers.transport import Request
+from shunter.sandbox.admin import NAMESPACES, SERVICE_ACCOUNTS
+from shunter.sandbox.control_plane import ControlPlane
+
+NAMESPACE = "default"
+PATIENCE_SECONDS = 900
+WRITE_VERBS = {"POST", "PUT", "PATCH", "APPLY", "DELETE"}
+# For this long after a CRD is established, the server holds back each create.
+CRD_WARM_UP_SECONDS = 5.5
+
+
+class Stage:
+    def __init__(self, plane, client):
+        self.plane, self.client = plane, client
+        self.pods_seen = 0
+        self.seen_by_owner = Counter()
+        self._watch = Informer(client, PODS, decode_pod, metadata_only=True, on_change=self._pod_changed)
+        self._changed = anyio.Event()
+
+    @property
+    def pods(self):
+        return self._watch.store
+
+    def _pod_changed(self, old, new):
+        if old is None:
+            self.pods_seen += 1
+            self.seen_by_owner[new.owner.name if new.owner else ""] += 1
+        self._changed.set()
+
+    async def until(self, condition):
+        """Wait for something that the watch on pods can tell."""
+        with anyio.fail_after(PATIENCE_SECONDS):
+            while not condition():
+                self._changed = anyio.Event()
+                await self._changed.wait()
+
+    async def submit(self, manifests):
+        """Post them, 16 at a time."""
+
+        async def post(manifest):
+            resource, body = manifest
+            await self.client.create(resource, NAMESPACE, body, metadata_only=True)
+
+        await concurrently(manifests, post)
+
+    async def time_to_pods(self, manifests, pods):
+        """Return the seconds from the first submission until the watch has seen this many more pods."""
+        encoded = [(resource, msgspec.json.encode(body)) for resource, body in manifests]
+        goal, started = self.pods_seen + pods, time.perf_counter()
+        await self.submit(encoded)
+        await self.until(lambda: self.pods_seen >= goal)
+        return time.perf_counter() - started
+
+    async def set_phase(self, names, container, phase):
+        """Play the kubelet. A pod that is gone already is passed over."""
+        now = datetime.now(UTC).strftime("%Y-%m-%dT%H:%M:%SZ")
+        running = phase == "Running"
+        ended = {"exitCode": int(phase == "Failed"), "startedAt": now, "finishedAt": now}
+        state = {"running": {"startedAt": now}} if running else {"terminated": ended}
+        reported = {"name": container, "image": "x", "imageID": "", "ready": running, "restartCount": 0, "state": state}
+        status = {
+            "phase": phase,
+            "conditions": [{"type": "Ready", "status": str(running)}],
+            "containerStatuses": [reported],
+        }
+        patch = msgspec.json.encode({"status": status})
+
+        async def send(name):
+            with suppress(NotFoundError):
+                await self.client.patch(
+                    PODS, NAMESPACE, name, patch, patch_type=PatchType.MERGE, subresource="status", metadata_only=True
+                )
+
+        await concurrently(names, send)
+
+    async def writes(self):
+        """Count the writes that the server has answered, but for dry runs and Leases."""
+        text = (await self.client.send(Request("GET", "/metrics", accept="text/plain"))).decode()
+        lines = "\n".join(line for line in text.splitlines() if line.startswith("apiserver_request_total"))
+        return sum(
+            sample.value
+            for family in text_string_to_metric_families(lines)
+            for sample in family.samples
+            if sample.labels["verb"] in WRITE_VERBS
+            and not sample.labels["dry_run"]
+            and sample.labels["resource"] != "leases"
+        )
+
+    async def quiet(self, *others):
+        """Wait until the API server and these processes have next to nothing to do."""
+        processes = [psutil.Process(self.plane.processes["kube-apiserver"].pid), *filter(None, others)]
+        with anyio.fail_after(PATIENCE_SECONDS):
+            while True:
+                before = sum(map(cpu_seconds, processes))
+                await anyio.sleep(0.6)
+                if sum(map(cpu_seconds, processes)) - before < 0.05:
+                    return
+
+
+def cpu_seconds(process):
+    times = process.cpu_times()
+    return times.user + times.system
+
+
+def mebibytes(process):
+    return process.memory_info().rss / 2**20
+
+
+@asynccontextmanager
+async def fresh_stage():
+    with tempfile.TemporaryDirectory() as folder, ControlPlane(Path(folder)) as plane:
+        plane.install_crds(all_crds())
+        warm_at = anyio.current_time() + CRD_WARM_UP_SECONDS
+        plane.api.create(SERVICE_ACCOUNTS, NAMESPACE, {"metadata": {"name": "default"}})
+        plane.api.create(NAMESPACES, None, {"metadata": {"name": "kubeflow-system"}})
+        async with connect(kubeconfig=str(plane.kubeconfig)) as connection, anyio.create_task_group() as tasks:
+            stage = Stage(plane, ApiClient(connection))
+            tasks.start_soon(stage._watch.run)
+            await stage.submit([workloads.runtime()])
+            await anyio.sleep_until(warm_at)
+            yield stage
+            tasks.cancel_scope.cancel()

@@ -1,0 +1,82 @@
+"""The same training pod, as each subject takes it."""
+
+from shunter.controller.api.kind import Context
+from shunter.controller.kinds.registry import KINDS
+from shunter.controller.planning.preview import objects_of
+from shunter.informers.resources import PODS, Resource
+
+BATCH_JOBS = Resource("batch/v1", "Job", "jobs")
+RUNTIMES = Resource("trainer.kubeflow.org/v1alpha1", "ClusterTrainingRuntime", "clustertrainingruntimes", False)
+RUNTIME = "torch"
+
+
+def pod_template(container):
+    resources = {"cpu": "8", "memory": "64Gi", "nvidia.com/gpu": "1"}
+    variables = {"NCCL_DEBUG": "WARN", "NCCL_SOCKET_IFNAME": "eth0", "OMP_NUM_THREADS": "8", "HF_HOME": "/data/cache"}
+    secret = {"name": "HF_TOKEN", "valueFrom": {"secretKeyRef": {"name": "hub", "key": "token"}}}
+    trainer = {
+        "name": container,
+        "image": "registry.example.com/research/finetune:2.4.1",
+        "command": ["torchrun", "train.py"],
+        "args": ["--config=configs/7b.yaml", "--batch-size=16", "--epochs=3", "--output=/data/checkpoints"],
+        "env": [*({"name": name, "value": value} for name, value in variables.items()), secret],
+        "resources": {"requests": resources, "limits": resources},
+        "volumeMounts": [{"name": "data", "mountPath": "/data"}, {"name": "shm", "mountPath": "/dev/shm"}],
+    }
+    spec = {
+        "containers": [trainer],
+        "volumes": [
+            {"name": "data", "persistentVolumeClaim": {"claimName": "datasets"}},
+            {"name": "shm", "emptyDir": {"medium": "Memory"}},
+        ],
+        "nodeSelector": {"accelerator": "h100"},
+        "tolerations": [{"key": "nvidia.com/gpu", "operator": "Exists", "effect": "NoSchedule"}],
+    }
+    return {"metadata": {"labels": {"team": "research", "project": "finetune"}}, "spec": spec}
+
+
+def _manifest(resource, name, spec, annotations=None):
+    metadata = {"name": name, "annotations": annotations or {}}
+    return resource, {"apiVersion": resource.api_version, "kind": resource.kind, "metadata": metadata, "spec": spec}
+
+
+def _job_spec(container):
+    template = pod_template(container)
+    template["spec"]["restartPolicy"] = "OnFailure"
+    return {"template": template}
+
+
+def pytorch_job(name, pods, annotations=None):
+    roles = {
+        role: {"replicas": size, "template": pod_template("pytorch")}
+        for role, size in (("Master", 1), ("Worker", pods - 1))
+    }
+    spec = {"runPolicy": {"cleanPodPolicy": "All"}, "pytorchReplicaSpecs": roles}
+    return [_manifest(KINDS["PyTorchJob"].resource, name, spec, annotations)]
+
+
+def train_job(name, pods, annotations=None):
+    spec = {"runtimeRef": {"name": RUNTIME}, "trainer": {"numNodes": pods}}
+    return [_manifest(KINDS["TrainJob"].resource, name, spec, annotations)]
+
+
+def runtime():
+    labels = {"trainer.kubeflow.org/trainjob-ancestor-step": "trainer"}
+    role = {"name": "node", "template": {"metadata": {"labels": labels}, "spec": _job_spec("node")}}
+    job_set = {"replicatedJobs": [role], "ttlSecondsAfterFinished": 0, "failurePolicy": {"maxRestarts": 1}}
+    return _manifest(RUNTIMES, RUNTIME, {"mlPolicy": {"torch": {}}, "template": {"spec": job_set}})
+
+
+def indexed_job(name, pods, annotations=None):
+    spec = {"completionMode": "Indexed", "completions": pods, "parallelism": pods, **_job_spec("pytorch")}
+    return [_manifest(BATCH_JOBS, name, spec, annotations)]
+
+
+def bare_pods(name, pods):
+    """The pods that Shunter makes for the PyTorchJob, but with no owner, and without the labels that it watches."""
+    [(_, job)] = pytorch_job(name, pods)
+    rendered = [each for each in objects_of(KINDS["PyTorchJob"].describe(job, Context())) if each["kind"] == "Pod"]
+    for pod in rendered:
+        labels = {f"bare.{key}": value for key, value in pod["metadata"]["labels"].items()}
+        pod["metadata"] = {"name": pod["metadata"]["name"], "labels": labels}
+    return [(PODS, pod) for pod in rendered]
