@@ -51,8 +51,9 @@ def command(
             cause = f"{manifest.kind}/{manifest.name}: its runtime is not among the files; give that manifest too"
             raise ManifestError(manifest.file, manifest.line_of("spec.runtimeRef"), cause)
     objects = (created for _, job in jobs for created in objects_of(job, options))
+    # Keys are sorted as kubectl sorts them, so that the output can be compared with a live object's.
     if output == "json":
-        click.echo(json.dumps({"apiVersion": "v1", "kind": "List", "items": list(objects)}, indent=2))
+        click.echo(json.dumps({"apiVersion": "v1", "kind": "List", "items": list(objects)}, indent=2, sort_keys=True))
     else:
         for created in objects:
-            click.echo(dump_yaml([created]), nl=False)
+            click.echo(dump_yaml([created], sort_keys=True), nl=False)

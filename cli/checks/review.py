@@ -7,6 +7,7 @@ from difflib import get_close_matches
 from functools import cache
 from itertools import islice
 from typing import Literal
+from unicodedata import normalize
 
 from shunter.cli.checks.metadata import metadata_problems
 from shunter.cli.checks.schema import conform
@@ -158,10 +159,13 @@ def _admit(manifest: Manifest, namespace: str) -> Review | None:
 def _misnamed(manifest: Manifest) -> Iterator[Problem]:
     """Kubeflow has many other kinds, so only a near miss of one of ours is a mistake."""
     ours = {kind.lower(): (api_version, kind) for api_version, kind in _definitions()}
-    close = get_close_matches(manifest.kind[:100].lower(), ours, n=1, cutoff=0.85)
-    if not close or not ("kubeflow" in manifest.api_version.lower() or "/" not in manifest.api_version):
+    close = get_close_matches(normalize("NFKC", manifest.kind[:100]).lower(), ours, n=1, cutoff=0.85)
+    if not close:
         return
     api_version, kind = ours[close[0]]
+    written = normalize("NFKC", manifest.api_version[:100]).lower()
+    if "/" in written and "kubeflow" not in written and not get_close_matches(written, [api_version], cutoff=0.85):
+        return
     if manifest.kind != kind:
         yield Problem("kind", f"unknown kind; did you mean {kind}?")
     if manifest.api_version != api_version:

@@ -26,7 +26,7 @@ _Dumper.add_multi_representer(str, lambda dumper, text: dumper.represent_text(st
 _Dumper.add_representer(str, _Dumper.represent_text)
 
 
-def dump_yaml(objects: Iterable[Any]) -> str:
+def dump_yaml(objects: Iterable[Any], *, sort_keys: bool = False) -> str:
     """Return one document for each object. The text is ASCII, so it holds nothing that a terminal would obey."""
-    text: str = yaml.dump_all(objects, Dumper=_Dumper, sort_keys=False, explicit_start=True, width=120)
+    text: str = yaml.dump_all(objects, Dumper=_Dumper, sort_keys=sort_keys, explicit_start=True, width=120)
     return text

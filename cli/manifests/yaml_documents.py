@@ -13,6 +13,12 @@ MAX_ALIASED_SIZE = 8 << 20
 """How much all the aliases of a file may stand for: its characters, and `_SIZE_OF_A_VALUE` for each value."""
 _SIZE_OF_A_VALUE = 32
 _SEPARATOR = re.compile(r"^---(.*)\n", re.MULTILINE)
+_COMMON_SLIPS = {
+    r"^ *\t": "indent with spaces, not tabs",
+    r"^```": "remove the Markdown fence",
+    r"^ *//": "a comment begins with '#', and JSON has none",
+    r"(^ *|:|^ *-)\xa0": "a no-break space, as copied from a web page; replace it with a space",
+}
 _LOADER = getattr(yaml, "CSafeLoader", yaml.SafeLoader)
 
 
@@ -60,8 +66,11 @@ def _explain(error: yaml.MarkedYAMLError, chunk: str, first_line: int) -> ParseE
     cause = f"not valid YAML: {error.problem}"
     if error.context and error.context_mark:
         cause += f" ({error.context} that begins at line {first_line + error.context_mark.line})"
-    if re.match(r" *\t", lines[index]):
-        cause += "; indent with spaces, not tabs"
+    # The scanner often stumbles only a line or two after the slip.
+    for near in range(index, max(index - 3, -1), -1):
+        for pattern, slip in _COMMON_SLIPS.items():
+            if re.search(pattern, lines[near]):
+                return ParseError(first_line + near, f"not valid YAML: {slip}")
     return ParseError(first_line + index, cause)
 
 

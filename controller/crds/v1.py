@@ -47,7 +47,7 @@ def _crd(framework: type[Framework]) -> Schema:
         **extras.fields,
     }
     has_roles = rule(
-        f"has(self.{replica_map}) && size(self.{replica_map}) > 0", f"add at least one role: {role_names}", replica_map
+        f"size(self.?{replica_map}.orValue({{}})) > 0", f"add at least one role: {role_names}", replica_map
     )
     scale = {
         "specReplicasPath": f".spec.{replica_map}.Worker.replicas",
@@ -67,30 +67,25 @@ def _crd(framework: type[Framework]) -> Schema:
 
 def _replica_spec(framework: type[Framework]) -> Schema:
     template = core("PodTemplateSpec", "The pod that each replica runs.")
-    template["properties"]["spec"]["properties"]["containers"]["maxItems"] = MAX_CONTAINERS
+    pod_fields = template["properties"]["spec"]["properties"]
+    main = framework.main_container
+    # These rules sit on the list itself, because each step through a pod's many fields is costly in CEL.
+    pod_fields["containers"] = checked(
+        pod_fields["containers"] | {"maxItems": MAX_CONTAINERS},
+        rule(f"self.exists(c, c.name == '{main}')", f"name the training container '{main}'")
+        if framework.main_container_required
+        else rule("size(self) > 0", "add a container"),
+        rule("self.all(c, c.?image.orValue('') != '')", "give every container an image"),
+    )
     exceptions = "".join(f", or {count} for {role}" for role, count in framework.default_replicas.items())
-    replica_spec = record(
+    return record(
+        required=["template"],
         replicas=integer(f"How many pods. If absent: 1{exceptions}.", minimum=0, maximum=MAX_REPLICAS),
         restartPolicy=choice(
             ["Always", "OnFailure", "Never", "ExitCode", ""],
             "What follows a container's exit. ExitCode replaces the pod after a code of 128 or more.",
         ),
-        template=template,
-    )
-    containers = "self.template.spec.containers"
-    if framework.main_container_required:
-        wanted = f"{containers}.exists(c, c.name == '{framework.main_container}')"
-        advice = f"name the training container '{framework.main_container}'"
-    else:
-        wanted, advice = f"size({containers}) > 0", "add a container"
-    return checked(
-        replica_spec,
-        rule(f"{present(containers)} && {wanted}", advice, "template.spec.containers"),
-        rule(
-            f"!{present(containers)} || {containers}.all(c, has(c.image) && c.image != '')",
-            "give every container an image",
-            "template.spec.containers",
-        ),
+        template={**template, "required": ["spec"]},
     )
 
 
@@ -108,14 +103,14 @@ def _role_rules(framework: type[Framework]) -> Iterator[Rule]:
         "two roles differ only in letter case: keep one",
     )
     yield rule(
-        f"self.map(k, has(self[k].replicas) ? self[k].replicas : 1).sum() <= {MAX_REPLICAS}",
+        f"self.map(k, self[k].?replicas.orValue(1)).sum() <= {MAX_REPLICAS}",
         f"a job may have at most {MAX_REPLICAS} replicas in all",
     )
     for role in framework.required_roles:
         yield rule(f"self.exists(k, {_is_one_of([role])})", f"add a {role}")
     for role in framework.single_roles:
         yield rule(
-            f"self.all(k, !has(self[k].replicas) || self[k].replicas == 1 || !{_is_one_of([role])})",
+            f"self.all(k, !{_is_one_of([role])} || self[k].?replicas.orValue(1) == 1)",
             f"{role} must have replicas: 1",
         )
 

@@ -111,6 +111,8 @@ def test_typo_is_shown_with_file_line_field_and_suggestion(tmp_path, monkeypatch
     [
         ([pytorch({"metadata.annotations": {"shunter.dev/restart-scop": "job"}})], "did you mean restart-scope?"),
         ([pytorch({"kind": "PytorchJob"})], "did you mean PyTorchJob?"),
+        ([pytorch({"kind": "\uff30\uff59\uff34orchJob"})], "did you mean PyTorchJob?"),
+        ([pytorch({"apiVersion": "kubflow.org/v1"})], "only as kubeflow.org/v1"),
         ([pytorch({"apiVersion": "kubeflow.org/v1beta2"})], "only as kubeflow.org/v1"),
         ([runtime(), trainjob({"metadata.name": "a" * 49})], "metadata.name"),
         ([runtime(), trainjob({"spec.trainer.env": [{"name": "PET_NNODES"}]})], "PET_NNODES"),
@@ -161,6 +163,7 @@ def test_trap_gets_one_warning(bodies, words):
         pytorch({"spec.runPolicy": {"activeDeadlineSeconds": 60, "cleanPodPolicy": "Running"}}),
         pytorch({"status.conditions": "whatever kubectl get wrote", "metadata.resourceVersion": "7"}),
         {"apiVersion": "kubeflow.org/v1", "kind": "Notebook"},
+        {"apiVersion": "training.example.com/v1", "kind": "TFJob"},
         {"apiVersion": "batch/v1", "kind": "Job"},
     ],
 )

@@ -64,6 +64,9 @@ ACCEPTED = {
 REFUSED = {
     "tab": (thing(rest="spec:\n\ta: 1\n"), 6, "indent with spaces"),
     "indentation, in a later document": (TWO + "list:\n  - a\n b: 1\n", 14, "not valid YAML"),
+    "Markdown fence": (f"```yaml\n{thing()}```\n", 1, "Markdown fence"),
+    "no-break space": (thing().replace("apiVersion: ", "apiVersion:\xa0"), 1, "no-break space"),
+    "comment in JSON": ('// a job\n{\n"kind": "Thing"}', 1, "JSON has none"),
     "open quote": (thing(rest='spec: "a\n'), 5, "quoted scalar that begins at line 5"),
     "text after a separator": (thing() + "--- !tag\n" + thing(), 6, "only a comment may follow"),
     "anchor of another document": (thing(rest="a: &x 1\n---\n") + thing(rest="a: *x\n"), 11, "has no anchor"),

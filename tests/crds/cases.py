@@ -132,7 +132,7 @@ BAD = {
     "two launchers": Bad(mpi(Launcher=2), "spec.mpiReplicaSpecs", "Launcher must have replicas: 1"),
     "negative replicas": Bad(tf(Worker=-1), "Worker.replicas", "greater than or equal to 0"),
     "too many replicas in all": Bad(pytorch(Master=1, Worker=10_000), ROLES, "at most 10000 replicas"),
-    "no template": Bad(pytorch({f"{WORKER}.template": ABSENT}), "containers", "name the training container"),
+    "no template": Bad(pytorch({f"{WORKER}.template": ABSENT}), "Worker.template", "Required"),
     "no main container": Bad(pytorch({f"{CONTAINER}.name": "main"}), "containers", "training container 'pytorch'"),
     "no container": Bad(mpi({"spec.mpiReplicaSpecs.Worker.template.spec.containers": []}), "containers", "add a"),
     "no image": Bad(pytorch({f"{CONTAINER}.image": ABSENT}), "containers", "give every container an image"),

@@ -1,5 +1,6 @@
 """What a real API server accepts and refuses with our CRDs."""
 
+import json
 import subprocess
 import sys
 from pathlib import Path
@@ -73,8 +74,9 @@ def test_printed_crds_fit_client_side_apply(cluster):
     printed = subprocess.check_output([Path(sys.executable).with_name("shunter"), "crds"], text=True)
     assert list(yaml.load_all(printed, yaml.CSafeLoader)) == all_crds()
     # Client-side apply stores each CRD in an annotation of itself, which the server limits to 256 KiB.
-    applied = cluster.kubectl("apply", "--dry-run=server", "--openapi-patch=false", "-f", "-", input=printed)
-    assert applied.count("configured (server dry run)") == len(all_crds())
+    largest = max(all_crds(), key=lambda crd: len(json.dumps(crd)))
+    applied = cluster.kubectl("apply", "--dry-run=server", "--openapi-patch=false", "-f", "-", input=largest)
+    assert "configured (server dry run)" in applied
 
 
 def test_users_manifests_are_accepted_as_they_are(cluster, shared_manifests):

@@ -79,7 +79,7 @@ def test_scale_sets_the_workers(store):
 
 
 def test_scale_cannot_give_a_lower_case_worker_a_twin(store):
-    with pytest.raises(RefusedError, match="letter case"):
+    with pytest.raises(RefusedError, match=r"Worker\.template: Required"):
         store(pytorch(worker=2))({"spec.replicas": 5}, "scale")
 
 

@@ -5,18 +5,23 @@ import pytest
 from shunter.controller.crds import all_crds
 from shunter.informers.resources import Resource
 from shunter.sandbox.admin import CRDS, RefusedError
-from tests.crds.cases import BAD, edited
+from tests.crds import cases
+from tests.crds.cases import edited
 from tests.support.waiting import wait_for
 
 # The CRDs are installed again under another group, so that other tests never meet the lax ones.
 GROUP = "inherited.example.com"
 CHECKS = {"x-kubernetes-validations", "enum", "minimum", "maximum", "pattern"}
+# A CRD is slow to install, and the kinds left out have no sort of rule that these lack.
+KINDS = ("PyTorchJob", "TFJob", "MPIJob", "TrainJob", "TrainingRuntime")
+BAD = {case: bad for case, bad in cases.BAD.items() if bad.body["kind"] in KINDS}
 JOBS = [case for case, bad in BAD.items() if bad.body["kind"] != "TrainingRuntime" and "spec" in bad.body]
 
 
 def lax(value):
     if isinstance(value, dict):
-        return {key: lax(inner) for key, inner in value.items() if key not in CHECKS}
+        dropped = CHECKS | ({"required"} if value.get("required") == ["template"] else set())
+        return {key: lax(inner) for key, inner in value.items() if key not in dropped}
     return [lax(item) for item in value] if isinstance(value, list) else value
 
 
@@ -26,7 +31,7 @@ def inherit(cluster):
     api, resources, crds = cluster.api, {}, {}
     for crd in all_crds():
         names, version = crd["spec"]["names"], crd["spec"]["versions"][0]["name"]
-        if crd["spec"]["scope"] == "Namespaced":
+        if names["kind"] in KINDS:
             resources[names["kind"]] = Resource(f"{GROUP}/{version}", names["kind"], names["plural"])
             crds[names["kind"]] = edited(crd, {"metadata.name": f"{names['plural']}.{GROUP}", "spec.group": GROUP})
 
