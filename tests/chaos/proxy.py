@@ -50,7 +50,7 @@ class Proxy:
     async def _handle(self, request):
         fault = self._draw_fault() or Fault()
         try:
-            body = await request.read()
+            body = await request.read() or None
             await asyncio.sleep(fault.delay)
             if fault.lands:
                 url = URL(self._upstream + request.raw_path, encoded=True)

@@ -16,7 +16,7 @@ from prometheus_client.parser import text_string_to_metric_families
 from shunter.controller.crds import all_crds
 from shunter.informers.client import ApiClient
 from shunter.informers.connection import connect
-from shunter.sandbox.admin import AdminClient
+from shunter.sandbox.admin import NAMESPACES, AdminClient
 from shunter.sandbox.control_plane import ControlPlane
 from shunter.sandbox.credentials import write_kubeconfig
 from shunter.sandbox.processes import free_port
@@ -48,6 +48,7 @@ def two_api_servers(folder):
     flags = {"disable-admission-plugins": "ServiceAccount"}
     with ControlPlane(folder, api_server_flags=flags) as plane, ExitStack() as stack:
         plane.install_crds(all_crds())
+        plane.api.create(NAMESPACES, None, {"metadata": {"name": RealWorld.namespace}})
         limits = {"kube-api-qps": 500, "kube-api-burst": 500}
         plane.start_controller_manager({"controllers": "garbagecollector", **limits})
         second = SecondApiServer(plane)
@@ -66,9 +67,9 @@ def _gauge(operator, name):
 
 
 class RealWorld:
-    namespace = "default"
+    namespace = "chaos"
     pace = 0.5
-    patience = 240
+    patience = 120
 
     def __init__(self, plane, second, client, seed):
         self.client = client

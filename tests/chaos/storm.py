@@ -71,7 +71,10 @@ def draw_scripts(seed, count):
 
 
 async def run_storm(world, seed, scripts, *, seconds, fault_rate, mishaps=MISHAPS):
-    """Jobs arrive during the first two thirds of `seconds`. Faults go on to the end, and until each has struck."""
+    """Jobs arrive during the first two thirds of `seconds`. Mishaps go on to its end, and until each has struck.
+
+    Requests are spoiled until the last job has ended.
+    """
     client, observer = world.client, Observer(world.client, world.namespace)
     chance = random.Random(f"storm {seed}")
     async with anyio.create_task_group() as background:
@@ -91,8 +94,8 @@ async def run_storm(world, seed, scripts, *, seconds, fault_rate, mishaps=MISHAP
                 playing.start_soon(_play, user, chance.uniform(0, seconds * 2 / 3))
             world.request_faults.rate = fault_rate
             struck = await _strike(world, chance, seconds, mishaps)
-            world.request_faults.rate = 0
             playing.cancel_scope.deadline = anyio.current_time() + world.patience
+        world.request_faults.rate = 0
 
         left = await _what_stays(world, lambda: _leftovers(observer))
         await _delete_jobs(world, users)

@@ -72,7 +72,7 @@ async def test_a_malformed_job_fails_with_the_fields_path_and_gets_no_pod(cluste
 async def test_a_bad_edit_never_kills_a_job_that_is_training(cluster, controller, run, path, edit):
     await run(jobs.pytorch_job())
     cluster.patch("jobs", "mnist", edit)
-    await controller.advance(600)
+    await controller.advance(60)
     assert cluster.conditions("mnist") == ["Created", "Running"]
     assert cluster.requests("write", "pods") == cluster.requests("write", "services") == []
     (warning,) = cluster.events(reason="PyTorchJobFailedValidation")

@@ -202,7 +202,7 @@ async def test_the_last_few_attempts_are_kept_with_their_times_and_causes(cluste
     await training.start(controller, retries=20, restart_scope="job")
     for attempt in range(8):
         await training.start_pods(controller)
-        await controller.advance(1000)
+        await controller.advance(100)
         if attempt % 2:
             cluster.evict_pod(training.pod(1))
         else:
@@ -213,4 +213,4 @@ async def test_the_last_few_attempts_are_kept_with_their_times_and_causes(cluste
         (attempt, "Disruption" if attempt % 2 else "Crash") for attempt in range(3, 8)
     ]
     lengths = [(parse_time(each["endedAt"]) - parse_time(each["startedAt"])).total_seconds() for each in incidents]
-    assert lengths == pytest.approx([1000] * 5, abs=15)
+    assert lengths == pytest.approx([100] * 5, abs=15)

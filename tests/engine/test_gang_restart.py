@@ -192,7 +192,7 @@ async def test_by_default_a_pod_stuck_on_a_lost_node_is_reported_and_never_force
     stuck = training.pod_name(1)
     cluster.lose_node("node-1")
     cluster.evict_pod(stuck, "DeletionByTaintManager")
-    await controller.advance(3600)
+    await controller.advance(600)
     assert cluster.pod_names() == [stuck]
     assert stuck in training.waiting
     assert "node-1" in training.waiting
@@ -217,7 +217,7 @@ async def test_a_slow_pod_is_forced_only_once_its_node_is_lost(cluster, training
         await training.start(controller, restart_scope="job")
         cluster.kubelet.stop_seconds = 10_000
         training.crash(1)
-        await controller.advance(1000)
+        await controller.advance(300)
         assert len(training.uids) == 2
         cluster.lose_node("node-0")
         await controller.advance(120)

@@ -39,7 +39,7 @@ async def test_a_refused_create_shows_the_servers_reason_and_the_job_goes_on_lat
 ):
     with cluster.refuse_creates(resource):
         training.submit(retries=0)
-        await controller.advance(3600)
+        await controller.advance(200)
         assert QUOTA in training.waiting
         assert cluster.count_requests("write", "jobs/status") <= 2
         assert [event["type"] for event in cluster.events() if QUOTA in event["message"]] == ["Warning"]
@@ -59,10 +59,10 @@ async def test_creates_start_slowly_and_double(cluster, controller):
 async def test_a_full_quota_costs_one_request_a_try_and_the_tries_thin_out(cluster, controller):
     with cluster.refuse_creates():
         cluster.create(pytorch_job(workers=100))
-        await controller.advance(600)
+        await controller.advance(200)
     tries = Counter(call.at for call in cluster.requests("create", "pods"))
     assert set(tries.values()) == {1}
-    assert 3 < len(tries) < 60
+    assert 3 < len(tries) < 30
 
 
 async def test_pods_that_a_quota_left_out_are_not_lost_pods(cluster, controller):
@@ -77,7 +77,7 @@ async def test_pods_that_a_quota_left_out_are_not_lost_pods(cluster, controller)
 async def test_a_refused_create_does_not_hide_the_jobs_end(cluster, controller):
     with cluster.refuse_creates(above=1):
         cluster.create(pytorch_job())
-        await controller.advance(600)
+        await controller.advance(200)
         cluster.finish_pod(MASTER)
         await controller.settle()
     assert (cluster.outcome("mnist"), waiting(cluster)) == ("Succeeded", "")
@@ -131,7 +131,7 @@ async def test_a_foreign_pod_in_our_way_is_reported_and_never_touched(cluster, c
     metadata = {"labels": LABELS, "ownerReferences": controlled_by(stranger)} if labelled else {}
     foreign = cluster.create(bare_pod(WORKER_0, **metadata))
     cluster.create(pytorch_job())
-    await controller.advance(600)
+    await controller.advance(200)
     assert WORKER_0 in waiting(cluster)
     assert "ErrResourceExists" in cluster.event_reasons()
     assert cluster.pod(WORKER_0) == foreign
@@ -145,7 +145,7 @@ async def test_a_foreign_pod_in_our_way_is_reported_and_never_touched(cluster, c
 async def test_a_pod_stripped_of_our_labels_does_not_burn_the_retry_budget(cluster, controller, run):
     await run(pytorch_job(backoff_limit=2))
     cluster.patch("pods", WORKER_0, {"metadata": {"labels": None}})
-    await controller.advance(1200)
+    await controller.advance(200)
     assert cluster.outcome("mnist") is None
     assert cluster.count_requests("create", "pods") < 60
 

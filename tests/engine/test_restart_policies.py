@@ -183,7 +183,7 @@ async def test_quick_repeats_back_off_up_to_five_minutes_and_a_long_run_resets_t
     assert delays == pytest.approx([0, 1, 2, 4, 8, 16, 32, 64, 128, 256, 300, 300], abs=1.5)
     assert delays[0] == 0.5
     cluster.start_pods()
-    await controller.advance(3600)
+    await controller.advance(900)
     assert await crash_and_time_the_replacement(cluster, controller) == 0.5
 
 

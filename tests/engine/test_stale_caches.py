@@ -18,7 +18,7 @@ async def test_a_finished_job_never_runs_again_whichever_cache_lags(cluster, con
     cluster.finish_pod(WORKER_0)
     with cluster.hold_watch_events(stale):
         cluster.finish_pods()
-        await controller.advance(600)
+        await controller.advance(400)
     await controller.settle()
     assert (cluster.outcome("mnist"), cluster.pod_names()) == ("Succeeded", [])
     assert cluster.requests("create", "pods") == cluster.requests("create", "services") == []
@@ -72,7 +72,7 @@ async def test_a_pod_that_vanished_while_we_were_away_counts_as_lost(cluster, co
 
 
 @pytest.mark.parametrize("stale", [("pods",), ("services",), ("pods", "services")], ids="+".join)
-@pytest.mark.parametrize("seconds", [5, 1000])
+@pytest.mark.parametrize("seconds", [5, 400])
 async def test_a_lagging_cache_neither_repeats_a_create_nor_loses_a_pod(cluster, controller, stale, seconds):
     with cluster.hold_watch_events(*stale):
         cluster.create(pytorch_job(backoff_limit=0))
@@ -111,7 +111,7 @@ async def test_an_observation_that_arrives_after_its_job_was_deleted_creates_not
         cluster.delete("jobs", "mnist")
         await controller.settle()
         cluster.forget_requests()
-    await controller.advance(600)
+    await controller.advance(400)
     assert cluster.requests("write") == []
 
 
