@@ -5,6 +5,7 @@ from base64 import b64decode
 import pytest
 from cryptography.hazmat.primitives.serialization import load_pem_private_key, load_ssh_public_key
 
+from shunter.controller.frameworks.policies.mpi import WAIT_FOR_OWN_NAME
 from tests.trainjob.manifests import (
     RANK,
     container_of,
@@ -196,6 +197,16 @@ def test_the_mpi_launcher_gets_the_hostfile_and_both_roles_the_key():
         {"name": "mpi-ssh-auth", "secret": {"secretName": "mnist-mpi-ssh-auth", "defaultMode": 0o400, "items": files}},
         {"name": "mpi-hostfile", "configMap": {"name": "mnist-mpi-hostfile", "items": hostfile}},
     ]
+
+
+def test_a_launcher_that_trains_waits_for_its_own_name_on_its_own_image():
+    asked = {"image": "mine", "resourcesPerNode": gpus(1)}
+    spec = pod_of(describe(mpi_runtime(runLauncherAsNode=True), trainer=asked), "launcher-0")["spec"]
+    command = ["/bin/sh", "-c", WAIT_FOR_OWN_NAME, "sh", "mnist-launcher-0-0.mnist"]
+    expected = spec["containers"][0] | {"name": "wait-for-dns", "command": command, "env": None}
+    assert [entry | {"env": None} for entry in spec["initContainers"]] == [expected]
+    assert (expected["image"], expected["resources"]) == ("mine", gpus(1))
+    assert "initContainers" not in pod_of(describe(mpi_runtime()), "launcher-0")["spec"]
 
 
 def test_mpi_workers_with_an_image_of_their_own_keep_it():

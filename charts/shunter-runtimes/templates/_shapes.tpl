@@ -28,8 +28,8 @@ template:
 {{- $_ := set $worker "command" (list "/usr/sbin/sshd") }}
 {{- $_ := set $worker "args" (list "-De" "-f" (printf "%s/.sshd_config" $ssh.home)) }}
 {{- $_ := set $worker "readinessProbe" (dict "tcpSocket" (dict "port" (int $ssh.port)) "initialDelaySeconds" 5) }}
-{{- /* The user reads the mounted key through this group. */}}
-{{- $group := dict "fsGroup" (int $ssh.user) -}}
+{{- /* The user reads the mounted key through this group. Root owns it, and would refuse it if a group could read it. */}}
+{{- $group := ternary dict (dict "fsGroup" (int $ssh.user)) (eq (int $ssh.user) 0) -}}
 mlPolicy:
   numNodes: 1
   mpi:

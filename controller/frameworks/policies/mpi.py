@@ -19,6 +19,17 @@ _KEYS = "mpi-ssh-auth"
 _HOSTFILE = "mpi-hostfile"
 _HOSTFILE_FOLDER = "/etc/mpi"
 
+# A pod's name reaches DNS only after the pod has started. Until then, mpirun takes the launcher's own line in the
+# hostfile for another host, tries ssh, and fails. After a minute, or with no getent, we let it try anyway.
+WAIT_FOR_OWN_NAME = """\
+command -v getent >/dev/null || exit 0
+tries=60
+until getent hosts "$1" || [ "$tries" -eq 0 ]; do
+  sleep 1
+  tries=$((tries - 1))
+done
+"""
+
 
 def _launcher_variables(slots: int) -> dict[str, object]:
     return {
@@ -74,6 +85,22 @@ class MpiPolicy(Policy):
             upsert(pod_spec, "volumes", [hostfile])
             upsert(container, "volumeMounts", [{"name": _HOSTFILE, "mountPath": _HOSTFILE_FOLDER}], "mountPath")
             upsert(container, "env", env_vars(_launcher_variables(self._slots())))
+            if self._launcher_trains() and self.training.named_before_ready:
+                upsert(pod_spec, "initContainers", [self._name_waiter(container)])
+
+    def _name_waiter(self, launcher: JsonObject) -> JsonObject:
+        """It borrows from the launcher, so it needs no other image and passes the same policies and quotas."""
+        image = self.training.trainer.image if self.overrides(_LAUNCHER).image else ""
+        borrowed = {key: launcher.get(key) for key in ("imagePullPolicy", "securityContext")}
+        waiter = borrowed | {
+            "name": "wait-for-dns",
+            "image": image or launcher.get("image"),
+            "command": ["/bin/sh", "-c", WAIT_FOR_OWN_NAME, "sh", self.training.address(_LAUNCHER)],
+            "resources": self.resources(_LAUNCHER),
+            # It has none of the variables that a subPathExpr would need.
+            "volumeMounts": [mount for mount in launcher["volumeMounts"] if "subPathExpr" not in mount],
+        }
+        return {key: value for key, value in waiter.items() if value}
 
     def supports(self) -> Sequence[Support]:
         return [

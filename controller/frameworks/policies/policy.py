@@ -68,6 +68,8 @@ class Training:
     job: str
     runtime: str
     subdomain: str
+    named_before_ready: bool
+    """Whether DNS knows a pod before it is ready."""
     roles: Mapping[str, RoleOutline]
     trainer_role: str | None
     trainer: Trainer

@@ -75,6 +75,7 @@ def lay_out(ref: JobRef, spec: JobSpec, runtime: Runtime, problems: list[Problem
         job=ref.name,
         runtime=runtime.metadata.name,
         subdomain=template.network.subdomain or ref.name,
+        named_before_ready=template.network.enable_dns_hostnames and template.network.publish_not_ready_addresses,
         roles={
             role.name: RoleOutline(role.replicas, role.template.spec.parallelism, pod_templates[role.name]["spec"])
             for role, _ in runtime.roles
