@@ -42,6 +42,10 @@ chaos: install ## Inject faults between the operator and a real API server
 bench: install ## Compare with Kubernetes' Job controller
 	$(BIN)/python -m benchmarks $(ARGS)
 
+generate: install ## Rewrite the chart's CRDs and the table of flags
+	$(BIN)/python scripts/generate_chart_crds.py
+	$(BIN)/python scripts/generate_flag_table.py
+
 clean: ## Remove .venv
 	rm -rf $(VENV)
 
