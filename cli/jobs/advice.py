@@ -57,11 +57,12 @@ _ENDED_WITH = {
     "restartPolicy is Never": "To have failed pods tried again, use restartPolicy OnFailure with a backoffLimit.",
     "restartPolicy ExitCode": "Under restartPolicy ExitCode, only codes from 128 up are tried again.",
     "backoff limit": _RETRIES,
+    "may not restart": _RETRIES,
     "has used its": "Mend the first failure. If it was chance, raise backoffLimit, or the runtime's maxRestarts.",
 }
 
 CAUSES = {
-    Cause.CRASH: "Read that replica's whole log, while its pod is kept: {replica_logs}",
+    Cause.CRASH: "If its pod was kept, read the whole log: {replica_logs}",
     Cause.DISRUPTION: "The cluster took the pod. To outlast that, save checkpoints and set shunter.dev/restart-scope.",
     Cause.VANISHED: "Something deleted the pod: a person, a clean-up job, or the removal of its node.",
     Cause.HANG: "Look for a rank that stopped, with NCCL_DEBUG=INFO. If steps are just slow, raise progress-timeout.",

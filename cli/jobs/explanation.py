@@ -116,7 +116,7 @@ def _explain_ending(told: Explanation) -> None:
         took = brief_duration(max(view.seconds_since(view.state.started_at) - view.seconds_since(ending.at), 0))
         told.add(f"It took {took}." if view.state.started_at else ending.message)
     else:
-        statement = ending.message.removesuffix(told.failure_summary) or ending.reason
+        statement = ending.message.removesuffix(told.failure_summary).strip() or ending.reason
         told.add(statement, *advice.for_ending(ending, told.failure_summary))
     # Workers often outlive their leader by a moment.
     settled = view.seconds_since(ending.at) >= _OPERATOR_PATIENCE_SECONDS

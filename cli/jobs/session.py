@@ -2,6 +2,7 @@
 
 import asyncio
 import logging
+import re
 from collections.abc import Awaitable, Callable, MutableMapping
 from dataclasses import dataclass, replace
 from typing import Any, NoReturn, TypeVar
@@ -16,6 +17,8 @@ from shunter.informers.errors import ApiError, ForbiddenError
 from shunter.informers.transport import TransportError
 
 T = TypeVar("T")
+
+_NAMESPACE = re.compile(r"[-a-z0-9]{1,63}")
 
 
 @dataclass(frozen=True, slots=True)
@@ -41,6 +44,8 @@ async def in_session(target: Target, work: Callable[[Session], Awaitable[T]]) ->
     try:
         async with connect(kubeconfig=target.kubeconfig, context=target.context) as connection:
             namespace = target.namespace or connection.namespace or "default"
+            if not _NAMESPACE.fullmatch(namespace):
+                raise CommandError(f"{namespace[:70]!r} is not a namespace; use lower-case letters, digits and '-'")
             return await work(Session(ApiClient(connection), namespace, target))
     except Exception as error:
         raise _for_the_user(error) from None

@@ -13,7 +13,7 @@ from shunter.cli.jobs.session import Session
 from shunter.cli.jobs.view import JobView
 from shunter.controller.api.children import Pod, decode_pod
 from shunter.controller.api.kind import Kind
-from shunter.informers.errors import ForbiddenError
+from shunter.informers.errors import ApiError, ForbiddenError
 from shunter.informers.informer import Informer
 from shunter.informers.objects import Document, decode_document
 from shunter.informers.paging import ListQuery
@@ -95,7 +95,9 @@ class Tracker:
         while True:
             try:
                 return await self._reader.views_with(jobs(), self._pods_of)
-            except TransportError:
+            except (TransportError, ApiError) as error:
+                if isinstance(error, ApiError) and error.status < 500:
+                    raise
                 await anyio.sleep(_TICK_SECONDS)
 
     async def next_change(self) -> None:
