@@ -1,11 +1,11 @@
 # One sample a minute, in promtool's notation, from one of the release's pods. The alert is read at minute 30.
 # `fires` holds the labels that it must have; without it, it must be quiet.
-- {alert: ShunterNoLeader, name: only a standby, series: {"shunter_leader{}": 0x30}, fires: "{}"}
+- {alert: ShunterNoLeader, name: only a standby, series: {"shunter_leader{}": 0+0x30}, fires: "{}"}
 - {alert: ShunterNoLeader, name: the pods are gone, series: {"shunter_leader{}": 1x10}, fires: "{}"}
 - {alert: ShunterNoLeader, name: another release leads, pod: of-another, series: {"shunter_leader{}": 1x30}, fires: "{}"}
 - {alert: ShunterNoLeader, name: a hand-over, series: {"shunter_leader{}": 1x28 0 0}}
 
-- {alert: ShunterKindOff, name: no CRD, series: {'shunter_kind_enabled{kind="TFJob"}': 0x30}, fires: '{kind="TFJob"}'}
+- {alert: ShunterKindOff, name: no CRD, series: {'shunter_kind_enabled{kind="TFJob"}': 0+0x30}, fires: '{kind="TFJob"}'}
 - {alert: ShunterKindOff, name: the CRD came late, series: {'shunter_kind_enabled{kind="TFJob"}': 0x20 1x9}}
 
 - alert: ShunterSyncsFailing

@@ -42,11 +42,12 @@ def test_training_runs_on_through_a_killed_leader_and_an_upgrade(cluster, shunte
     assert running_pods(namespace, 2) == pods
 
     old_operators = shunter.pods().keys()
-    with shunter.configured({"operator": {"logLevel": "debug"}}):
-        assert not shunter.pods().keys() & old_operators
-        assert running_pods(namespace, 2) == pods
-        finish(namespace, "ddp-master-0")
-        namespace.wait_for_condition("PyTorchJob", "ddp", "Succeeded")
+    shunter.install({"podAnnotations": {"upgraded-by": namespace}})
+    assert not shunter.pods().keys() & old_operators
+    assert running_pods(namespace, 2) == pods
+
+    finish(namespace, "ddp-master-0")
+    namespace.wait_for_condition("PyTorchJob", "ddp", "Succeeded")
     assert "weights [1.0, 2.0]" in namespace.logs("ddp-master-0")
 
 
