@@ -2,17 +2,19 @@
 
 import asyncio
 import gc
+import io
 import itertools
 import random
 import types
-from contextlib import suppress
+from contextlib import redirect_stdout, suppress
 
 import anyio
 
 from shunter.controller.operator import LeaderElection
-from shunter.controller.sync.leader import LeadershipLostError
+from shunter.controller.sync.leader import LeadershipLostError, LeaseTimings
 from shunter.controller.sync.memory import JobKey
 from shunter.informers.client import ApiClient
+from shunter.metrics.collectors import Metrics
 from tests.chaos.scripts import NODE
 from tests.chaos.storm import RequestFaults, draw_scripts, run_storm
 from tests.support.fake import faults
@@ -21,7 +23,8 @@ from tests.support.fake.controller import no_busy_loops, no_crashes, running_con
 from tests.support.fake.server import FakeTransport
 from tests.support.virtual_time import run_virtual
 
-_NOT_THE_OPERATORS = (type, types.ModuleType, asyncio.AbstractEventLoop, asyncio.Future, FakeTransport)
+_NOT_THE_OPERATORS = (type, types.ModuleType, asyncio.AbstractEventLoop, asyncio.Future, FakeTransport, Metrics)
+_TIMINGS = LeaseTimings(retry=4)
 _SILENCE = faults.Fault(delay=1000, lands=False)
 
 
@@ -51,7 +54,7 @@ class FakeWorld:
     async def keep_an_operator_running(self):
         while True:
             name = f"operator-{next(self._serials)}"
-            election = LeaderElection("default", "shunter", identity=name)
+            election = LeaderElection("default", "shunter", _TIMINGS, identity=name)
             try:
                 async with running_controller(
                     self.cluster, client=name, wait_ready=False, leader_election=election
@@ -143,3 +146,8 @@ def fake_storm(seed, scripts=None, *, patience=400, **settings):
     # The operator's own jitter.
     random.seed(seed)
     return run_virtual(storm())
+
+
+def quiet_fake_storm(seed):
+    with redirect_stdout(io.StringIO()):
+        return fake_storm(seed)

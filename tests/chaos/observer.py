@@ -67,9 +67,24 @@ class Observer:
             await self._changed[job_uid].wait()
         return seen
 
-    def replay(self):
+    def story(self, name):
+        """What happened to one job and its pods, a line for each event."""
+        lines = []
+        for type_, resource, body in self._in_order():
+            metadata, status = body["metadata"], body.get("status", {})
+            if name in (metadata["name"], jobs.owner_name(body)):
+                state = {key: status.get("shunter", status).get(key) for key in ("phase", "groups", "restarts")}
+                state["grace"] = metadata.get("deletionGracePeriodSeconds")
+                told = {key: value for key, value in state.items() if value is not None}
+                lines.append(f"{type_:8} {resource.kind} {metadata['name']} {metadata['uid'][:4]} {told}")
+        return lines
+
+    def _in_order(self):
         """Watches have no mutual order, but with one etcd behind them their versions do."""
+        return sorted(self.events, key=lambda event: int(event[2]["metadata"]["resourceVersion"]))
+
+    def replay(self):
         invariants = Invariants()
-        for event in sorted(self.events, key=lambda event: int(event[2]["metadata"]["resourceVersion"])):
+        for event in self._in_order():
             invariants.observe(*event)
         return invariants

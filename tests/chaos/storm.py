@@ -6,6 +6,7 @@ recovery may take), `request_faults`, one method for each of MISHAPS, and `remem
 
 import asyncio
 import random
+import re
 from collections import Counter
 from contextlib import suppress
 from dataclasses import dataclass
@@ -53,6 +54,8 @@ class Result:
     struck: Counter
     outcomes: Counter
     pods: int
+    story: list
+    """Of the first job that a violation names."""
 
     def __str__(self):
         outcomes, struck = (
@@ -63,7 +66,8 @@ class Result:
 
     def assert_clean(self, how_to_repeat):
         __tracebackhide__ = True
-        assert not self.violations, "\n".join([f"repeat with {how_to_repeat}", *map(str, self.violations[:10])])
+        lines = [f"repeat with {how_to_repeat}", *map(str, self.violations[:10]), *self.story]
+        assert not self.violations, "\n".join(lines)
 
 
 def draw_scripts(seed, count):
@@ -110,7 +114,9 @@ async def run_storm(world, seed, scripts, *, seconds, fault_rate, mishaps=MISHAP
     invariants.require(not remembered, Invariant.NO_MEMORY_LEAK, ", ".join(remembered))
     pods = sum(type_ == "ADDED" and resource.kind == "Pod" for type_, resource, _ in observer.events)
     outcomes = Counter(user.outcome for user in users)
-    return Result(invariants.violations, struck + world.request_faults.struck, outcomes, pods)
+    named = re.search(r"job-\d+", str(invariants.violations))
+    story = [*(str(each) for each in scripts if each.name == named[0]), *observer.story(named[0])] if named else []
+    return Result(invariants.violations, struck + world.request_faults.struck, outcomes, pods, story)
 
 
 def _played(observer, users):

@@ -2,6 +2,7 @@
 
 import pytest
 
+from shunter.controller.kinds.registry import KINDS
 from tests.engine.trainings import PyTorchTraining, TrainJobTraining
 from tests.support.fake.cluster import FakeCluster
 from tests.support.fake.controller import no_busy_loops, no_crashes, running_controller
@@ -21,7 +22,8 @@ def cluster():
 
 @pytest.fixture
 async def controller(cluster):
-    async with running_controller(cluster) as controller:
+    """It runs two kinds only, since idle watches are most of what virtual time costs."""
+    async with running_controller(cluster, kinds=[KINDS["PyTorchJob"], KINDS["TrainJob"]]) as controller:
         yield controller
 
 

@@ -149,7 +149,7 @@ def rich_job(kind, name):
 
 
 @pytest.mark.parametrize("kind", [*jobs.V1_KINDS, "TrainJob"])
-async def test_any_json_in_a_spec_gets_an_answer_and_delays_no_other_job(cluster, controller, kind):
+async def test_any_json_in_a_spec_gets_an_answer_and_delays_no_other_job(cluster, kind):
     chance = random.Random(kind)
     names = [f"job-{number}" for number in range(40)]
     for name in names:
@@ -160,7 +160,8 @@ async def test_any_json_in_a_spec_gets_an_answer_and_delays_no_other_job(cluster
         else:
             cluster.create(damaged(rich_job(kind, name), chance))
     cluster.create(jobs.pytorch_job())
-    await controller.advance(1)
-    assert MASTER in cluster.pod_names()
-    await controller.advance(10)
+    async with running_controller(cluster) as controller:
+        await controller.advance(1)
+        assert MASTER in cluster.pod_names()
+        await controller.advance(10)
     assert [cluster.job(name)["spec"] for name in names if not cluster.ledger(name).get("phase")] == []

@@ -213,4 +213,5 @@ async def test_the_last_few_attempts_are_kept_with_their_times_and_causes(cluste
         (attempt, "Disruption" if attempt % 2 else "Crash") for attempt in range(3, 8)
     ]
     lengths = [(parse_time(each["endedAt"]) - parse_time(each["startedAt"])).total_seconds() for each in incidents]
-    assert lengths == pytest.approx([100] * 5, abs=15)
+    # Each began with its back-off.
+    assert lengths == pytest.approx([100 + backoff for backoff in (2, 4, 8, 16, 32)], abs=7)

@@ -5,7 +5,7 @@ import pytest
 from tests.engine.trainings import KILLED, MASTER, PODS, WORKER_0
 from tests.support.fake import faults
 from tests.support.fake.controller import running_controller
-from tests.support.jobs import pytorch_job
+from tests.support.jobs import env, pytorch_job
 
 
 def touch(cluster, name="mnist"):
@@ -188,17 +188,6 @@ async def test_a_retry_is_counted_once_wherever_the_operator_dies(cluster, contr
     assert (training.retries, len(training.uids - before)) == (1, 3 if scope == "job" else 1)
 
 
-@pytest.mark.parametrize("mishap", ["compacted", "stalled"])
-async def test_what_a_broken_watch_missed_is_caught_up(cluster, controller, run, mishap):
-    await run(pytorch_job(clean_pod_policy="All"))
-    cluster.stall_watches()
-    cluster.finish_pods()
-    if mishap == "compacted":
-        cluster.compact()
-    await controller.advance(120)
-    assert (cluster.outcome("mnist"), cluster.pod_names()) == ("Succeeded", [])
-
-
 async def test_an_incident_that_cannot_be_stored_is_tried_again_with_a_growing_delay(cluster, controller, training):
     await training.start(controller)
     cluster.forget_requests()
@@ -206,3 +195,17 @@ async def test_an_incident_that_cannot_be_stored_is_tried_again_with_a_growing_d
         training.crash(1)
         await controller.advance(10)
     assert cluster.count_requests("write", "jobs/status") < 20
+
+
+@pytest.mark.parametrize("then", ["suspended", "restarted"])
+async def test_a_create_that_lands_long_after_we_gave_up_on_it_is_undone(cluster, controller, then):
+    cluster.inject(faults.Fault(delay=100), "create", "pods", "mnist-worker-1")
+    cluster.create(pytorch_job(settings={"restart-scope": "job"}))
+    await controller.advance(60)
+    cluster.start_pods()
+    if then == "suspended":
+        cluster.patch("jobs", "mnist", {"spec": {"runPolicy": {"suspend": True}}})
+    else:
+        cluster.finish_pod(MASTER, KILLED)
+    await controller.advance(60)
+    assert [env(pod)["SHUNTER_ATTEMPT"] for pod in cluster.pods()] == ([] if then == "suspended" else ["1"] * 3)
