@@ -1,10 +1,20 @@
 """`logs`, `wait` and `submit --follow`, with the operator and pods that really run."""
 
+import asyncio
 import json
 import subprocess
 
+from shunter.cli.jobs.exits import Exit
+from shunter.cli.jobs.finding import find_job
+from shunter.cli.jobs.following import await_outcome
+from shunter.cli.jobs.options import Target
+from shunter.cli.jobs.session import Session
+from shunter.informers.client import ApiClient
 from tests.cli.commands import Commands, shell_job, the_error
+from tests.support.fake import faults
+from tests.support.fake.cluster import FakeCluster
 from tests.support.jobs import pytorch_job
+from tests.support.virtual_time import on_virtual_time
 from tests.support.waiting import wait_for
 
 
@@ -105,3 +115,18 @@ def test_wait_tells_a_timeout_and_a_deletion_from_an_outcome(operated_manual, tm
         wait.shows("pytorchjob/brief: Succeeded")
         operated_manual.delete("PyTorchJob", "parked")
         assert wait.wait(60) == 5
+
+
+@on_virtual_time
+async def test_wait_outlasts_an_outage_during_which_the_job_ends():
+    fake = FakeCluster()
+    fake.create(pytorch_job())
+    session = Session(ApiClient(fake.transport("user")), "default", Target())
+    waiting = asyncio.create_task(await_outcome(session, [await find_job(session, "mnist")], timeout=3600))
+    await asyncio.sleep(5)
+    with fake.outage(faults.LOST_REQUEST):
+        fake.patch("jobs", "mnist", {"status": {"conditions": [{"type": "Failed", "status": "True"}]}})
+        fake.compact()
+        await asyncio.sleep(120)
+        assert not waiting.done()
+    assert await waiting == Exit.JOB_FAILED
