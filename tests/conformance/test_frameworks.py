@@ -1,0 +1,75 @@
+"""Each kind's example trains with the real framework, to a result that needs every rank."""
+
+import json
+import re
+import subprocess
+
+import pytest
+
+from tests.conformance.examples import apply_example, import_kubectl_image, wait_for_log, wait_for_success
+from tests.frameworks.rendering import render
+from tests.support.jobs import env, v1_job
+from tests.support.waiting import wait_for
+
+RESULT = re.compile(r"rank \d+ of \d+ learned .*")
+OPEN_MPI = {"openmpi-bin": "mpirun", "python3-mpi4py": "/usr/lib/python3/dist-packages/mpi4py"}
+OWN_ADDRESSES = """
+import json, os, sys, tensorflow
+for os.environ["TF_CONFIG"] in json.load(sys.stdin):
+    print(tensorflow.distribute.cluster_resolver.TFConfigClusterResolver().master())
+"""
+
+
+@pytest.fixture(scope="module")
+def frameworks(node):
+    return node.venv("frameworks")
+
+
+def results(size):
+    return [f"rank {rank} of {size} learned {[float(n) for n in range(1, size + 1)]}" for rank in range(size)]
+
+
+@pytest.mark.parametrize(("example", "size"), [("tensorflow", 2), ("jax", 2), ("xgboost", 3), ("paddle", 2)])
+def test_example(node, namespace, frameworks, example, size):
+    wait_for_success(namespace, apply_example(node, namespace, example, frameworks))
+
+    assert sorted(line for pod in namespace.pods() for line in wait_for_log(namespace, pod, RESULT)) == results(size)
+
+
+def test_mpirun_waits_for_late_workers_and_enters_them_with_kubectl(node, namespace):
+    node.install_debian_packages(OPEN_MPI)
+    import_kubectl_image(node)
+    # With room for two pods, one of the workers has to wait.
+    namespace.kubectl("create", "quota", "two-pods", "--hard=pods=2")
+    job = apply_example(node, namespace, "mpi", "/usr", ["/etc/openmpi"])
+
+    def launcher_waits():
+        log = namespace.kubectl("logs", "mpi-example-launcher", "--container=kubectl-delivery")
+        assert re.search(r"waiting for mpi-example-worker-\d \n", log)
+        return log
+
+    # Any other line would be kubectl failing to reach the API server.
+    assert all(line.startswith("waiting for") for line in wait_for(launcher_waits, "the launcher to wait").splitlines())
+    namespace.kubectl("delete", "quota", "two-pods")
+    status = wait_for_success(namespace, job)["status"]
+
+    # mpirun merges the ranks' output, not always at the end of a line.
+    lines = re.findall(
+        r"rank \d of \d learned \[.*?\] on mpi-example-worker-\d", namespace.logs("mpi-example-launcher")
+    )
+    assert sorted(lines) == [f"{line} on mpi-example-worker-{rank // 2}" for rank, line in enumerate(results(4))]
+    assert status["replicaStatuses"] == {"Launcher": {"succeeded": 1}, "Worker": {}}
+    wait_for(lambda: list(namespace.pods()) == ["mpi-example-launcher"], "the idle workers to be deleted")
+
+
+def test_tensorflow_finds_every_task_in_the_cluster_of_dynamic_workers(frameworks):
+    jobs = [
+        v1_job("TFJob", "j", replicas, spec={"enableDynamicWorker": True})
+        for replicas in ({"Chief": 1, "PS": 2, "Worker": 2, "Evaluator": 1}, {"Worker": 2})
+    ]
+    pods = [pod for job in jobs for pod in render(job).values()]
+    configs = json.dumps([env(pod)["TF_CONFIG"] for pod in pods])
+
+    found = subprocess.check_output([frameworks / "bin" / "python", "-c", OWN_ADDRESSES], input=configs, text=True)
+
+    assert found.split() == [f"{pod['metadata']['name']}.default.svc:2222" for pod in pods]
