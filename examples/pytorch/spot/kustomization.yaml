@@ -1,0 +1,5 @@
+resources: [job.yaml, volume.yaml]
+configMapGenerator:
+  - name: spot-example
+    files: [train.py]
+    options: {disableNameSuffixHash: true}
