@@ -26,9 +26,11 @@ def _address(body):
 
 
 class Kubelet:
-    def __init__(self, client, now, tasks, chance, pace):
+    def __init__(self, client, observer, now, tasks, chance, pace):
         self._client, self._now, self._tasks, self._chance, self._pace = client, now, tasks, chance, pace
         self._stopping = set()
+        self._observer = observer
+        observer.on_pod = self._notice
 
     async def report(self, pod, next_status, *args, **kwargs):
         """Return the pod as written, or None if it has ended or gone."""
@@ -48,10 +50,16 @@ class Kubelet:
         with suppress(NotFoundError, ConflictError):
             await self._client.delete(*_address(pod), uid=_uid(pod), grace_seconds=grace_seconds)
 
-    def notice(self, pod):
-        if pod["metadata"].get("deletionGracePeriodSeconds") and _uid(pod) not in self._stopping:
+    def _notice(self, pod):
+        if "deletionTimestamp" in pod["metadata"] and _uid(pod) not in self._stopping:
             self._stopping.add(_uid(pod))
-            self._tasks.start_soon(self._stop, pod)
+            self._tasks.start_soon(self._stop if pod["metadata"]["deletionGracePeriodSeconds"] else self._sweep, pod)
+
+    async def _sweep(self, pod):
+        """The server marks a pod and then removes it. If a request is cut off in between, a kubelet finishes it."""
+        await asyncio.sleep(4 * self._pace)
+        if _uid(pod) in self._observer.pods[jobs.owner(pod)["uid"]]:
+            await self.delete(pod, grace_seconds=0)
 
     async def _stop(self, pod):
         await asyncio.sleep(self._chance.choice([0, 0, 1, 3]) * self._pace)

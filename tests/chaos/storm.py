@@ -82,8 +82,7 @@ async def run_storm(world, seed, scripts, *, seconds, fault_rate, mishaps=MISHAP
     client, observer = world.client, Observer(world.client, world.namespace)
     chance = random.Random(f"storm {seed}")
     async with anyio.create_task_group() as background:
-        kubelet = Kubelet(client, world.now, background, random.Random(f"kubelet {seed}"), world.pace)
-        observer.on_pod = kubelet.notice
+        kubelet = Kubelet(client, observer, world.now, background, random.Random(f"kubelet {seed}"), world.pace)
         await observer.start(background)
         stranger = await client.create(CONFIG_MAPS, world.namespace, {"metadata": {"name": "stranger"}})
         for body in bystanders(scripts, world.namespace, stranger):
