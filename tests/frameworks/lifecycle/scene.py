@@ -3,7 +3,7 @@
 from contextlib import asynccontextmanager
 
 from tests.support.fake.cluster import FakeCluster
-from tests.support.fake.controller import running_controller
+from tests.support.fake.controller import no_crashes, running_controller
 from tests.support.jobs import V1_KINDS
 
 
@@ -16,7 +16,8 @@ async def running(job, options=None, cluster=None):
         await controller.settle()
         cluster.start_pods()
         await controller.settle()
-        yield cluster, controller.settle
+        with no_crashes():
+            yield cluster, controller.settle
 
 
 def edit_role(cluster, name, change):

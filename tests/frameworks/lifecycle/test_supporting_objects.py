@@ -5,7 +5,7 @@ import pytest
 from shunter.controller.api.options import Options
 from tests.frameworks.lifecycle.scene import counts, edit_role, running
 from tests.frameworks.rendering import pod_spec
-from tests.support.fake.catalog import VOLCANO_POD_GROUPS
+from tests.support.fake.catalog import COSCHEDULING_POD_GROUPS, VOLCANO_POD_GROUPS
 from tests.support.fake.cluster import FakeCluster
 from tests.support.fake.controller import running_controller
 from tests.support.jobs import owner_name, pytorch_job, v1_job
@@ -173,3 +173,16 @@ async def test_volcano_holds_back_new_pods_but_not_the_results_of_old_ones():
         await controller.settle()
 
         assert (cluster.outcome("j"), cluster.names("podgroups")) == ("Succeeded", [])
+
+
+async def test_a_strangers_pod_group_is_neither_joined_nor_touched():
+    cluster = FakeCluster()
+    cluster.install(COSCHEDULING_POD_GROUPS)
+    header = {"apiVersion": COSCHEDULING_POD_GROUPS.api_version, "kind": "PodGroup"}
+    group = cluster.create(header | {"metadata": {"name": "j"}, "spec": {"minMember": 9}})
+    async with running(pytorch_job("j"), Options(gang_scheduler="coscheduler"), cluster) as (_, settle):
+        assert (cluster.pods(), cluster.ledger("j")["waiting"]["reason"]) == ([], "ErrResourceExists")
+
+        cluster.patch("jobs", "j", SUSPEND)
+        await settle()
+        assert cluster.get("podgroups", "j") == group
