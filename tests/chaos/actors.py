@@ -178,6 +178,20 @@ class User:
         if self.script.kind != "TrainJob":
             self._finished.clear()
 
+    async def _rescale(self, pods):
+        """Take the last worker away and bring it back."""
+        if self.script.kind == "TrainJob":
+            return
+        await self._until_on_record(pods)
+        last = self.script.workers - 1
+        shrunk = await self._patch(self.script.scaling(last))
+        await self._until(
+            lambda job, _: _is_after(job, shrunk) and ledger_of(job)["groups"]["Worker"].get("size", 0) == last
+        )
+        await self._patch(self.script.scaling(last + 1))
+        self._doomed.update(_uid(pod) for pod in pods if slot_of(pod) == ("worker", last))
+        self._finished.discard(("worker", last))
+
     async def _recreate(self, pods):
         await self._client.delete(*_address(self._manifest), uid=self.uid)
         await self._submit()

@@ -6,7 +6,7 @@ from tests.support import jobs
 from tests.support.invariants import FOREIGN
 
 NODE = "chaos-node"
-STEPS = ("crash", "crash", "evict", "delete", "suspend", "finish_one", "recreate", "relabel")
+STEPS = ("crash", "crash", "evict", "delete", "suspend", "finish_one", "recreate", "relabel", "rescale")
 _LEADING_ROLES = {
     "PyTorchJob": "Master",
     "TFJob": "Chief",
@@ -61,7 +61,7 @@ class Script:
             return [runtime, jobs.train_job(self.name, nodes=self.size, runtime=self.name, **common)]
 
         leader = _LEADING_ROLES[self.kind]
-        replicas = {leader: 1, "Worker": self.size - 1} if leader else {"Worker": self.size}
+        replicas = ({leader: 1} if leader else {}) | {"Worker": self.workers}
         job = jobs.v1_job(
             self.kind,
             self.name,
@@ -75,6 +75,13 @@ class Script:
         for role in replicas:
             _place(jobs.role(job, role))
         return [job]
+
+    @property
+    def workers(self):
+        return self.size - bool(_LEADING_ROLES[self.kind])
+
+    def scaling(self, workers):
+        return {"spec": {jobs.V1_KINDS[self.kind][0]: {"Worker": {"replicas": workers}}}}
 
     def suspension(self, suspend):
         return {"spec": {"suspend": suspend} if self.kind == "TrainJob" else {"runPolicy": {"suspend": suspend}}}

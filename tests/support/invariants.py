@@ -118,6 +118,8 @@ class Invariants:
         restarted = ledger.get("attempt") != ledger_of(before).get("attempt")
         if restarted or (ledger.get("phase") == "Suspended" and resource != TRAIN_JOBS):
             job.succeeded.clear()
+        sizes = {name.lower(): group.get("size", 0) for name, group in ledger.get("groups", {}).items()}
+        job.succeeded = {(role, index) for role, index in job.succeeded if index < sizes.get(role, index + 1)}
         job.succeeded |= stored_slots(body, "succeeded")
 
     def _observe_pod(self, type_, job, pod):
