@@ -11,13 +11,14 @@ import structlog
 
 from shunter.cli.operator_config import Flags, operator_config
 from shunter.cli.run import WEBHOOK_FLAGS
-from shunter.controller.api.gang import COSCHEDULING_POD_GROUPS, VOLCANO_POD_GROUPS
+from shunter.controller.kinds.v1.gang import pod_groups
 from shunter.controller.operator import Operator
 from shunter.controller.sync.discovery import ServedApis
 from shunter.controller.sync.leader import LeadershipLostError
 from shunter.informers.client import ApiClient
 from shunter.informers.connection import ConfigError, Connection, connect
 from shunter.informers.errors import ApiError
+from shunter.informers.resources import Resource
 from shunter.informers.transport import TransportError
 from shunter.metrics.server import BindError, parse_bind_address, serve_probes
 
@@ -89,7 +90,7 @@ async def _serve(flags: Flags) -> None:
 
 
 async def _operate(flags: Flags) -> None:
-    # Room for the workers' requests, and beyond them for the status server's and the Lease's.
+    # The workers and the status server have at most 64 requests each in flight, so the Lease never waits for the pool.
     async with connect(kubeconfig=flags["kubeconfig"], context=flags["context"], pool_size=256) as connection:
         config = operator_config(flags, connection.namespace if connection.in_cluster else None)
         operator = Operator(config, connection)
@@ -100,13 +101,12 @@ async def _operate(flags: Flags) -> None:
             health_address=flags["health_probe_bind_address"],
         ):
             log.info("starting", server=connection.server, namespaces=list(config.namespaces) or "all")
-            if config.options.gang_scheduler:
-                await _require_pod_groups(connection, config.options.gang_scheduler)
+            if resource := pod_groups(config.options):
+                await _require_pod_groups(connection, resource)
             await operator.run()
 
 
-async def _require_pod_groups(connection: Connection, scheduler: str) -> None:
-    resource = VOLCANO_POD_GROUPS if scheduler.lower() == "volcano" else COSCHEDULING_POD_GROUPS
+async def _require_pod_groups(connection: Connection, resource: Resource) -> None:
     while True:
         try:
             if await ServedApis(ApiClient(connection)).serves(resource):

@@ -27,7 +27,7 @@ from shunter.informers.resources import PODS
 from shunter.informers.transport import Transport
 from shunter.metrics.collectors import GaugeReading, Metrics
 from shunter.metrics.health import Health
-from shunter.queue.rate_limiters import default_limiter
+from shunter.queue.rate_limiters import RateLimiter, default_limiter
 from shunter.queue.work_queue import WorkQueue
 
 __all__ = ["LeaderElection", "Operator", "OperatorConfig"]
@@ -52,7 +52,6 @@ class Operator:
         config: OperatorConfig,
         transport: Transport,
         *,
-        lease_transport: Transport | None = None,
         now: Callable[[], datetime] = _wall_clock,
     ) -> None:
         self._config = config
@@ -63,7 +62,7 @@ class Operator:
 
         self._elector = None
         if election := config.leader_election:
-            lease_client = ApiClient(lease_transport or transport, observer=metrics)
+            lease_client = ApiClient(transport, observer=metrics)
             self._elector = LeaderElector(
                 lease_client,
                 election.namespace,
@@ -78,6 +77,7 @@ class Operator:
         )
 
         self.queue = WorkQueue[JobKey](limiter=default_limiter(max_seconds=MAX_RETRY_SECONDS), observer=metrics)
+        refusals: RateLimiter[JobKey] = default_limiter(max_seconds=MAX_RETRY_SECONDS)
         self.memories = Memories()
         self._caches = caches = Caches(client, config.kinds, config.namespaces, metrics.watch_restarted)
         self._events = EventRecorder(client, now=now)
@@ -86,6 +86,7 @@ class Operator:
             self.queue,
             caches,
             self.memories,
+            refusals=refusals,
             events=self._events,
             finalizers=self._finalizers,
             metrics=metrics,
@@ -121,6 +122,7 @@ class Operator:
             metrics=metrics,
             presence=self._presence,
             rush=Rush(),
+            refusals=refusals,
             options=config.options,
             status_endpoint=lambda: self._progress.endpoint if self._progress else None,
             now=now,

@@ -79,8 +79,12 @@ class Informer(Generic[T]):
 
     async def relist(self) -> None:
         """Return once the store holds everything that was written before this call."""
-        for listed in [reflector.request_list() for reflector in self._reflectors]:
+        for listed in self.request_list():
             await listed.wait()
+
+    def request_list(self) -> list[anyio.Event]:
+        """Begin a relist without waiting for it. Requests that overlap share one."""
+        return [reflector.request_list() for reflector in self._reflectors]
 
     def _restart(self, reason: RestartReason) -> None:
         try:

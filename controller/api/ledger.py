@@ -151,6 +151,8 @@ class Ledger(_Stored, frozen=True, kw_only=True):
     unexplained_since: datetime | None = None
     """Since when the only failures have been victims of a cause that we have not seen yet."""
     starting_since: datetime | None = None
+    all_started: bool = False
+    """This attempt has met its startup timeout."""
     stale_report: str = ""
     """Identifies the progress report that was there before the current pods."""
     stop_pods: bool = False

@@ -10,6 +10,7 @@ from shunter.controller.api.state import Ending, EndReason, JobState
 from shunter.controller.api.values import shorten
 from shunter.controller.planning.census import Census
 from shunter.controller.planning.incidents import fail_job
+from shunter.controller.planning.outcome import Stage
 from shunter.controller.planning.records import record_observations, record_suspension
 from shunter.controller.planning.recovery import recover
 from shunter.controller.planning.snapshot import Snapshot
@@ -42,7 +43,7 @@ def advance(snapshot: Snapshot, census: Census) -> JobState:
     recovered = recover(snapshot, census, state)
     if recovered.ending or recovered.ledger.attempt > state.ledger.attempt:
         return recovered
-    if succeeded and not recovered.ledger.unexplained_since:
+    if succeeded and not any(census.at(Stage.FAILED)):
         return _succeed(snapshot, state)
     if recovered.ledger.groups != state.ledger.groups:
         return recovered  # The census is out of date; the timeouts get the next sync.
@@ -78,7 +79,13 @@ def _suspend(snapshot: Snapshot, census: Census, state: JobState) -> JobState:
         name: record_suspension(state.ledger.group(name), replicas, keep_outcomes=keep)
         for name, replicas in census.groups.items()
     }
-    ledger = replace(state.ledger, groups=state.ledger.groups | groups, starting_since=None, unexplained_since=None)
+    ledger = replace(
+        state.ledger,
+        groups=state.ledger.groups | groups,
+        starting_since=None,
+        all_started=False,
+        unexplained_since=None,
+    )
     return evolve(state, ledger=ledger, suspended=True)
 
 

@@ -41,7 +41,9 @@ def stage_of(pod: Pod, group: Group, settings: Settings, *, gone: bool = False) 
         return Stage.STOPPING if group.judges_after_exit and not settings.restarts_together else Stage.FAILED
     crashed = pod.restart_policy == "Never" and any(exit_ and exit_.exit_code for exit_ in exits)
     # A gang cannot wait for an uploader beside a dead trainer: its peers are stuck.
-    if crashed and (settings.restarts_together or (decided and all(exits))):
+    # But with nothing left running, the phase is a moment away, and may come with news of a disruption.
+    held_up = any(not container.state.terminated for container in pod.containers)
+    if crashed and ((settings.restarts_together and held_up) or (decided and all(exits))):
         return Stage.FAILED
     return Stage.RUNNING if pod.phase == "Running" else Stage.PENDING
 
@@ -70,7 +72,10 @@ def _was_interrupted(pod: Pod, exits: list[Exit | None]) -> bool:
 
 
 def disrupted_at(pod: Pod) -> datetime | None:
-    if (target := pod.condition("DisruptionTarget")) and target.last_transition_time:
+    target = pod.condition("DisruptionTarget")
+    if target and target.reason == "TerminationByKubelet":
+        return None  # The kubelet stamps its own evictions only after it has stopped the containers.
+    if target and target.last_transition_time:
         return target.last_transition_time
     return pod.deletion_at - timedelta(seconds=pod.grace_seconds) if pod.deletion_at else None
 

@@ -3,6 +3,7 @@
 from collections.abc import Iterator
 from dataclasses import dataclass, field
 from datetime import datetime
+from itertools import chain
 
 from shunter.controller.api.children import Child, Pod
 from shunter.controller.api.description import CleanPodPolicy, Job, Lifetime, Slot
@@ -119,8 +120,9 @@ def _is_unwanted(job: Job, state: JobState, child: Child, kept: set[Slot] | None
 
 
 def stuck_pods(census: Census) -> Iterator[tuple[Pod, datetime]]:
-    """The retired pods that are terminating, each with the time by which it should be gone."""
-    return ((pod, pod.deletion_at) for _, pod in census.retired if pod.deletion_at)
+    """The terminating pods that a replacement waits for, each with the time by which it should be gone."""
+    pods = chain((pod for _, pod in census.retired), (replica.pod for replica in census.at(Stage.STOPPING)))
+    return ((pod, pod.deletion_at) for pod in pods if pod and pod.deletion_at)
 
 
 def overdue_pods(snapshot: Snapshot, census: Census) -> list[Pod]:

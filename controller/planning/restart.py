@@ -8,6 +8,7 @@ from msgspec.structs import replace
 from shunter.controller.api.description import JOB_BUDGET, Job
 from shunter.controller.api.ledger import Failure, Ledger
 from shunter.controller.api.state import JobState
+from shunter.controller.api.values import counted
 from shunter.controller.planning.census import Census
 from shunter.controller.planning.first_cause import Casualty
 from shunter.controller.planning.incidents import incident_of, with_incident
@@ -21,7 +22,7 @@ def can_restart(job: Job, ledger: Ledger) -> bool:
 
 def out_of_restarts(job: Job) -> str:
     return (
-        f"The job has used its {job.budgets[JOB_BUDGET]} restarts"
+        f"The job has used its {counted(job.budgets[JOB_BUDGET], 'restart')}"
         if job.budgets[JOB_BUDGET]
         else "The job may not restart"
     )
@@ -61,6 +62,7 @@ def restart(
             attempt=ledger.attempt + 1,
             attempt_started_at=snapshot.now,
             starting_since=None,
+            all_started=False,
             stale_report=snapshot.report,
         )
     return evolve(state, ledger=ledger)

@@ -56,18 +56,22 @@ def is_over(seconds_left: float | None) -> bool:
 
 
 def track_startup(snapshot: Snapshot, census: Census, state: JobState) -> JobState:
-    """Time how long pods that are due have not been started. Our own backoff and dependencies do not count."""
+    """Time how long pods that are due have not been started. Our own backoff and dependencies do not count.
+
+    Once all have started, the attempt is training, and no pod that is added or replaced later can end it this way.
+    """
     job, ledger = snapshot.job, state.ledger
-    starting = False
-    if job.settings.startup_timeout and not (state.suspended or state.ending):
-        due = {group.name for group in job.groups if census.is_unblocked(group)}
-        starting = (job.hold is not None and not job.groups) or any(
-            replica.group.name in due
-            and not is_backing_off(ledger.group(replica.group.name), replica.index, snapshot.now)
-            for replica in census.at(*UNSTARTED)
-        )
+    if not job.settings.startup_timeout or ledger.all_started:
+        return evolve(state, ledger=replace(ledger, starting_since=None))
+    due = {group.name for group in job.groups if census.is_unblocked(group)}
+    unstarted = list(census.at(*UNSTARTED))
+    starting = (job.hold is not None and not job.groups) or any(
+        each.group.name in due and not is_backing_off(ledger.group(each.group.name), each.index, snapshot.now)
+        for each in unstarted
+    )
     since = (ledger.starting_since or snapshot.now) if starting else None
-    return evolve(state, ledger=replace(ledger, starting_since=since))
+    all_started = not unstarted and any(census.at(Stage.RUNNING))
+    return evolve(state, ledger=replace(ledger, starting_since=since, all_started=all_started))
 
 
 def startup_inquiries(snapshot: Snapshot, census: Census, ledger: Ledger) -> list[Inquiry]:

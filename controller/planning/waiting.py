@@ -44,7 +44,7 @@ class Obstacle(NamedTuple):
 def why_waiting(snapshot: Snapshot, census: Census, state: JobState) -> Waiting | None:
     if state.ending or state.suspended:
         return None
-    lacks_pods = any(census.at(Stage.ABSENT))
+    lacks_pods = any(census.at(Stage.ABSENT, Stage.STOPPING))
     return (
         snapshot.job.hold
         or state.ledger.refusal
@@ -149,7 +149,7 @@ def _own_delay(snapshot: Snapshot, census: Census, state: JobState) -> Waiting |
             f" on node {node}" if node else ""
         )
         return Waiting(reason="StuckTerminating", message=message)
-    if census.retired:
+    if census.retired or any(census.at(Stage.STOPPING)):
         return Waiting(reason="Terminating", message="the previous pods are stopping")
     ends = (backoff_ends(state.ledger.group(each.group.name), each.index) for each in census.at(Stage.ABSENT))
     if until := min((end for end in ends if end and end > snapshot.now), default=None):

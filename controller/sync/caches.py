@@ -106,6 +106,12 @@ class Caches:
     def informers(self) -> list[Informer[Any]]:
         return [*self._jobs.values(), *self._references.values(), *self._pods.values(), *self._children.values()]
 
+    def distrust(self, resource: Resource) -> None:
+        """List again, since a watch on this resource is known to be behind."""
+        for informer in self.informers():
+            if informer.resource == resource:
+                informer.request_list()
+
     def is_watching(self, resource: Resource) -> bool:
         return resource in self._references or (resource, KIND_LABEL) in self._children
 

@@ -44,6 +44,8 @@ class Creator:
             self.error = self._refused = refused
         except (ApiError, TransportError) as error:
             self.error = error
+        if self.error and _may_have_landed(self.error):
+            self._errand.memory.expectations.review_in(0)
         if self._created:
             self._errand.tell(Topic.CREATED, f"Created {enumerate_objects(self._created)}")
         return Outcome(
@@ -71,15 +73,18 @@ class Creator:
             return
         body = creation.build()
         name = body["metadata"]["name"]
-        expected, ours = expectations.created(resource.kind, name), False
-        errand.memory.expectations.expect(expected)
+        pending, ours, may_exist = errand.memory.expectations, False, False
+        pending.expect_create(resource, name)
         try:
             with self._explaining(resource):
-                ours = await self._create_or_claim(creation, body)
+                ours = may_exist = await self._create_or_claim(creation, body)
+        except Exception as error:
+            may_exist = _may_have_landed(error)
+            raise
         finally:
-            cached = errand.caches.child(resource.kind, errand.namespace, name) if ours else None
-            if not ours or (cached and cached.owner and cached.owner.uid == errand.document.uid):
-                errand.memory.expectations.withdraw(expected)
+            cached = errand.caches.child(resource.kind, errand.namespace, name) if may_exist else None
+            if not may_exist or (cached and cached.owner and cached.owner.uid == errand.document.uid):
+                pending.withdraw_create(resource, name)
         if ours and creation.slot:
             self._launched.append(creation.slot)
         elif support and not ours:
@@ -87,6 +92,10 @@ class Creator:
 
     async def _create_or_claim(self, creation: Creation, body: JsonObject) -> bool:
         """Return whether the object belongs to the job, and so will show in its caches."""
+        if creation.support and creation.support.reuse:
+            # Look first: a quota that the object itself fills would refuse the create before its name is checked.
+            with suppress(NotFoundError):
+                return await claim(self._errand, creation, body)
         try:
             await self._errand.client.create(creation.resource, self._errand.namespace, body, metadata_only=True)
         except AlreadyExistsError:
@@ -138,3 +147,8 @@ class Creator:
         job = self._errand.job
         reason = Topic.CREATE_FAILED.reason(job.ref.kind, job.event_reasons, resource.kind)
         return RefusedError(reason, shorten(message, _MAX_REFUSAL_CHARACTERS), invalid=invalid)
+
+
+def _may_have_landed(error: BaseException) -> bool:
+    failure = error.__cause__ if isinstance(error, RefusedError) else error
+    return isinstance(failure, TransportError) or (isinstance(failure, ApiError) and failure.status >= 500)

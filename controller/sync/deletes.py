@@ -1,10 +1,11 @@
 """Carrying out a plan's removals."""
 
 from collections import defaultdict
-from collections.abc import Awaitable, Callable, Hashable
+from collections.abc import Hashable, Sequence
 from contextlib import suppress
+from functools import partial
 
-from shunter.controller.api.children import Child, Pod
+from shunter.controller.api.children import Child
 from shunter.controller.api.notices import Notice, Topic
 from shunter.controller.planning.creation import MAX_WRITES_PER_SYNC
 from shunter.controller.planning.removal import STOP_DEADLINE_SECONDS, Removals
@@ -20,39 +21,32 @@ async def remove(errand: Errand, removals: Removals) -> None:
     """Raises the first error, after telling of what was done."""
     done: dict[Topic, list[Child]] = defaultdict(list)
 
-    async def delete(child: Child) -> None:
-        resource = errand.caches.resource_of(child)
-        await send(
-            Topic.DELETED, child, lambda: errand.client.delete(resource, child.namespace, child.name, uid=child.uid)
-        )
-
-    async def stop(pod: Pod) -> None:
-        patch = {"metadata": {"uid": pod.uid}, "spec": {"activeDeadlineSeconds": STOP_DEADLINE_SECONDS}}
-        request = errand.client.patch
-        await send(
-            Topic.STOPPED,
-            pod,
-            lambda: request(PODS, pod.namespace, pod.name, patch, patch_type=PatchType.MERGE, metadata_only=True),
-        )
-
-    async def force(pod: Pod) -> None:
-        await send(
-            Topic.FORCED, pod, lambda: errand.client.delete(PODS, pod.namespace, pod.name, uid=pod.uid, grace_seconds=0)
-        )
-
-    async def send(topic: Topic, child: Child, request: Callable[[], Awaitable[object]]) -> None:
-        if await _send(errand, topic, child, request):
+    async def send(topic: Topic, child: Child) -> None:
+        if await _send(errand, topic, child):
             done[topic].append(child)
 
+    work: dict[Topic, Sequence[Child]] = {
+        Topic.DELETED: removals.deletes,
+        Topic.STOPPED: removals.stops,
+        Topic.FORCED: removals.forced,
+    }
     try:
-        await concurrently(removals.deletes[:MAX_WRITES_PER_SYNC], delete)
-        await concurrently(removals.stops[:MAX_WRITES_PER_SYNC], stop)
-        await concurrently(removals.forced[:MAX_WRITES_PER_SYNC], force)
+        for topic, children in work.items():
+            await concurrently(children[:MAX_WRITES_PER_SYNC], partial(send, topic))
     finally:
         _tell(errand, done)
 
 
-async def _send(errand: Errand, topic: Topic, child: Child, request: Callable[[], Awaitable[object]]) -> bool:
+async def _request(errand: Errand, topic: Topic, child: Child) -> None:
+    address = (errand.caches.resource_of(child), child.namespace, child.name)
+    if topic is Topic.STOPPED:
+        patch = {"metadata": {"uid": child.uid}, "spec": {"activeDeadlineSeconds": STOP_DEADLINE_SECONDS}}
+        await errand.client.patch(*address, patch, patch_type=PatchType.MERGE, metadata_only=True)
+    else:
+        await errand.client.delete(*address, uid=child.uid, grace_seconds=0 if topic is Topic.FORCED else None)
+
+
+async def _send(errand: Errand, topic: Topic, child: Child) -> bool:
     """Return whether the request had an effect."""
     current = errand.caches.child(child.kind, child.namespace, child.name)
     # If the cache has shown its end since the plan was made, no further event would meet our expectation.
@@ -63,7 +57,7 @@ async def _send(errand: Errand, topic: Topic, child: Child, request: Callable[[]
     sent = False
     try:
         with suppress(NotFoundError, ConflictError):
-            await request()
+            await _request(errand, topic, child)
             sent = True
     except ApiError as error:
         if any(cause.get("field") == "metadata.uid" for cause in error.details.get("causes") or ()):

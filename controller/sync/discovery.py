@@ -98,14 +98,7 @@ class Discovery:
 
     async def _look(self, informers: TaskGroup) -> None:
         apis, caches = ServedApis(self._client), self._caches
-        grown = []
-        for kind in self._kinds:
-            new = kind.resource.kind not in caches.enabled
-            if new and not await self._can_run(apis, kind):
-                continue
-            if await self._watch_needs(apis, kind, informers) or new:
-                caches.watch_kind(kind, informers, self._listener)
-                grown.append(kind)
+        grown = [kind for kind in self._kinds if await self._look_at(apis, kind, informers)]
         for informer in caches.informers():
             await informer.wait_synced()
         for kind in grown:
@@ -115,6 +108,23 @@ class Discovery:
         # Kinds share resources, so one kind's news may concern them all.
         for kind in caches.enabled.values() if grown else ():
             self._on_change(kind)
+
+    async def _look_at(self, apis: ServedApis, kind: Kind, informers: TaskGroup) -> bool:
+        """Return whether the kind, or something that it uses, is newly watched."""
+        new = kind.resource.kind not in self._caches.enabled
+        if new:
+            await apis.versions_of(kind.resource)  # If discovery itself fails, that is no fault of this kind.
+        try:
+            if new and not await self._can_run(apis, kind):
+                return False
+            grown = await self._watch_needs(apis, kind, informers) or new
+        except ApiError as error:
+            # Such as a dead conversion webhook, which must not keep the other kinds from running.
+            self._complain(kind.resource, "kind_not_checked", str(error), log.warning)
+            return False
+        if grown:
+            self._caches.watch_kind(kind, informers, self._listener)
+        return grown
 
     async def _watch_needs(self, apis: ServedApis, kind: Kind, informers: TaskGroup) -> bool:
         """Watch whatever the kind can use and the cluster offers. Return whether any of it is new."""

@@ -6,12 +6,13 @@ from collections import OrderedDict
 from collections.abc import Awaitable, Callable, Hashable
 from contextlib import suppress
 from dataclasses import dataclass, field
-from datetime import UTC, datetime
+from datetime import datetime
 from typing import TypeVar
 
 import anyio
 import structlog
 
+from shunter.controller.api.values import format_time, shorten
 from shunter.informers.client import ApiClient, Object, PatchType
 from shunter.informers.errors import AlreadyExistsError, ApiError, NotFoundError
 from shunter.informers.resources import EVENTS
@@ -108,9 +109,9 @@ class EventRecorder:
 
     def record(self, subject: EventSubject, *, warning: bool, reason: str, message: str) -> None:
         event_type = "Warning" if warning else "Normal"
-        message = _shorten(message)
+        message = shorten(message, MAX_MESSAGE_LENGTH)
         now, wall = anyio.current_time(), self._now()
-        stamp = wall.astimezone(UTC).strftime("%Y-%m-%dT%H:%M:%SZ")
+        stamp = format_time(wall)
 
         history = _recall(self._histories, subject.uid, _History, _MAX_SUBJECTS)
         new_reason = (event_type, reason) not in history.recent_messages
@@ -124,7 +125,7 @@ class EventRecorder:
         series.count += 1
         series.last_seen = stamp
         if fold:
-            series.message = _shorten(f"(combined from similar events): {message}")
+            series.message = shorten(f"(combined from similar events): {message}", MAX_MESSAGE_LENGTH)
 
         if series in self._pending or not (history.spend(event_type, now) or new_reason):
             return
@@ -206,10 +207,6 @@ def _recall(cache: dict[K, V], key: K, create: Callable[[], V], limit: int) -> V
     if len(cache) > limit:
         del cache[next(iter(cache))]
     return value
-
-
-def _shorten(message: str) -> str:
-    return message if len(message) <= MAX_MESSAGE_LENGTH else message[: MAX_MESSAGE_LENGTH - 3] + "..."
 
 
 def _namespace_is_going(error: Exception) -> bool:

@@ -1,18 +1,13 @@
 """Our own writes that the caches have not shown yet."""
 
-from collections.abc import Hashable
+from collections.abc import Awaitable, Callable, Hashable
 
 import anyio
 
 from shunter.controller.api.children import Child
+from shunter.informers.resources import Resource
 
-# An object that came and went while a watch was down is never seen. Giving up early is safe, because a plan checks
-# with the API server before it takes a missing pod for lost.
 PATIENCE_SECONDS = 30.0
-
-
-def created(kind: str, name: str) -> Hashable:
-    return ("created", kind, name)
 
 
 def deleted(child: Child) -> Hashable:
@@ -27,28 +22,54 @@ class Expectations:
     """One job's. Record a write before sending it, since its watch event can beat the reply."""
 
     def __init__(self) -> None:
-        self._pending: set[Hashable] = set()
-        self._give_up_at = 0.0
+        self._creates: dict[tuple[str, str], Resource] = {}
+        self._changes: set[Hashable] = set()
+        self._review_at = 0.0
+        self._expected_at = 0.0
 
     def __len__(self) -> int:
-        return len(self._pending)
+        return len(self._creates) + len(self._changes)
 
-    def expect(self, write: Hashable) -> None:
-        self._pending.add(write)
-        self._give_up_at = anyio.current_time() + PATIENCE_SECONDS
+    def expect_create(self, resource: Resource, name: str) -> None:
+        self._creates[resource.kind, name] = resource
+        self._expected_at = anyio.current_time()
+        self.review_in(PATIENCE_SECONDS)
 
-    def withdraw(self, write: Hashable) -> None:
-        self._pending.discard(write)
+    def withdraw_create(self, resource: Resource, name: str) -> None:
+        self._creates.pop((resource.kind, name), None)
+
+    def expect(self, change: Hashable) -> None:
+        self._changes.add(change)
+        self.review_in(PATIENCE_SECONDS)
+
+    def withdraw(self, change: Hashable) -> None:
+        self._changes.discard(change)
 
     def observe(self, child: Child, *, gone: bool) -> None:
-        if self._pending:
-            self._pending -= {created(child.kind, child.name), changed(child)}
-            if gone or child.terminating:
-                self._pending.discard(deleted(child))
+        self._creates.pop((child.kind, child.name), None)
+        self._changes.discard(changed(child))
+        if gone or child.terminating:
+            self._changes.discard(deleted(child))
 
-    def seconds_to_wait(self) -> float:
-        """Zero once every write has been seen, or given up on."""
-        seconds = self._give_up_at - anyio.current_time() if self._pending else 0.0
-        if seconds <= 0:
-            self._pending.clear()
-        return max(seconds, 0.0)
+    def review_in(self, seconds: float) -> None:
+        self._review_at = anyio.current_time() + seconds
+
+    async def review(self, will_show: Callable[[Resource, str], Awaitable[bool]]) -> Resource | None:
+        """Once they are overdue, stop waiting for the writes that no cache is ever going to show.
+
+        Time alone never clears a create: a plan that does not know of a live pod would start another beside it.
+        Return the resource whose watch is behind, if one is.
+        """
+        if not self or anyio.current_time() < self._review_at:
+            return None
+        self._changes.clear()  # At worst, they are sent again.
+        for (_, name), resource in list(self._creates.items()):
+            if await will_show(resource, name):
+                self.review_in(PATIENCE_SECONDS)
+                return resource if anyio.current_time() - self._expected_at >= PATIENCE_SECONDS else None
+            self.withdraw_create(resource, name)
+        return None
+
+    def seconds_to_wait(self) -> float | None:
+        """Until the next review. None once every write has been seen."""
+        return max(self._review_at - anyio.current_time(), 0.0) if self else None

@@ -14,6 +14,7 @@ from shunter.controller.sync.finalizers import FinalizerRemover
 from shunter.controller.sync.memory import JobKey, Memories
 from shunter.informers.objects import Document
 from shunter.metrics.collectors import Metrics
+from shunter.queue.rate_limiters import RateLimiter
 from shunter.queue.work_queue import WorkQueue
 
 # A sync passes over all of a job's pods, so the more it has, the longer their events are gathered.
@@ -37,6 +38,7 @@ class Handlers:
         caches: Caches,
         memories: Memories,
         *,
+        refusals: RateLimiter[JobKey],
         events: EventRecorder,
         finalizers: FinalizerRemover,
         metrics: Metrics,
@@ -45,6 +47,7 @@ class Handlers:
         self._queue = queue
         self._caches = caches
         self._memories = memories
+        self._refusals = refusals
         self._events = events
         self._finalizers = finalizers
         self._metrics = metrics
@@ -74,6 +77,7 @@ class Handlers:
             self._memories.drop(old)
             self._events.forget(old.uid)
             self._queue.forget(key)
+            self._refusals.forget(key)
             self._queue.cancel_timer(key)
 
     def _needs_sync(self, old: Document, new: Document) -> bool:
@@ -114,7 +118,7 @@ class Handlers:
                 memory.expectations.observe(child, gone=gone)
                 if not memory.expectations:
                     self._queue.add(key)
-                return
+                    return
         if news:
             seconds = len(self._caches.pods_of(kind, child.namespace, owner.uid)) * _GATHER_SECONDS_PER_POD
             self._queue.add_after(key, min(max(seconds, _MIN_GATHER_SECONDS), _MAX_GATHER_SECONDS))

@@ -6,12 +6,17 @@ from collections.abc import Sequence
 import anyio
 import structlog
 
+from shunter.controller.api.children import KIND_LABEL
+from shunter.controller.api.kind import Kind
+from shunter.controller.api.values import JsonObject
 from shunter.controller.planning.snapshot import Inquiry, Question
 from shunter.controller.sync.batches import concurrently
 from shunter.controller.sync.errand import Errand
 from shunter.controller.sync.memory import Answer
+from shunter.informers.client import ApiClient
 from shunter.informers.errors import ApiError, NotFoundError
-from shunter.informers.resources import EVENTS, NODES, PODS
+from shunter.informers.objects import Document
+from shunter.informers.resources import EVENTS, NODES, PODS, Resource
 from shunter.informers.transport import Request, TransportError
 
 log = structlog.get_logger()
@@ -46,6 +51,21 @@ async def answer(errand: Errand, inquiries: Sequence[Inquiry]) -> float | None:
     return None if expires_at == math.inf else max(expires_at - anyio.current_time(), 0.0)
 
 
+async def will_show(client: ApiClient, kind: Kind, job: Document, resource: Resource, name: str) -> bool:
+    """Whether an object of this job exists that a watch of ours has yet to deliver."""
+    try:
+        metadata = (await client.get(resource, job.namespace, name))["metadata"]
+    except NotFoundError:
+        return False
+    labels = (metadata.get("labels") or {}).items()
+    watched = kind.pod_label in labels or (resource != PODS and (KIND_LABEL, kind.resource.kind) in labels)
+    return watched and job.uid in _controllers(metadata)
+
+
+def _controllers(metadata: JsonObject) -> list[str]:
+    return [owner["uid"] for owner in metadata.get("ownerReferences") or () if owner.get("controller")]
+
+
 async def _ask_about_pod(errand: Errand, inquiry: Inquiry) -> str:
     """A verdict rests on these answers, so a failed request fails the sync."""
     try:
@@ -56,7 +76,7 @@ async def _ask_about_pod(errand: Errand, inquiry: Inquiry) -> str:
         phase: str = (pod.get("status") or {}).get("phase", "Pending")
         return "" if phase == "Pending" else phase
     metadata = pod["metadata"]
-    controllers = [owner["uid"] for owner in metadata.get("ownerReferences") or () if owner.get("controller")]
+    controllers = _controllers(metadata)
     adoptable = not controllers and errand.job.selector.items() <= (metadata.get("labels") or {}).items()
     return metadata["uid"] if adoptable or errand.document.uid in controllers else ""
 

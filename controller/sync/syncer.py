@@ -3,6 +3,7 @@
 from collections.abc import Callable
 from dataclasses import dataclass
 from datetime import datetime
+from functools import partial
 
 import anyio
 
@@ -15,6 +16,7 @@ from shunter.controller.planning.plan import Plan, Report, plan_job, report_afte
 from shunter.controller.planning.snapshot import Snapshot
 from shunter.controller.sync import inquiries
 from shunter.controller.sync.caches import Caches
+from shunter.controller.sync.claims import RefusedError
 from shunter.controller.sync.creates import Creator
 from shunter.controller.sync.deletes import delete_job, remove
 from shunter.controller.sync.errand import Errand, announce
@@ -26,8 +28,10 @@ from shunter.controller.sync.rivals import is_run_by_rival
 from shunter.controller.sync.rush import Rush
 from shunter.controller.sync.status import store
 from shunter.informers.client import ApiClient
+from shunter.informers.errors import ApiError
 from shunter.informers.objects import Document
 from shunter.metrics.collectors import Metrics
+from shunter.queue.rate_limiters import RateLimiter
 from shunter.queue.work_queue import WorkQueue
 
 
@@ -41,6 +45,8 @@ class Syncer:
     metrics: Metrics
     presence: Presence
     rush: Rush
+    refusals: RateLimiter[JobKey]
+    """Paces jobs that wait for quota apart from the queue's retries, which they would otherwise crowd out."""
     options: Options
     status_endpoint: Callable[[], StatusEndpoint | None]
     now: Callable[[], datetime]
@@ -56,26 +62,35 @@ class Syncer:
         state = await self._state_if_ours(kind, document)
         if state is None:
             return
+        if behind := await memory.expectations.review(partial(inquiries.will_show, self.client, kind, document)):
+            self.caches.distrust(behind)
 
         # No await from here to the plan, so that the caches cannot move between the readings.
-        if seconds := memory.expectations.seconds_to_wait() or self._seconds_to_give_way(memory):
-            self.queue.add_after(key, seconds)
+        if (seconds := self._seconds_to_hold_off(memory)) is not None:
+            self._wake(key, memory, seconds)
             return
         snapshot = self._take_snapshot(kind, document, state, memory)
         plan = plan_job(snapshot)
 
         errand = Errand(kind, document, snapshot.job, memory, self.client, self.caches, self.events)
         self._wake(key, memory, plan.report.wake_in)
-        await self._carry_out(key, errand, snapshot, plan)
+        try:
+            await self._carry_out(key, errand, snapshot, plan)
+        except (RefusedError, ApiError):
+            # A write that keeps being refused must not hold up the verdicts that wait for these answers.
+            self._wake(key, memory, await inquiries.answer(errand, plan.inquiries))
+            raise
         self._wake(key, memory, await inquiries.answer(errand, plan.inquiries))
-        self._wake(key, memory, 0 if plan.again else memory.expectations.seconds_to_wait() or None)
+        self._wake(key, memory, 0 if plan.again else memory.expectations.seconds_to_wait())
 
-    def _seconds_to_give_way(self, memory: JobMemory) -> float:
-        since = memory.first_status_due_since
-        seconds = 0.0 if since is None else self.rush.seconds_to_give_way(since)
-        if not seconds:
+    def _seconds_to_hold_off(self, memory: JobMemory) -> float | None:
+        if memory.expectations:
+            return memory.expectations.seconds_to_wait()
+        if memory.first_status_due_since is not None:
+            if seconds := self.rush.seconds_to_give_way(memory.first_status_due_since):
+                return seconds
             memory.first_status_due_since = None
-        return seconds
+        return None
 
     async def _state_if_ours(self, kind: Kind, document: Document) -> JobState | None:
         if not kind.is_ours(document.body):

@@ -35,6 +35,7 @@ async def run_worker(syncer: Syncer, switch_off: Callable[[Kind], None]) -> None
                 _retry(syncer, key, error)
             else:
                 syncer.queue.forget(key)
+                syncer.refusals.forget(key)
             syncer.metrics.synced(key.kind, anyio.current_time() - started)
 
 
@@ -43,12 +44,14 @@ def _retry(syncer: Syncer, key: JobKey, error: Exception) -> None:
     if job is None:
         syncer.queue.forget(key)
         return
+    if isinstance(error, RefusedError):
+        syncer.queue.add_after(key, delay := syncer.refusals.next_delay(key))
+        log.info("create_refused", why=str(error), retry_in_seconds=round(delay, 3))
+        return
     delay = round(syncer.queue.add_with_backoff(key), 3)
     if isinstance(error, ConflictError | NotFoundError):
         syncer.memories.of(job).conflicted = True
         log.debug("cache_was_stale", error=str(error), retry_in_seconds=delay)
-    elif isinstance(error, RefusedError):
-        log.info("create_refused", why=str(error), retry_in_seconds=delay)
     else:
         syncer.metrics.sync_failed(key.kind)
         expected = isinstance(error, ApiError | TransportError)
