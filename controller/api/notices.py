@@ -2,13 +2,16 @@
 
 from collections.abc import Mapping
 from dataclasses import dataclass
-from enum import Enum
+from enum import Enum, auto
 
 
 class Topic(Enum):
     """A thing that happens to jobs of every kind. The value is the event's reason; `{kind}` is filled in."""
 
-    RUNNING = ""  # No event, unless a kind names one.
+    # These two get no event unless a kind names one.
+    RUNNING = auto()
+    DISRUPTED = auto()
+
     SUCCEEDED = "{kind}Succeeded"
     FAILED = "{kind}Failed"
     RESTARTING = "{kind}Restarting"
@@ -25,7 +28,7 @@ class Topic(Enum):
     FORCED = "ForceDeletedPod"
 
     def reason(self, kind: str, overrides: "Mapping[Topic, str]", child: str = "Pod") -> str:
-        return overrides.get(self, self.value).format(kind=kind, child=child)
+        return overrides.get(self, self.value if isinstance(self.value, str) else "").format(kind=kind, child=child)
 
 
 @dataclass(frozen=True, slots=True)

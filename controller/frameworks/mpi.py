@@ -28,7 +28,7 @@ class Mpi(Framework):
     copied_metadata = ("annotations",)
     port = None
     support_resources = mpi_launch.RESOURCES
-    event_reasons: ClassVar = {Topic.RUNNING: "MPIJobRunning"}
+    event_reasons: ClassVar = {Topic.RUNNING: "MPIJobRunning", Topic.DISRUPTED: "MPIJobEvicted"}
     template_event_prefix = "SettedPodTemplate"
     failure_is_warning = True
 

@@ -3,7 +3,7 @@
 from collections.abc import Iterator
 
 from shunter.controller.api.description import Job
-from shunter.controller.api.ledger import Ledger, Phase, format_indexes
+from shunter.controller.api.ledger import Cause, Ledger, Phase, format_indexes
 from shunter.controller.api.notices import Notice, Topic
 from shunter.controller.api.state import JobState
 from shunter.controller.planning.waiting import EXPECTED_REASONS
@@ -31,9 +31,12 @@ def _transitions(job: Job, before: JobState, after: JobState) -> Iterator[Notice
         yield notice(job, topic, f"The job is {verb}")
     if new.waiting and new.waiting != old.waiting and new.waiting.reason not in EXPECTED_REASONS:
         yield Notice(new.waiting.reason, new.waiting.message, warning=True)
-    if new.phase is Phase.RUNNING and old.phase not in (Phase.RUNNING, None):
+    inherited = old.phase is None and before.started_at is not None
+    if new.phase is Phase.RUNNING and old.phase is not Phase.RUNNING and not inherited:
         yield notice(job, Topic.RUNNING, "The job is running")
     yield from _exits(job, old, new)
+    if new.incidents != old.incidents and new.incidents[-1].first.cause is Cause.DISRUPTION:
+        yield notice(job, Topic.DISRUPTED, new.incidents[-1].summary, warning=True)
 
     if new.restarts != old.restarts:
         incident = new.incidents[-1]

@@ -37,6 +37,14 @@ async def test_an_mpijobs_objects_come_before_its_pods_and_it_reports_running_on
         assert cluster.event_reasons("j") == ["SuccessfulCreatePod", "MPIJobRunning"]
 
 
+async def test_an_evicted_mpi_worker_gets_upstreams_event():
+    async with running(mpi_job()) as (cluster, controller):
+        cluster.evict_pod("j-worker-0")
+        await controller.settle()
+
+        assert ["j-worker-0" in event["message"] for event in cluster.events("j", "MPIJobEvicted")] == [True]
+
+
 async def test_hosts_and_permissions_follow_the_workers():
     def seen():
         files = cluster.get("configmaps", "j-config")["data"]
