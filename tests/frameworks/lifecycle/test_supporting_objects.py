@@ -38,9 +38,9 @@ async def test_an_mpijobs_objects_come_before_its_pods_and_it_reports_running_on
 
 
 async def test_an_evicted_mpi_worker_gets_upstreams_event():
-    async with running(mpi_job()) as (cluster, controller):
+    async with running(mpi_job()) as (cluster, settle):
         cluster.evict_pod("j-worker-0")
-        await controller.settle()
+        await settle()
 
         assert ["j-worker-0" in event["message"] for event in cluster.events("j", "MPIJobEvicted")] == [True]
 
