@@ -16,7 +16,7 @@ from pathlib import Path
 import torch
 from torch import distributed, nn
 
-STEPS, CHECKPOINT_EVERY = 400, 5
+STEPS, CHECKPOINT_EVERY = 200, 5
 STEP_SECONDS = float(os.environ.get("STEP_SECONDS", "0.3"))
 CHECKPOINT = Path(os.environ.get("CHECKPOINT", "/checkpoints/latest.pt"))
 
