@@ -2,7 +2,6 @@
 
 from collections import Counter
 from collections.abc import Awaitable, Callable, Iterator, Sequence
-from itertools import islice
 from typing import TypeVar
 
 import anyio
@@ -13,16 +12,18 @@ T = TypeVar("T")
 
 # Well below the client's limit, so that one huge job leaves room for the others.
 MAX_IN_FLIGHT_PER_JOB = 16
+_SECOND_BATCH = 8
 _NAMES_LISTED = 8
 
 
 async def slow_start(items: Sequence[T], send: Callable[[T], Awaitable[None]]) -> None:
-    """Send in batches of 1, 2, 4 and so on, so that a full quota costs one request. See `concurrently` for errors."""
-    remaining, size = iter(items), 1
-    while size < MAX_IN_FLIGHT_PER_JOB:
-        await concurrently(list(islice(remaining, size)), send)
-        size *= 2
-    await concurrently(list(remaining), send)
+    """Send one, then a few, then the rest, so that a full quota costs one request. See `concurrently` for errors.
+
+    Doubling would waste fewer requests on a quota that is nearly full, but cost every small job another round trip.
+    """
+    await concurrently(items[:1], send)
+    await concurrently(items[1 : 1 + _SECOND_BATCH], send)
+    await concurrently(items[1 + _SECOND_BATCH :], send)
 
 
 async def concurrently(items: Sequence[T], send: Callable[[T], Awaitable[None]]) -> None:

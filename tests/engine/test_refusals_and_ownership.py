@@ -49,11 +49,11 @@ async def test_a_refused_create_shows_the_servers_reason_and_the_job_goes_on_lat
     assert (training.waiting, training.outcome, training.retries) == (None, None, 0)
 
 
-async def test_creates_start_slowly_and_double(cluster, controller):
-    cluster.create(pytorch_job(workers=13))
+async def test_creates_start_slowly(cluster, controller):
+    cluster.create(pytorch_job(workers=40))
     await controller.settle()
     creates = (*cluster.requests("create", "pods"), *cluster.requests("create", "services"))
-    assert list(Counter(call.at for call in creates).values()) == [1, 2, 4, 8]
+    assert list(Counter(call.at for call in creates).values()) == [1, 8, 16, 16, 1]
 
 
 async def test_a_full_quota_costs_one_request_a_try_and_the_tries_thin_out(cluster, controller):
