@@ -11,7 +11,7 @@ from shunter.sandbox.admin import SERVICE_ACCOUNTS, Object
 from shunter.sandbox.control_plane import ControlPlane, Flags
 from shunter.sandbox.node.identity import NODE_NAME
 from shunter.sandbox.processes import LOOPBACK, Process
-from shunter.sandbox.programs import Progress, ensure_programs
+from shunter.sandbox.programs import ensure_programs
 
 PROGRAMS = ("etcd", "kube-apiserver", "kube-controller-manager", "kube-scheduler", "kubectl")
 
@@ -29,12 +29,11 @@ def running_sandbox(
     crds: Iterable[Object] = (),
     *,
     workdir: Path | None = None,
-    progress: Progress | None = None,
     api_server_flags: Flags | None = None,
     users: Iterable[str] = (),
 ) -> Iterator[Sandbox]:
     """Run a cluster whose files are in `folder`, and whose pods start in `workdir` or the current directory."""
-    kubectl = ensure_programs(*PROGRAMS, progress=progress)["kubectl"]
+    kubectl = ensure_programs(*PROGRAMS)["kubectl"]
     with ControlPlane(folder, api_server_flags=api_server_flags, users=users) as plane:
         node = start_node(plane, workdir)
         plane.start_scheduler()
