@@ -2,10 +2,12 @@
 
 import click
 
+from shunter.cli.jobs.options import recursive_option
+
 
 @click.command()
 @click.argument("paths", metavar="FILE...", nargs=-1, required=True, type=click.Path(readable=False, allow_dash=True))
-@click.option("-R", "--recursive", is_flag=True, help="Also read the folders within a folder.")
+@recursive_option
 @click.option("-n", "--namespace", default="default", help="The namespace of manifests that name none.")
 @click.option("-o", "--output", type=click.Choice(["json"]), help="Print the findings as a JSON list.")
 @click.option("--strict", is_flag=True, help="Exit with 1 on warnings too.")

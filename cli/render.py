@@ -2,12 +2,14 @@
 
 import click
 
+from shunter.cli.jobs.options import recursive_option
+
 _STATUS_SERVER_URL = "https://kubeflow-trainer-controller-manager.kubeflow-system.svc:10443"
 
 
 @click.command()
 @click.argument("paths", metavar="FILE...", nargs=-1, required=True, type=click.Path(readable=False, allow_dash=True))
-@click.option("-R", "--recursive", is_flag=True, help="Also read the folders within a folder.")
+@recursive_option
 @click.option("-n", "--namespace", default="default", help="The namespace of manifests that name none.")
 @click.option("-o", "--output", type=click.Choice(["yaml", "json"]), default="yaml", help="json gives one List.")
 @click.option("--worker-services", is_flag=True, help="As the operator's flag.")
