@@ -7,7 +7,7 @@ from shunter.cli.jobs import advice
 from shunter.cli.jobs.options import Target, program_name
 from shunter.cli.jobs.reading import pod_selector
 from shunter.cli.jobs.table import brief_duration
-from shunter.cli.jobs.view import JobView
+from shunter.cli.jobs.view import QUEUE_LABEL, JobView, replica_name
 from shunter.controller.api.description import Slot
 from shunter.controller.api.ledger import Cause, Failure, Incident, Phase
 from shunter.controller.api.values import counted
@@ -15,7 +15,6 @@ from shunter.controller.planning.first_cause import summarize
 from shunter.controller.planning.log_tail import read_tail
 from shunter.controller.planning.outcome import first_crash, moment_key, signal_of
 
-QUEUE_LABEL = "kueue.x-k8s.io/queue-name"
 _OPERATOR_PATIENCE_SECONDS = 10
 
 
@@ -32,10 +31,6 @@ class Explanation:
     def add(self, statement: str, *suggestions: str) -> None:
         self.statements.append(statement)
         self.suggestions += suggestions
-
-
-def replica_name(slot: Slot) -> str:
-    return f"{slot.group.lower()}-{slot.position}"
 
 
 def queue_of(view: JobView) -> str:

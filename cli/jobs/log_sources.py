@@ -7,10 +7,10 @@ from typing import NamedTuple
 
 from rich.text import Text
 
-from shunter.cli.jobs.explanation import replica_name
 from shunter.cli.jobs.log_lines import Line
 from shunter.cli.jobs.options import DEFAULT_MAX_STREAMS
 from shunter.cli.jobs.terminal import CommandError, console, one_line
+from shunter.cli.jobs.view import replica_name
 from shunter.controller.api.children import Container, Pod
 from shunter.controller.api.description import Group, Job, Slot
 from shunter.controller.api.values import shorten

@@ -2,11 +2,10 @@
 
 from collections.abc import Sequence
 
-from shunter.cli.jobs.explanation import QUEUE_LABEL
 from shunter.cli.jobs.finding import Found, find_jobs
 from shunter.cli.jobs.session import Session
 from shunter.cli.jobs.terminal import CommandError, say, warn
-from shunter.cli.jobs.view import read_state
+from shunter.cli.jobs.view import QUEUE_LABEL, read_state
 from shunter.controller.api.kind import Context
 from shunter.controller.api.values import JsonObject
 from shunter.informers.client import PatchType

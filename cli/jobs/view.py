@@ -7,7 +7,7 @@ from typing import NamedTuple
 
 from shunter.cli.jobs.finding import Found
 from shunter.controller.api.children import Pod
-from shunter.controller.api.description import Group, Incarnation, Job
+from shunter.controller.api.description import Group, Incarnation, Job, Slot
 from shunter.controller.api.ledger import Phase, UnreadableLedgerError
 from shunter.controller.api.quantity import is_gpu, pod_requests
 from shunter.controller.api.state import JobState
@@ -17,6 +17,7 @@ from shunter.controller.planning.outcome import restart_count
 NEW = "New"
 """The phase of a job that our operator has not written to, and that shows no sign of life."""
 UNKNOWN = "Unknown"
+QUEUE_LABEL = "kueue.x-k8s.io/queue-name"
 
 
 class Progress(NamedTuple):
@@ -24,6 +25,10 @@ class Progress(NamedTuple):
     seconds_left: int | None
     metrics: dict[str, str]
     reported_at: datetime | None
+
+
+def replica_name(slot: Slot) -> str:
+    return f"{slot.group.lower()}-{slot.position}"
 
 
 def read_state(found: Found) -> tuple[JobState, str]:
