@@ -10,6 +10,7 @@ from shunter.cli.jobs.table import brief_duration
 from shunter.cli.jobs.view import QUEUE_LABEL, JobView, replica_name
 from shunter.controller.api.description import Slot
 from shunter.controller.api.ledger import Cause, Failure, Incident, Phase
+from shunter.controller.api.state import EndReason
 from shunter.controller.api.values import counted
 from shunter.controller.planning.first_cause import summarize
 from shunter.controller.planning.log_tail import read_tail
@@ -152,7 +153,7 @@ def _explain_work(told: Explanation) -> None:
     if progress := describe_progress(view):
         told.add(f"{progress}; reported {brief_duration(view.seconds_since(view.progress.reported_at))} ago.")
     for problem in ledger.problems:
-        told.add(f"An invalid setting is being ignored: {problem}", advice.WAITING["InvalidSpec"])
+        told.add(f"An invalid setting is being ignored: {problem}", advice.WAITING[EndReason.INVALID])
 
 
 def describe_progress(view: JobView) -> str:
