@@ -11,6 +11,7 @@ from shunter.informers.resources import Resource
 
 VOLCANO_POD_GROUPS = Resource("scheduling.volcano.sh/v1beta1", "PodGroup", "podgroups")
 COSCHEDULING_POD_GROUPS = Resource("scheduling.x-k8s.io/v1alpha1", "PodGroup", "podgroups")
+PRIORITY_CLASSES = Resource("scheduling.k8s.io/v1", "PriorityClass", "priorityclasses", namespaced=False)
 
 
 def gang_resources(members: Iterable[tuple[JsonObject, int]]) -> dict[str, str]:

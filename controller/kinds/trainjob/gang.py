@@ -10,6 +10,7 @@ from dataclasses import dataclass
 from shunter.controller.api.description import Lifetime, Support
 from shunter.controller.api.gang import (
     COSCHEDULING_POD_GROUPS,
+    PRIORITY_CLASSES,
     VOLCANO_POD_GROUPS,
     gang_resources,
     join_pod_group,
@@ -22,7 +23,6 @@ from shunter.controller.frameworks.policies.policy import NODE
 from shunter.controller.kinds.trainjob.layout import Layout, Role
 from shunter.informers.resources import Resource
 
-PRIORITY_CLASSES = Resource("scheduling.k8s.io/v1", "PriorityClass", "priorityclasses", namespaced=False)
 _BUILT_IN_PRIORITIES = ("system-cluster-critical", "system-node-critical")
 _QUEUE_ANNOTATION = "scheduling.volcano.sh/queue-name"
 

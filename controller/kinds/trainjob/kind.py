@@ -5,13 +5,12 @@ from datetime import datetime
 
 from shunter.controller.api.children import KIND_LABEL
 from shunter.controller.api.description import Job
-from shunter.controller.api.gang import COSCHEDULING_POD_GROUPS, VOLCANO_POD_GROUPS
+from shunter.controller.api.gang import COSCHEDULING_POD_GROUPS, PRIORITY_CLASSES, VOLCANO_POD_GROUPS
 from shunter.controller.api.kind import Context, Kind, Reference
 from shunter.controller.api.options import Options
 from shunter.controller.api.state import JobState, Tally
 from shunter.controller.api.values import JsonObject
 from shunter.controller.kinds.trainjob.describe import TrainJob, describe
-from shunter.controller.kinds.trainjob.gang import PRIORITY_CLASSES
 from shunter.controller.kinds.trainjob.names import NAME_LABEL
 from shunter.controller.kinds.trainjob.spec import (
     CLUSTER_TRAINING_RUNTIMES,

@@ -6,6 +6,7 @@ from shunter.controller.api.description import Lifetime, Support
 from shunter.controller.api.fields import Fields
 from shunter.controller.api.gang import (
     COSCHEDULING_POD_GROUPS,
+    PRIORITY_CLASSES,
     VOLCANO_POD_GROUPS,
     gang_resources,
     join_pod_group,
@@ -18,7 +19,6 @@ from shunter.controller.api.values import JsonObject
 from shunter.controller.frameworks.base import Framework, Role, Workload
 from shunter.informers.resources import Resource
 
-PRIORITY_CLASSES = Resource("scheduling.k8s.io/v1", "PriorityClass", "priorityclasses", namespaced=False)
 _VOLCANO = "volcano"
 # On another object, it would make `kubectl apply --prune` take that object for its own.
 _LAST_APPLIED = "kubectl.kubernetes.io/last-applied-configuration"

@@ -4,6 +4,7 @@ from collections.abc import Mapping, Sequence
 from datetime import datetime
 
 from shunter.controller.api.description import Job
+from shunter.controller.api.gang import PRIORITY_CLASSES
 from shunter.controller.api.kind import Context, Reference
 from shunter.controller.api.options import Options
 from shunter.controller.api.state import JobState, Tally
@@ -29,7 +30,7 @@ class V1Kind:
         return list(dict.fromkeys((*self._framework.support_resources, *filter(None, optional))))
 
     def references(self, options: Options) -> Sequence[Reference]:
-        return [Reference(gang.PRIORITY_CLASSES)] if options.gang_scheduler else []
+        return [Reference(PRIORITY_CLASSES)] if options.gang_scheduler else []
 
     def selector(self, name: str) -> Mapping[str, str]:
         return labels.job_labels(self.resource.kind, name)

@@ -2,8 +2,7 @@
 
 import pytest
 
-from shunter.controller.api.gang import COSCHEDULING_POD_GROUPS, VOLCANO_POD_GROUPS
-from shunter.controller.kinds.v1.gang import PRIORITY_CLASSES
+from shunter.controller.api.gang import COSCHEDULING_POD_GROUPS, PRIORITY_CLASSES, VOLCANO_POD_GROUPS
 from shunter.sandbox.admin import CRDS
 from tests.frameworks.rendering import pod_spec
 from tests.support.jobs import pytorch_job, v1_job
