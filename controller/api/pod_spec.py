@@ -29,6 +29,10 @@ def upsert(parent: JsonObject, key: str, items: Iterable[JsonObject], by: str = 
     append(parent, key, [item for identity, item in new.items() if identity not in present])
 
 
+def all_containers(spec: JsonObject) -> list[JsonObject]:
+    return [*spec.get("initContainers", ()), *spec.get("containers", ())]
+
+
 def container_named(spec: JsonObject, name: str) -> JsonObject | None:
     return next((container for container in spec.get("containers") or () if container.get("name") == name), None)
 

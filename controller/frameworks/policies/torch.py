@@ -3,7 +3,7 @@
 from collections.abc import Iterator
 from math import ceil
 
-from shunter.controller.api.pod_spec import env_vars, upsert
+from shunter.controller.api.pod_spec import all_containers, env_vars, upsert
 from shunter.controller.api.quantity import gpu_count, read_amounts
 from shunter.controller.api.values import JsonObject, Problem
 from shunter.controller.frameworks.policies.policy import PORT, Fields, RendezvousPolicy, rank_env
@@ -53,7 +53,7 @@ class TorchPolicy(RendezvousPolicy):
             return
         targets = self.settings.env_injection.targets
         wanted = {name for target in targets if target.job_name == role for name in target.container_names}
-        for container in _all_containers(pod_spec):
+        for container in all_containers(pod_spec):
             if container["name"] in wanted:
                 head = self.training.address(trainer_role)
                 upsert(container, "env", [*self.size_variables(self.size(trainer_role)), *_master_variables(head)])
@@ -66,7 +66,7 @@ class TorchPolicy(RendezvousPolicy):
             if role is None:
                 yield Problem(f"{path}.jobName", f"the runtime has no role {target.job_name!r}")
                 continue
-            present = {container["name"] for container in _all_containers(role.pod_spec)}
+            present = {container["name"] for container in all_containers(role.pod_spec)}
             for name in target.container_names:
                 if name not in present:
                     yield Problem(f"{path}.containerNames", f"role {target.job_name!r} has no container {name!r}")
@@ -74,7 +74,3 @@ class TorchPolicy(RendezvousPolicy):
 
 def _master_variables(head: str) -> list[JsonObject]:
     return env_vars({"PET_MASTER_ADDR": head, "PET_MASTER_PORT": PORT})
-
-
-def _all_containers(pod_spec: JsonObject) -> list[JsonObject]:
-    return [*pod_spec.get("initContainers", ()), *pod_spec.get("containers", ())]

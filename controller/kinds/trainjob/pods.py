@@ -5,7 +5,7 @@ from hashlib import sha1
 from shunter.controller.api.children import KIND_LABEL
 from shunter.controller.api.description import Incarnation
 from shunter.controller.api.kind import StatusEndpoint
-from shunter.controller.api.pod_spec import append, container_named, env_vars, field_env, upsert
+from shunter.controller.api.pod_spec import all_containers, append, container_named, env_vars, field_env, upsert
 from shunter.controller.api.values import JsonObject, deep_copy
 from shunter.controller.frameworks.policies.policy import INDEX_KEY, NODE, plain_env
 from shunter.controller.kinds.progress_injection import inject_status_server
@@ -88,7 +88,7 @@ class PodRenderer:
         if layout.template.network.enable_dns_hostnames:
             spec["subdomain"] = layout.subdomain
         if role.group_spec.completion_mode == "Indexed":
-            for container in (*spec.get("initContainers", ()), *spec.get("containers", ())):
+            for container in all_containers(spec):
                 if all(variable["name"] != _INDEX_VARIABLE for variable in container.get("env", ())):
                     append(container, "env", [field_env(_INDEX_VARIABLE, f"metadata.labels['{INDEX_KEY}']")])
         return {"metadata": metadata, "spec": spec}

@@ -3,7 +3,7 @@
 import re
 from collections.abc import Collection, Iterator, Sequence
 
-from shunter.controller.api.pod_spec import container_named
+from shunter.controller.api.pod_spec import all_containers, container_named
 from shunter.controller.api.values import JsonObject, Problem, is_dns_1035_label, suggestion
 from shunter.controller.kinds.trainjob.failure import pattern_error
 from shunter.controller.kinds.trainjob.runtime_spec import (
@@ -124,7 +124,7 @@ def _group_problems(group: GroupSpec, pod_spec: JsonObject, path: str) -> Iterat
     if group.completion_mode != "Indexed" and (per_index or group.success_policy.rules):
         yield Problem(f"{path}.completionMode", "must be Indexed with backoffLimitPerIndex or successPolicy")
 
-    containers = [entry["name"] for key in ("containers", "initContainers") for entry in pod_spec.get(key, ())]
+    containers = [entry["name"] for entry in all_containers(pod_spec)]
     for position, rule in enumerate(group.pod_failure_policy.rules):
         rule_path, codes = f"{path}.podFailurePolicy.rules[{position}]", rule.on_exit_codes
         if bool(codes) == bool(rule.on_pod_conditions):

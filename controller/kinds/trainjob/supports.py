@@ -4,6 +4,7 @@ from collections.abc import Iterator
 from functools import partial
 
 from shunter.controller.api.description import Lifetime, Support
+from shunter.controller.api.pod_spec import all_containers
 from shunter.controller.api.quantity import read_amounts
 from shunter.controller.api.values import JsonObject, deep_copy
 from shunter.controller.kinds.trainjob.layout import Layout
@@ -93,8 +94,7 @@ def _storage(resources: object) -> int:
 
 
 def mounted_names(pod_spec: JsonObject) -> set[str]:
-    containers = (*pod_spec.get("initContainers", ()), *pod_spec.get("containers", ()))
-    return {mount["name"] for container in containers for mount in container.get("volumeMounts", ())}
+    return {mount["name"] for container in all_containers(pod_spec) for mount in container.get("volumeMounts", ())}
 
 
 def claim_volumes(layout: Layout, pod_spec: JsonObject) -> list[JsonObject]:
