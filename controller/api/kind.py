@@ -12,6 +12,9 @@ from shunter.controller.api.state import JobState, Tally
 from shunter.controller.api.values import JsonObject
 from shunter.informers.resources import Resource
 
+MULTIKUEUE = "kueue.x-k8s.io/multikueue"
+"""The `managedBy` of a job that another cluster runs."""
+
 
 @dataclass(frozen=True, slots=True, kw_only=True)
 class StatusEndpoint:

@@ -17,7 +17,6 @@ from shunter.controller.crds.schema import (
 )
 from shunter.informers.resources import Resource
 
-MULTIKUEUE = "kueue.x-k8s.io/multikueue"
 DNS_LABEL = "^[a-z]([-a-z0-9]*[a-z0-9])?$"
 
 NOT_A_HOST_NAME = (

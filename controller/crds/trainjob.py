@@ -1,9 +1,9 @@
 """The definition of TrainJob."""
 
+from shunter.controller.api.kind import MULTIKUEUE
 from shunter.controller.crds.core import core, core_field
 from shunter.controller.crds.definition import (
     AGE_COLUMN,
-    MULTIKUEUE,
     NAME_RULE,
     STATE_COLUMN,
     definition,
@@ -33,7 +33,7 @@ from shunter.controller.crds.schema import (
     unchanged,
 )
 from shunter.controller.kinds.trainjob.runtime_spec import CONTAINER_OF_STEP
-from shunter.controller.kinds.trainjob.spec import TRAIN_JOBS
+from shunter.controller.kinds.trainjob.spec import CONTROLLER, TRAIN_JOBS
 
 # The exact limit depends on the runtime's roles, which a rule cannot see. This one holds for the shortest role.
 MAX_NAME_LENGTH = 63 - len("-r-0-0-xxxxx")
@@ -45,7 +45,6 @@ URI_PATTERN = "^[A-Za-z][A-Za-z0-9+.-]*://.+$"
 NOT_A_URI = "write a URI with a scheme, such as hf://owner/name or s3://bucket/path"
 ENV_NOT_PATCHABLE = "set this container's variables in spec.trainer.env or under spec.initializer"
 
-_CONTROLLER = "trainer.kubeflow.org/trainjob-controller"
 _REPLACED_BY_PATCHES = "a field of older Trainer releases: use spec.runtimePatches"
 _FROZEN_IN_PATCHES = (
     "serviceAccountName",
@@ -102,7 +101,7 @@ def _spec() -> Schema:
         ),
         suspend=boolean("While true, the job has no pods.", default=False),
         activeDeadlineSeconds=integer("Fail the job once it has run this long.", format="int64", minimum=1),
-        managedBy=choice([_CONTROLLER, MULTIKUEUE], "Which controller runs the job.", default=_CONTROLLER),
+        managedBy=choice([CONTROLLER, MULTIKUEUE], "Which controller runs the job.", default=CONTROLLER),
         podTemplateOverrides=refused(array(free_form()), _REPLACED_BY_PATCHES),
         podSpecOverrides=refused(array(free_form()), _REPLACED_BY_PATCHES),
         labels=refused(free_form(), _REPLACED_BY_PATCHES),

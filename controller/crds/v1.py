@@ -2,8 +2,9 @@
 
 from collections.abc import Iterable, Iterator
 
+from shunter.controller.api.kind import MULTIKUEUE
 from shunter.controller.crds.core import core
-from shunter.controller.crds.definition import AGE_COLUMN, MULTIKUEUE, NAME_RULE, STATE_COLUMN, definition, job_status
+from shunter.controller.crds.definition import AGE_COLUMN, NAME_RULE, STATE_COLUMN, definition, job_status
 from shunter.controller.crds.schema import (
     MAX_REPLICAS,
     Rule,
@@ -27,6 +28,8 @@ from shunter.controller.crds.schema import (
 from shunter.controller.crds.v1_extras import CLEAN_POD_POLICIES, EXTRAS, Extras
 from shunter.controller.frameworks.base import Framework
 from shunter.controller.frameworks.registry import FRAMEWORKS
+from shunter.controller.kinds.v1.describe import OUR_MANAGER
+from shunter.controller.kinds.v1.roles import RESTART_POLICIES
 
 # The API server accepts a CEL rule only if what it iterates over is bounded.
 MAX_ROLES = 16
@@ -82,7 +85,7 @@ def _replica_spec(framework: type[Framework]) -> Schema:
         required=["template"],
         replicas=integer(f"How many pods. If absent: 1{exceptions}.", minimum=0, maximum=MAX_REPLICAS),
         restartPolicy=choice(
-            ["Always", "OnFailure", "Never", "ExitCode", ""],
+            [*RESTART_POLICIES, ""],
             "What follows a container's exit. ExitCode replaces the pod after a code of 128 or more.",
         ),
         template={**template, "required": ["spec"]},
@@ -147,7 +150,7 @@ def _run_policy() -> Schema:
         activeDeadlineSeconds=integer("Fail the job once it has run this long.", format="int64", minimum=0),
         backoffLimit=integer("How many retries are allowed. No limit, if absent.", minimum=0),
         suspend=boolean("While true, the job has no pods.", default=False),
-        managedBy=choice(["kubeflow.org/training-operator", MULTIKUEUE], "Which controller runs the job. Immutable."),
+        managedBy=choice([OUR_MANAGER, MULTIKUEUE], "Which controller runs the job. Immutable."),
         schedulingPolicy=record(
             "Settings for a gang scheduler.",
             minAvailable=integer("How many pods must fit before any starts. All, if absent.", minimum=0),

@@ -19,7 +19,7 @@ from shunter.controller.api.description import (
     Verdict,
 )
 from shunter.controller.api.fields import Fields
-from shunter.controller.api.kind import Context
+from shunter.controller.api.kind import MULTIKUEUE, Context
 from shunter.controller.api.ledger import Cause, Failure, Waiting
 from shunter.controller.api.notices import Notice
 from shunter.controller.api.settings import annotation_path, read_settings
@@ -31,7 +31,6 @@ from shunter.controller.kinds.v1.render import render_pod, render_service
 from shunter.controller.kinds.v1.roles import read_replica_map
 
 OUR_MANAGER = "kubeflow.org/training-operator"
-MULTIKUEUE = "kueue.x-k8s.io/multikueue"
 PERMANENT_EXIT = "PermanentExitCode"
 REPLICA_FAILED = "ReplicaFailed"
 FIRST_SIGNAL_EXIT_CODE = 128

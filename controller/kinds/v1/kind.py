@@ -5,13 +5,13 @@ from datetime import datetime
 
 from shunter.controller.api.description import Job
 from shunter.controller.api.gang import PRIORITY_CLASSES
-from shunter.controller.api.kind import Context, Reference
+from shunter.controller.api.kind import MULTIKUEUE, Context, Reference
 from shunter.controller.api.options import Options
 from shunter.controller.api.state import JobState, Tally
 from shunter.controller.api.values import JsonObject
 from shunter.controller.frameworks.base import Framework
 from shunter.controller.kinds.v1 import gang, labels, status
-from shunter.controller.kinds.v1.describe import MULTIKUEUE, describe
+from shunter.controller.kinds.v1.describe import describe
 from shunter.informers.resources import CONFIG_MAPS, Resource
 
 
