@@ -7,7 +7,7 @@ from typing import Any, NamedTuple
 import msgspec
 from msgspec import Struct, field
 
-from shunter.controller.api.values import JsonObject
+from shunter.controller.api.values import JsonObject, parse_count
 
 KIND_LABEL = "shunter.dev/kind"
 """On every supporting object, so that we watch only our own."""
@@ -183,7 +183,7 @@ def decode_pod(raw: bytes | msgspec.Raw) -> Pod:
     generation = metadata.annotations.generation if metadata.annotations else ""
     return Pod(
         **_identity(metadata),
-        generation=int(generation) if generation.isascii() and generation.isdigit() and len(generation) < 10 else 0,
+        generation=parse_count(generation) or 0,
         created_at=metadata.creation_timestamp,
         grace_seconds=metadata.deletion_grace_period_seconds or 0,
         node=spec.node_name,

@@ -34,6 +34,11 @@ def deep_copy(value: T) -> T:
     return copied
 
 
+def parse_count(text: str | None) -> int | None:
+    """Return the number in one to nine ASCII digits, or None for anything else."""
+    return int(text) if text and text.isascii() and text.isdigit() and len(text) < 10 else None
+
+
 def parse_duration(text: str) -> float:
     """Return the seconds in `90s`, `10m` or `1h30m`."""
     match = _DURATION.fullmatch(text)

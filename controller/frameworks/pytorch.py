@@ -5,7 +5,7 @@ from collections.abc import Sequence
 from shunter.controller.api.description import EarlySuccess, Support
 from shunter.controller.api.notices import Notice
 from shunter.controller.api.pod_spec import append, env_vars, restricted_security_context
-from shunter.controller.api.values import JsonObject
+from shunter.controller.api.values import JsonObject, parse_count
 from shunter.controller.frameworks.base import Framework, Port, Role, Workload, add_to_every_container
 from shunter.controller.frameworks.elastic import AUTOSCALERS, read_elastic_policy
 from shunter.controller.frameworks.rendezvous import Rendezvous
@@ -81,8 +81,8 @@ class PyTorch(Framework):
         if not self.master:
             return {}
         address = self.workload.address("Master", 0)
-        processes = self.processes_per_node or ""
-        per_node = int(processes) if processes.isascii() and processes.isdigit() and len(processes) < 10 else 1
+        processes = parse_count(self.processes_per_node)
+        per_node = 1 if processes is None else processes
         return {
             "MASTER_PORT": self.master.port,
             "PET_MASTER_PORT": self.master.port,

@@ -23,7 +23,7 @@ from shunter.controller.api.kind import MULTIKUEUE, Context
 from shunter.controller.api.ledger import Cause, Failure, Waiting
 from shunter.controller.api.notices import Notice
 from shunter.controller.api.settings import annotation_path, read_settings
-from shunter.controller.api.values import MAX_LABEL_LENGTH, JsonObject, Problem, is_dns_1035_label
+from shunter.controller.api.values import MAX_LABEL_LENGTH, JsonObject, Problem, is_dns_1035_label, parse_count
 from shunter.controller.frameworks.base import Framework, Role, Workload
 from shunter.controller.kinds.progress_injection import hold_for, tls_config_support
 from shunter.controller.kinds.v1 import gang, labels
@@ -105,7 +105,7 @@ def _locate(framework: Framework, roles: Mapping[str, str], pod_labels: Mapping[
     label = pod_labels.get(labels.ROLE, "")
     # A role of the job's own that was removed is known only by its pods, which must be found to be deleted.
     role = roles.get(label, label if framework.any_role else "")
-    index = 0 if role in framework.unindexed_roles else labels.parse_index(pod_labels.get(labels.INDEX))
+    index = 0 if role in framework.unindexed_roles else parse_count(pod_labels.get(labels.INDEX))
     return Slot(role, index) if role and index is not None else None
 
 

@@ -21,7 +21,3 @@ def role_labels(kind: str, name: str, role: str) -> dict[str, str]:
 
 def role_selector(kind: str, name: str, role: str) -> str:
     return ",".join(f"{key}={value}" for key, value in sorted(role_labels(kind, name, role).items()))
-
-
-def parse_index(text: str | None) -> int | None:
-    return int(text) if text and text.isascii() and text.isdigit() and len(text) < 10 else None

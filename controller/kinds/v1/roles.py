@@ -7,7 +7,7 @@ from msgspec import Struct
 
 from shunter.controller.api.fields import Fields
 from shunter.controller.api.kind import Context
-from shunter.controller.api.values import JsonObject, Problem, suggestion
+from shunter.controller.api.values import JsonObject, Problem, parse_count, suggestion
 from shunter.controller.frameworks.base import Framework, Role
 from shunter.controller.kinds.v1 import labels
 
@@ -162,7 +162,7 @@ def _size_so_far(role: str, context: Context) -> int:
     if record := context.state.ledger.groups.get(role):
         return record.size
     indexes = (
-        labels.parse_index(pod.labels.get(labels.INDEX, "0"))
+        parse_count(pod.labels.get(labels.INDEX, "0"))
         for pod in context.pods
         if pod.labels.get(labels.ROLE) == role.lower()
     )
