@@ -30,7 +30,6 @@ class Role:
 
     name: str
     """In canonical letter case."""
-    path: str
     replicas: int
     restart_policy: str
     template: JsonObject

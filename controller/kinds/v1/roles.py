@@ -99,14 +99,13 @@ def read_replica_map(framework: type[Framework], spec: Fields, context: Context)
             canonical.setdefault(name.lower(), name)
         for name in canonical.values():
             if name not in roles and (size := _size_so_far(name, context)):
-                roles[name] = _hidden_role(framework, name, entries.path, size)
+                roles[name] = _hidden_role(framework, name, size)
     return ReplicaMap({name: roles[name] for name in canonical.values() if name in roles}, usable)
 
 
-def _hidden_role(framework: type[Framework], name: str, path: str, size: int) -> Role:
+def _hidden_role(framework: type[Framework], name: str, size: int) -> Role:
     return Role(
         name=name,
-        path=path,
         replicas=size,
         restart_policy=framework.default_restart_policy,
         template={},
@@ -126,7 +125,6 @@ def _read_role(framework: type[Framework], name: str, fields: Fields, context: C
     restart_policy = fields.raw.get("restartPolicy") != "" and fields.choice("restartPolicy", RESTART_POLICIES)
     return Role(
         name=name,
-        path=fields.path,
         replicas=_size_so_far(name, context) if replicas is None else replicas,
         restart_policy=restart_policy or framework.default_restart_policy,
         template=fields.raw["template"] if main else {},
