@@ -1,17 +1,28 @@
 """`shunter lint`."""
 
+from collections.abc import Iterator
+from contextlib import contextmanager
+
 import click
 
-from shunter.cli.jobs.options import recursive_option
+from shunter.cli.jobs.options import filename_option, files_argument, files_given, recursive_option
 
 
 @click.command()
-@click.argument("paths", metavar="FILE...", nargs=-1, required=True, type=click.Path(readable=False, allow_dash=True))
+@files_argument
+@filename_option
 @recursive_option
 @click.option("-n", "--namespace", default="default", help="The namespace of manifests that name none.")
 @click.option("-o", "--output", type=click.Choice(["json"]), help="Print the findings as a JSON list.")
 @click.option("--strict", is_flag=True, help="Exit with 1 on warnings too.")
-def command(paths: tuple[str, ...], recursive: bool, namespace: str, output: str | None, strict: bool) -> None:
+def command(
+    paths: tuple[str, ...],
+    filenames: tuple[str, ...],
+    recursive: bool,
+    namespace: str,
+    output: str | None,
+    strict: bool,
+) -> None:
     """Check jobs and runtimes without a cluster.
 
     FILE is a manifest, a folder, or - for standard input. Give a TrainJob's runtime too, to have the two checked
@@ -27,12 +38,20 @@ def command(paths: tuple[str, ...], recursive: bool, namespace: str, output: str
 
     manifests: list[Manifest] = []
     findings: list[Finding] = []
-    # One file that cannot be read does not hide what is wrong with the others.
-    for file in (file for path in paths for file in files_at(path, recursive)):
+
+    @contextmanager
+    def noting_errors() -> Iterator[None]:
+        """One file that cannot be read does not hide what is wrong with the others."""
         try:
-            manifests += read_file(file)
+            yield
         except ManifestError as error:
             findings.append(Finding(error.file, error.line or 0, "error", error.cause))
+
+    for path in files_given(filenames, paths):
+        with noting_errors():
+            for file in files_at(path, recursive):
+                with noting_errors():
+                    manifests += read_file(file)
     if not manifests and not findings:
         raise click.ClickException("the files hold no objects")
     reviews = review(manifests, namespace=namespace)

@@ -2,13 +2,14 @@
 
 import click
 
-from shunter.cli.jobs.options import recursive_option
+from shunter.cli.jobs.options import filename_option, files_argument, files_given, recursive_option
 
 _STATUS_SERVER_URL = "https://kubeflow-trainer-controller-manager.kubeflow-system.svc:10443"
 
 
 @click.command()
-@click.argument("paths", metavar="FILE...", nargs=-1, required=True, type=click.Path(readable=False, allow_dash=True))
+@files_argument
+@filename_option
 @recursive_option
 @click.option("-n", "--namespace", default="default", help="The namespace of manifests that name none.")
 @click.option("-o", "--output", type=click.Choice(["yaml", "json"]), default="yaml", help="json gives one List.")
@@ -17,6 +18,7 @@ _STATUS_SERVER_URL = "https://kubeflow-trainer-controller-manager.kubeflow-syste
 @click.option("--status-server/--no-status-server", default=True, help="As the operator's flag.")
 def command(
     paths: tuple[str, ...],
+    filenames: tuple[str, ...],
     recursive: bool,
     namespace: str,
     output: str,
@@ -40,7 +42,7 @@ def command(
 
     options = Options(worker_services=worker_services, gang_scheduler=gang_scheduler_name, status_server=status_server)
     endpoint = StatusEndpoint(base_url=_STATUS_SERVER_URL, ca="(the operator's CA)") if status_server else None
-    reviews = review(read_manifests(paths, recursive=recursive), options, namespace, endpoint)
+    reviews = review(read_manifests(files_given(filenames, paths), recursive=recursive), options, namespace, endpoint)
     if errors := [finding for each in reviews for finding in each.findings if finding.severity == "error"]:
         click.echo("\n".join(map(str, errors)), err=True)
         raise SystemExit(1)

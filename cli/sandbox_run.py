@@ -3,7 +3,7 @@
 import click
 
 from shunter.cli.jobs.exits import OUTCOMES
-from shunter.cli.jobs.options import filename_option, files_argument, recursive_option, timeout_option
+from shunter.cli.jobs.options import filename_option, files_argument, files_given, recursive_option, timeout_option
 
 
 @click.command("run", epilog=OUTCOMES)
@@ -21,7 +21,7 @@ def command(paths: tuple[str, ...], filenames: tuple[str, ...], recursive: bool,
     from shunter.cli.jobs.trial import OPTIONS, check_limits, try_jobs
     from shunter.cli.sandbox import local_cluster
 
-    manifests = read_files([*filenames, *paths], recursive=recursive, need_job=True)
+    manifests = read_files(files_given(filenames, paths), recursive=recursive, need_job=True)
     check_limits(lint(manifests, OPTIONS))
     with local_cluster() as sandbox:
         outcome = try_jobs(sandbox.control_plane, manifests, timeout)

@@ -7,6 +7,7 @@ from shunter.cli.jobs.options import (
     Target,
     filename_option,
     files_argument,
+    files_given,
     recursive_option,
     target_options,
     timeout_option,
@@ -48,7 +49,7 @@ def command(
         raise click.UsageError("--timeout needs --follow or --wait")
     if dry_run and stays:
         raise click.UsageError("--dry-run starts no job to follow or wait for")
-    manifests = read_files([*filenames, *paths], recursive=recursive, need_job=stays)
+    manifests = read_files(files_given(filenames, paths), recursive=recursive, need_job=stays)
 
     async def work(session: Session) -> Exit:
         if linted:

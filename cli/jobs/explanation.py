@@ -85,7 +85,7 @@ def _crashes_in_place(view: JobView) -> Iterator[Failure]:
         slot = view.job.locate(pod.labels)
         group = groups.get(slot.group) if slot else None
         crash = first_crash(pod, group, view.job.settings, restarted=True) if group else None
-        if slot and crash and pod.restart_policy != "Never" and not pod.terminating:
+        if slot and group and crash and pod.restart_policy != "Never" and not pod.terminating:
             container, ended = crash
             tail = read_tail(ended.message)
             yield Failure(
@@ -93,6 +93,7 @@ def _crashes_in_place(view: JobView) -> Iterator[Failure]:
                 pod=pod.name,
                 group=slot.group,
                 index=slot.position,
+                rank=group.rank_of(slot.position),
                 node=pod.node,
                 container=container,
                 exit_code=ended.exit_code,

@@ -58,7 +58,7 @@ class LogOptions:
                 raise CommandError(f"{job.ref.name} has no replica {wanted}; it has {replicas}")
 
     def _check_container(self, pods: Sequence[Pod]) -> None:
-        names = {container.name for pod in pods for container in (*pod.init_containers, *pod.containers)}
+        names = {container.name for pod in pods for container in pod.all_containers}
         if self.container and names and self.container not in names:
             raise CommandError(f"the pods have no container {self.container}; they have {', '.join(sorted(names))}")
 
@@ -71,7 +71,7 @@ class LogOptions:
         if (self.ranks or self.replicas) and not chosen:
             return []
         order, label = (position, slot.position), replica_name(slot)
-        names = [container.name for container in (*pod.init_containers, *pod.containers)]
+        names = [container.name for container in pod.all_containers]
         if self.all_containers:
             return [Source(order, f"{label}/{name}", name) for name in names]
         if self.container:
@@ -82,7 +82,7 @@ class LogOptions:
 
 
 def _rank(group: Group | None, slot: Slot) -> int | None:
-    return None if group is None or group.first_rank is None else group.first_rank + slot.position
+    return group.rank_of(slot.position) if group else None
 
 
 def _is_named(slot: Slot, wanted: str) -> bool:
@@ -95,7 +95,7 @@ def _span(group: Group) -> str:
 
 
 def container_of(pod: Pod, name: str) -> Container | None:
-    return next((each for each in (*pod.init_containers, *pod.containers) if each.name == name), None)
+    return next((each for each in pod.all_containers if each.name == name), None)
 
 
 def has_log(container: Container | None) -> bool:

@@ -54,6 +54,12 @@ def _complete_job(ctx: click.Context, _: click.Parameter, incomplete: str) -> li
     return complete_reference(target, incomplete)
 
 
+def files_given(filenames: tuple[str, ...], paths: tuple[str, ...]) -> list[str]:
+    if not (filenames or paths):
+        raise click.UsageError("Missing argument 'FILE...'.")
+    return [*filenames, *paths]
+
+
 def seconds_of(ctx: click.Context, _: click.Parameter, text: str | None) -> float | None:
     if text is None or ctx.resilient_parsing:
         return None

@@ -2,8 +2,6 @@
 
 from collections.abc import Sequence
 
-import click
-
 from shunter.cli.checks.review import Review, review
 from shunter.cli.jobs.applying import Applier
 from shunter.cli.jobs.finding import Found
@@ -25,8 +23,6 @@ def kind_of(manifest: Manifest) -> Kind | None:
 
 
 def read_files(paths: Sequence[str], *, recursive: bool, need_job: bool) -> list[Manifest]:
-    if not paths:
-        raise click.UsageError("Missing argument 'FILE...'.")
     manifests = read_manifests(paths, recursive=recursive)
     if not manifests:
         raise CommandError("the files hold no objects")

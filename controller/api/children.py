@@ -106,6 +106,10 @@ class Pod(Child, frozen=True, gc=False, kw_only=True):
         """Whether all its containers have stopped for good, so that it holds no resources."""
         return self.phase in ("Succeeded", "Failed")
 
+    @property
+    def all_containers(self) -> tuple[Container, ...]:
+        return self.init_containers + self.containers
+
     def condition(self, type_: str, status: str = "True") -> PodCondition | None:
         return next((entry for entry in self.conditions if entry.type == type_ and entry.status == status), None)
 

@@ -153,6 +153,9 @@ class Group:
     after: Sequence[Dependency] = ()
     deadline: float | None = None
 
+    def rank_of(self, index: int) -> int | None:
+        return None if self.first_rank is None else self.first_rank + index
+
 
 class Lifetime(Enum):
     WHILE_RUNNING = auto()

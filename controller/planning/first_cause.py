@@ -47,7 +47,7 @@ def examine(snapshot: Snapshot, replica: Replica, *, restarted: bool = False) ->
         pod=replica.pod_name,
         group=group.name,
         index=replica.index,
-        rank=None if group.first_rank is None else group.first_rank + replica.index,
+        rank=group.rank_of(replica.index),
     )
     if pod is None:
         return Casualty(replica, failure)

@@ -117,7 +117,7 @@ def moment_key(moment: datetime | None) -> float:
 def restart_count(pod: Pod, settings: Settings) -> int:
     if pod.restart_policy == "Never":
         return 0
-    containers = (*pod.init_containers, *pod.containers)
+    containers = pod.all_containers
     return sum(container.restart_count for container in containers if container.name not in settings.sidecars)
 
 

@@ -90,7 +90,7 @@ def _obstacle(snapshot: Snapshot, pod: Pod) -> Obstacle | None:
         )
     if is_unreachable(pod):
         return Obstacle("NodeLost", "on a node that does not respond", pod.node)
-    for container in (*pod.init_containers, *pod.containers):
+    for container in pod.all_containers:
         if obstacle := _container_obstacle(snapshot, container):
             return obstacle
     return None
@@ -116,7 +116,7 @@ def _container_obstacle(snapshot: Snapshot, container: Container) -> Obstacle | 
 
 def is_setting_up(pod: Pod) -> bool:
     """Whether a node has the pod and has started none of its containers."""
-    containers = (*pod.init_containers, *pod.containers)
+    containers = pod.all_containers
     return (
         pod.phase == "Pending"
         and bool(pod.node)

@@ -148,4 +148,4 @@ def _made_progress(old: Document, new: Document) -> bool:
 
 
 def _restarts(pod: Pod) -> int:
-    return sum(container.restart_count for container in (*pod.init_containers, *pod.containers))
+    return sum(container.restart_count for container in pod.all_containers)

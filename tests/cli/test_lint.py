@@ -194,6 +194,13 @@ def test_unreadable_file_does_not_hide_the_faults_of_others(tmp_path):
     assert summary == "Checked 1 object, and passed over 1 of other kinds: 2 errors, 0 warnings."
 
 
+def test_empty_folder_does_not_hide_the_faults_of_a_file_given_as_kubectl_takes_it(tmp_path):
+    (tmp_path / "empty").mkdir()
+    (tmp_path / "job.yaml").write_text(dump_yaml([pytorch(Master=2)]))
+    findings = json.loads(lint("-o", "json", "-f", tmp_path / "empty", "-f", tmp_path / "job.yaml").stdout)
+    assert [Path(finding["file"]).name for finding in findings] == ["empty", "job.yaml"]
+
+
 def test_empty_input_does_not_pass():
     result = lint("-", text="# nothing\n")
     assert (result.exit_code, result.stderr) == (1, "Error: the files hold no objects\n")

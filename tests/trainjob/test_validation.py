@@ -11,6 +11,7 @@ from hypothesis import strategies as st
 from shunter.controller.api.children import Child
 from shunter.controller.api.description import Incarnation
 from shunter.controller.api.kind import Context, StatusEndpoint
+from shunter.controller.api.options import Options
 from shunter.controller.api.state import JobState
 from shunter.controller.api.values import deep_copy
 from shunter.controller.kinds.trainjob.kind import TRAIN_JOB
@@ -261,3 +262,12 @@ def test_any_json_is_described_and_rendered_without_an_exception_or_a_change(pol
     TRAIN_JOB.write_status(body, job, JobState(), {}, datetime(2030, 1, 1, tzinfo=UTC))
     assert job.groups or job.problems or job.hold
     assert body == before
+
+
+@pytest.mark.parametrize(
+    ("status_server", "paths"), [(True, []), (False, ["metadata.annotations[shunter.dev/progress-timeout]"])]
+)
+def test_a_progress_timeout_that_could_never_fire_is_refused(status_server, paths):
+    body = train_job(settings={"progress-timeout": "5m"})
+    job = TRAIN_JOB.describe(body, Context(options=Options(status_server=status_server)))
+    assert [problem.path for problem in job.problems] == paths

@@ -9,7 +9,7 @@ from shunter.controller.api.kind import Context
 from shunter.controller.api.ledger import Waiting
 from shunter.controller.api.notices import Notice, Topic
 from shunter.controller.api.pod_spec import container_named
-from shunter.controller.api.settings import Settings, read_settings
+from shunter.controller.api.settings import Settings, annotation_path, read_settings
 from shunter.controller.api.state import EndReason
 from shunter.controller.api.values import JsonObject, Problem
 from shunter.controller.frameworks.policies.policy import NODE, Trainer
@@ -42,6 +42,8 @@ def describe(body: JsonObject, context: Context) -> TrainJob:
     ref = JobRef.of(TRAIN_JOBS, body)
     metadata = body.get("metadata") or {}
     settings, problems = read_settings(metadata.get("annotations"), context.options)
+    if settings.progress_timeout and not context.options.status_server:
+        problems.append(Problem(annotation_path("progress-timeout"), "needs the status server, which is off"))
     spec = read(JobSpec, body.get("spec"), "spec", problems)
     # What holds with or without a runtime, and is enough to suspend the job, end it and clean up after it.
     outline = partial(
