@@ -6,6 +6,7 @@ and is timed from the moment at which it was due, so a stalled server cannot hid
 
 import argparse
 import asyncio
+import gc
 import json
 import math
 import ssl
@@ -33,7 +34,7 @@ from tests.support.operator_process import OperatorProcess
 NAMESPACE = "default"
 SECRET = "status-tls"
 CLIENT_TIMEOUT_SECONDS = 5
-SETTLE_SECONDS = 600
+SETTLE_SECONDS = 90
 
 
 class Reporter(NamedTuple):
@@ -74,6 +75,13 @@ def start_jobs(api, train_jobs, count):
         return list(pool.map(reporter, sorted(pods, key=owner_name)))
 
 
+def cheap_client():
+    """One process stands in for a thousand pods on the servers' own cores, so it skips checking the certificate."""
+    context = ssl.SSLContext(ssl.PROTOCOL_TLS_CLIENT)
+    context.check_hostname, context.verify_mode = False, ssl.CERT_NONE
+    return context
+
+
 async def send(port, trust, reporter, step, rounds):
     metrics = {"loss": 1 / (step + 1), "learning_rate": 5e-5, "grad_norm": 0.7, "total_steps": rounds, "step": step}
     status = {
@@ -97,6 +105,7 @@ async def load(port, trust, reporters, rounds, interval):
     """Have each job report once a round, with the jobs spread evenly over the interval."""
     start = time.perf_counter() + 1
     replies = []
+    gc.freeze()  # A collection over all the jobs read so far would count as the server's delay.
 
     async def report_regularly(position, reporter):
         for step in range(rounds):
@@ -177,7 +186,7 @@ def run(folder, plane, jobs, rounds, interval):
         operator.start()
         reporters = start_jobs(api, resources["TrainJob"], jobs)
         secret = {key: b64decode(value) for key, value in api.get(SECRETS, NAMESPACE, SECRET)["data"].items()}
-        arguments = ssl.create_default_context(cadata=secret["ca.crt"].decode()), reporters, rounds, interval
+        arguments = cheap_client(), reporters, rounds, interval
         ours = uvloop.run(load(port, *arguments))
         sent_at = time.monotonic()
         stored = poll(lambda: count_last_reports(api, resources["TrainJob"]), lambda stored: stored == jobs)
