@@ -129,6 +129,7 @@ def serve_bare(port, pair):
 
     context = ssl.SSLContext(ssl.PROTOCOL_TLS_SERVER)
     context.num_tickets = 0
+    context.set_ecdh_curve("prime256v1")
     context.load_cert_chain(pair)
     app = web.Application()
     app.router.add_post("/{path:.*}", echo)

@@ -130,6 +130,8 @@ class TlsSecret:
         context.minimum_version = ssl.TLSVersion.TLSv1_2
         # No client resumes a session, so tickets would only lengthen each handshake.
         context.num_tickets = 0
+        # Every client has this curve. Left to choose among all, OpenSSL 3.0 spends seven times the CPU on a handshake.
+        context.set_ecdh_curve("prime256v1")
         try:
             ca = data["ca.crt"].decode()
             with _as_file(data.get("tls.crt", b"") + b"\n" + data.get("tls.key", b"")) as path:
