@@ -18,7 +18,7 @@ demo: $(VENV)/torch-installed ## Train a distributed PyTorchJob on a local contr
 	@$(BIN)/python examples/demo.py
 
 test: $(VENV)/torch-installed ## Run the tests that need no root
-	$(BIN)/pytest --numprocesses 2 --dist loadfile $(ARGS)
+	$(BIN)/pytest --numprocesses 2 --dist loadfile --no-loadscope-reorder $(ARGS)
 
 lint: install ## Run ruff, mypy and import-linter
 	$(BIN)/ruff check .

@@ -41,6 +41,18 @@ def manual_namespace(cluster):
     namespace.clear()
 
 
+@pytest.fixture(scope="session")
+def _kubeflow(cluster):
+    return cluster.new_namespace(manual=True, name="kubeflow")
+
+
+@pytest.fixture
+def kubeflow(_kubeflow):
+    """The namespace that some of the users' manifests name. Its pods run nothing."""
+    yield _kubeflow
+    _kubeflow.clear()
+
+
 @pytest.fixture
 def kubectl(namespace):
     return namespace.kubectl

@@ -7,9 +7,6 @@ import yaml
 from prometheus_client.parser import text_string_to_metric_families
 
 from shunter.informers.resources import Resource
-from shunter.sandbox.admin import NAMESPACES
-from shunter.sandbox.node.identity import MANUAL_ANNOTATION
-from tests.support.cluster import Namespace
 from tests.support.waiting import wait_for
 
 KIND = "PyTorchJob"
@@ -224,13 +221,8 @@ def test_the_operator_serves_probes_and_metrics_logs_json_and_obeys_sigterm(manu
 
 
 def test_users_manifests_apply_unchanged_and_get_the_right_pods(
-    shared_manifests, cluster, manual_namespace, start_operator
+    shared_manifests, kubeflow, manual_namespace, start_operator
 ):
-    # One of the files names its namespace.
-    if not cluster.api.find(NAMESPACES, None, "kubeflow"):
-        cluster.api.create(NAMESPACES, None, {"metadata": {"name": "kubeflow"}})
-    cluster.api.patch(NAMESPACES, None, "kubeflow", {"metadata": {"annotations": {MANUAL_ANNOTATION: "true"}}})
-    kubeflow = Namespace(cluster, "kubeflow")
     start_operator([manual_namespace, kubeflow])
 
     for file, namespace, world_size, per_node in [

@@ -70,8 +70,8 @@ class Cluster:
         path = plane.folder / f"kubeconfig-{os.urandom(4).hex()}"
         return write_kubeconfig(path, plane.server, plane.authority.certificate, token, namespace)
 
-    def new_namespace(self, *, manual=False):
-        metadata = {"generateName": "test-", "annotations": {MANUAL_ANNOTATION: str(manual).lower()}}
+    def new_namespace(self, *, manual=False, name=""):
+        metadata = {"name": name, "generateName": "test-", "annotations": {MANUAL_ANNOTATION: str(manual).lower()}}
         name = self.api.create(NAMESPACES, None, {"metadata": metadata})["metadata"]["name"]
         wait_for(lambda: self.api.find(SERVICE_ACCOUNTS, name, "default"), "the namespace's service account")
         return Namespace(self, name)

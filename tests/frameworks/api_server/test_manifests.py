@@ -2,14 +2,9 @@
 
 import json
 
-import pytest
 import yaml
 
-from shunter.sandbox.admin import NAMESPACES, SERVICE_ACCOUNTS
-from shunter.sandbox.node.identity import MANUAL_ANNOTATION
-from tests.support.cluster import Namespace
 from tests.support.jobs import V1_KINDS, env
-from tests.support.waiting import wait_for
 
 
 def torch(job, processes="auto", world_size="2"):
@@ -99,16 +94,6 @@ EXPECTED = {
     "xgboost-iris": (xgboost, ALL),
     "xgboost-lightgbm": (xgboost, ALL),
 }
-
-
-@pytest.fixture
-def kubeflow(cluster):
-    """The namespace that some of the manifests name. Its pods run nothing."""
-    cluster.api.create(NAMESPACES, None, {"metadata": {"name": "kubeflow", "annotations": {MANUAL_ANNOTATION: "true"}}})
-    wait_for(lambda: cluster.api.find(SERVICE_ACCOUNTS, "kubeflow", "default"), "the namespace's service account")
-    namespace = Namespace(cluster, "kubeflow")
-    yield namespace
-    namespace.clear()
 
 
 def test_every_job_gets_its_pods_and_services(shared_manifests, kubeflow, start_operator):
