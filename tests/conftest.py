@@ -1,5 +1,6 @@
 """Fixtures for tests that need a real API server. Nothing starts until a test asks for it."""
 
+import signal
 from contextlib import ExitStack
 from pathlib import Path
 
@@ -11,6 +12,12 @@ from tests.support.operator_process import OperatorProcess
 
 CHECKOUT = Path(__file__).resolve().parent.parent
 OPERATORS = pytest.StashKey[list]()
+
+
+def pytest_configure():
+    # A shell starts background jobs with Ctrl-C ignored, and the commands under test would inherit that.
+    if signal.getsignal(signal.SIGINT) == signal.SIG_IGN:
+        signal.signal(signal.SIGINT, signal.default_int_handler)
 
 
 @pytest.fixture(scope="session")
