@@ -61,6 +61,8 @@ def test_a_paused_leader_writes_nothing_on_waking(node, shunter, namespace, reco
             (entry["verb"], entry["requestURI"])
             for entry in node.audit()
             if entry["verb"] in WRITES
+            # The pod's next process asks about the CRDs by dry runs, which store nothing.
+            and "dryRun=All" not in entry["requestURI"]
             and entry["user"].get("extra", {}).get("authentication.kubernetes.io/pod-name") == [name]
         ]
 
