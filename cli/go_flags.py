@@ -14,6 +14,8 @@ class Duration(click.ParamType[float]):
     def convert(self, value: str | float, param: click.Parameter | None, ctx: click.Context | None) -> float:
         from shunter.controller.api.values import parse_duration
 
+        if value == "0":
+            return 0.0
         try:
             return parse_duration(value) if isinstance(value, str) else value
         except ValueError as error:

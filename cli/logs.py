@@ -4,7 +4,8 @@ from typing import Any
 
 import click
 
-from shunter.cli.jobs.options import DEFAULT_MAX_STREAMS, Target, job_argument, seconds_of, target_options
+from shunter.cli.go_flags import DURATION
+from shunter.cli.jobs.options import DEFAULT_MAX_STREAMS, Target, job_argument, target_options
 
 
 def _ranks(ctx: click.Context, _: click.Parameter, texts: tuple[str, ...]) -> frozenset[int]:
@@ -26,7 +27,7 @@ def _ranks(ctx: click.Context, _: click.Parameter, texts: tuple[str, ...]) -> fr
 @click.option("-c", "--container", metavar="NAME", help="By default the one that trains.")
 @click.option("--all-containers", is_flag=True, help="Init containers and sidecars too.")
 @click.option("--tail", type=click.IntRange(-1, 10**9), default=-1, metavar="N", help="The last N lines of each.")
-@click.option("--since", metavar="DURATION", callback=seconds_of, help="Only newer lines, such as 10m.")
+@click.option("--since", type=DURATION, help="Only newer lines, such as 10m.")
 @click.option("-p", "--previous", is_flag=True, help="The run before a container's last restart.")
 @click.option("--timestamps", is_flag=True, help="Show each line's time.")
 @click.option("--prefix/--no-prefix", default=True, help="Start each line with its replica.")

@@ -8,7 +8,7 @@ from typing import Any
 
 import click
 
-from shunter.cli.jobs.exits import Exit
+from shunter.cli.jobs.exits import ExitCode
 from shunter.cli.jobs.options import program_name
 
 # Names and summaries, under the headings of `--help`. Each lives in `shunter.cli.<name>` as `command`.
@@ -63,11 +63,11 @@ class LazyGroup(click.Group):
         try:
             return super().invoke(ctx)
         except KeyboardInterrupt:
-            raise SystemExit(Exit.INTERRUPTED) from None
+            raise SystemExit(ExitCode.INTERRUPTED) from None
         except BrokenPipeError:
             # Python flushes once more on its way out, and would complain.
             os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
-            raise SystemExit(Exit.BROKEN_PIPE) from None
+            raise SystemExit(ExitCode.BROKEN_PIPE) from None
 
 
 def _from_kubectl_habits(words: list[str]) -> list[str]:

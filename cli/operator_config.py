@@ -13,7 +13,7 @@ import yaml
 from shunter.controller.api.kind import Kind
 from shunter.controller.api.options import FailureLog, Options
 from shunter.controller.api.settings import parse_container_names
-from shunter.controller.api.values import JsonObject, suggestion
+from shunter.controller.api.values import JsonObject, is_dns_label, suggestion
 from shunter.controller.config import LeaderElection, OperatorConfig
 from shunter.controller.kinds.registry import KINDS
 from shunter.controller.progress.service import ProgressConfig
@@ -21,7 +21,6 @@ from shunter.controller.sync.leader import LeaseTimings
 
 Flags = Mapping[str, Any]
 DEFAULT_NAMESPACE = "kubeflow-system"
-_NAMESPACE = re.compile(r"[a-z0-9]([-a-z0-9]{0,61}[a-z0-9])?")
 _TEMPLATE_FIELD = re.compile(r"\{\{\s*\.(MasterAddr|InitContainerImage|MaxTries)\s*\}\}")
 
 
@@ -51,7 +50,7 @@ def _split(values: Iterable[str]) -> list[str]:
 def _namespaces(values: Iterable[str]) -> list[str]:
     names = _split(values)
     for name in names:
-        if not _NAMESPACE.fullmatch(name):
+        if not is_dns_label(name):
             raise ValueError(f"--namespace: {name!r} is not the name of a namespace")
     return names
 

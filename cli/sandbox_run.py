@@ -19,7 +19,7 @@ def command(paths: tuple[str, ...], filenames: tuple[str, ...], recursive: bool,
     """
     from shunter.cli.jobs.submitting import lint, read_files
     from shunter.cli.jobs.trial import OPTIONS, check_limits, try_jobs
-    from shunter.cli.sandbox import local_cluster
+    from shunter.cli.local_cluster import local_cluster
 
     manifests = read_files(files_given(filenames, paths), recursive=recursive, need_job=True)
     check_limits(lint(manifests, OPTIONS))

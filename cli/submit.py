@@ -2,7 +2,7 @@
 
 import click
 
-from shunter.cli.jobs.exits import OUTCOMES, Exit
+from shunter.cli.jobs.exits import OUTCOMES, ExitCode
 from shunter.cli.jobs.options import (
     Target,
     filename_option,
@@ -51,12 +51,12 @@ def command(
         raise click.UsageError("--dry-run starts no job to follow or wait for")
     manifests = read_files(files_given(filenames, paths), recursive=recursive, need_job=stays)
 
-    async def work(session: Session) -> Exit:
+    async def work(session: Session) -> ExitCode:
         if linted:
             lint(manifests, namespace=session.namespace)
         jobs = await submit(session, manifests, dry_run=dry_run, aside=follow)
         if not stays:
-            return Exit.OK
+            return ExitCode.OK
         return await await_outcome(session, jobs, timeout=timeout, logs=LogOptions() if follow else None)
 
     raise SystemExit(run(target, work))

@@ -2,7 +2,7 @@
 
 import click
 
-from shunter.cli.jobs.exits import OUTCOMES, Exit
+from shunter.cli.jobs.exits import OUTCOMES, ExitCode
 from shunter.cli.jobs.options import Target, jobs_argument, target_options, timeout_option
 
 
@@ -19,7 +19,7 @@ def command(target: Target, references: tuple[str, ...], timeout: float | None) 
     from shunter.cli.jobs.following import await_outcome
     from shunter.cli.jobs.session import Session, run
 
-    async def wait(session: Session) -> Exit:
+    async def wait(session: Session) -> ExitCode:
         return await await_outcome(session, await find_jobs(session, references), timeout=timeout)
 
     raise SystemExit(run(target, wait))

@@ -8,7 +8,7 @@ from pathlib import Path
 import click
 import yaml
 
-from shunter.cli.sandbox import local_cluster
+from shunter.cli.local_cluster import local_cluster
 from shunter.informers.resources import PODS, SERVICES, Resource
 from shunter.sandbox.admin import AdminClient, Object, RefusedError
 from shunter.sandbox.cluster import Sandbox

@@ -15,7 +15,7 @@ from rich.console import Console
 from rich.terminal_theme import TerminalTheme
 from rich.text import Text
 
-from shunter.cli.sandbox import local_cluster
+from shunter.cli.local_cluster import local_cluster
 from shunter.controller.api.values import format_time
 from shunter.controller.kinds.registry import KINDS
 

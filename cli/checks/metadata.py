@@ -3,7 +3,7 @@
 import re
 from collections.abc import Iterator
 
-from shunter.controller.api.values import JsonObject, Problem
+from shunter.controller.api.values import JsonObject, Problem, is_dns_label
 
 _DNS_LABEL = r"[a-z0-9]([-a-z0-9]*[a-z0-9])?"
 _DNS_NAME = rf"{_DNS_LABEL}(\.{_DNS_LABEL})*"
@@ -19,7 +19,7 @@ def metadata_problems(metadata: JsonObject) -> Iterator[Problem]:
         yield Problem("metadata.name", "is required")
     elif len(name) > 253 or not re.fullmatch(_DNS_NAME, name):
         yield Problem("metadata.name", "use only a-z, 0-9 and '-', with a letter or digit at each end")
-    if namespace and (len(namespace) > 63 or not re.fullmatch(_DNS_LABEL, namespace)):
+    if namespace and not is_dns_label(namespace):
         yield Problem("metadata.namespace", "use at most 63 of a-z, 0-9 and '-', with a letter or digit at each end")
     yield from label_problems(metadata, "metadata")
 

@@ -11,7 +11,7 @@ from unicodedata import normalize
 
 from shunter.cli.checks.metadata import metadata_problems
 from shunter.cli.checks.schema import conform
-from shunter.cli.checks.trainjob import runtime_problems, trainjob_problems
+from shunter.cli.checks.trainjob import lone_runtime_problems, lone_trainjob_problems
 from shunter.cli.checks.traps import traps
 from shunter.cli.manifests.manifest import Manifest, printable
 from shunter.controller.api.description import Job
@@ -110,7 +110,7 @@ def review(
 def _check_runtime(found: Review, body: JsonObject) -> None:
     found.report_new_errors(Problem(p.path.removeprefix("runtime."), p.message) for p in read_runtime(body).problems)
     if not found.failed:
-        found.report("error", runtime_problems(body))
+        found.report("error", lone_runtime_problems(body))
 
 
 def _check_job(found: Review, body: JsonObject, context: Context) -> None:
@@ -119,7 +119,7 @@ def _check_job(found: Review, body: JsonObject, context: Context) -> None:
     if found.failed:
         return
     if job.hold:
-        found.report("error", trainjob_problems(body))
+        found.report("error", lone_trainjob_problems(body))
         message = "the files given hold no such runtime without errors, so the job was checked without it"
         found.report("warning", [Problem("spec.runtimeRef", message)])
     else:

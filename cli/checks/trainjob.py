@@ -10,7 +10,7 @@ from shunter.controller.crds.trainjob import ENV_NOT_PATCHABLE, MAX_NAME_LENGTH,
 from shunter.controller.kinds.trainjob.runtime_spec import CONTAINER_OF_STEP
 
 
-def trainjob_problems(body: JsonObject) -> Iterator[Problem]:
+def lone_trainjob_problems(body: JsonObject) -> Iterator[Problem]:
     """`body` conforms to its schema."""
     name, spec = body["metadata"]["name"], body["spec"]
     if not re.fullmatch(DNS_LABEL, name):
@@ -27,7 +27,7 @@ def trainjob_problems(body: JsonObject) -> Iterator[Problem]:
                 yield Problem(f"{path}.env", ENV_NOT_PATCHABLE)
 
 
-def runtime_problems(body: JsonObject) -> Iterator[Problem]:
+def lone_runtime_problems(body: JsonObject) -> Iterator[Problem]:
     """`body` conforms to its schema."""
     for path, target in _along(body, ["spec", "mlPolicy", "torch", "envInjection", "targets"], ""):
         if "node" in target["containerNames"]:

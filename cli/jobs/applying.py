@@ -12,12 +12,12 @@ from shunter.cli.jobs.merging import three_way_patch
 from shunter.cli.jobs.session import Session
 from shunter.cli.manifests import Manifest, ManifestError
 from shunter.controller.api.values import JsonObject, deep_copy, shorten, suggestion
+from shunter.controller.api.well_known import LAST_APPLIED
 from shunter.informers.client import PatchType
 from shunter.informers.errors import ApiError, NotFoundError
 from shunter.informers.resources import Resource
 from shunter.informers.transport import Request
 
-LAST_APPLIED = "kubectl.kubernetes.io/last-applied-configuration"
 _API_VERSION = re.compile(r"([a-z0-9][-a-z0-9.]*/)?[a-z0-9]+")
 
 

@@ -3,7 +3,7 @@
 from enum import IntEnum
 
 
-class Exit(IntEnum):
+class ExitCode(IntEnum):
     """click itself gives 1 for an error and 2 for wrong usage."""
 
     OK = 0

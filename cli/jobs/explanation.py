@@ -7,16 +7,15 @@ from shunter.cli.jobs import advice
 from shunter.cli.jobs.options import Target, program_name
 from shunter.cli.jobs.reading import pod_selector
 from shunter.cli.jobs.table import brief_duration
-from shunter.cli.jobs.view import QUEUE_LABEL, JobView, replica_name
+from shunter.cli.jobs.view import OPERATOR_PATIENCE_SECONDS, JobView, replica_name
 from shunter.controller.api.description import Slot
 from shunter.controller.api.ledger import Cause, Failure, Incident, Phase
 from shunter.controller.api.state import EndReason
 from shunter.controller.api.values import counted
-from shunter.controller.planning.first_cause import summarize
-from shunter.controller.planning.log_tail import read_tail
-from shunter.controller.planning.outcome import first_crash, moment_key, signal_of
-
-_OPERATOR_PATIENCE_SECONDS = 10
+from shunter.controller.api.well_known import queue_of
+from shunter.controller.planning.first_cause import failure_of, summarize
+from shunter.controller.planning.outcome import moment_key
+from shunter.controller.planning.snapshot import Snapshot
 
 
 @dataclass(slots=True)
@@ -32,10 +31,6 @@ class Explanation:
     def add(self, statement: str, *suggestions: str) -> None:
         self.statements.append(statement)
         self.suggestions += suggestions
-
-
-def queue_of(view: JobView) -> str:
-    return str((view.found.body["metadata"].get("labels") or {}).get(QUEUE_LABEL, ""))
 
 
 def explain(view: JobView, target: Target | None) -> Explanation:
@@ -81,29 +76,13 @@ def _find_failure(told: Explanation) -> None:
 def _crashes_in_place(view: JobView) -> Iterator[Failure]:
     """The kubelet restarts these containers by itself, so the operator keeps no record of them."""
     groups = {group.name: group for group in view.job.groups}
+    snapshot = Snapshot(job=view.job, state=view.state, now=view.now)
     for pod in view.pods or ():
         slot = view.job.locate(pod.labels)
-        group = groups.get(slot.group) if slot else None
-        crash = first_crash(pod, group, view.job.settings, restarted=True) if group else None
-        if slot and group and crash and pod.restart_policy != "Never" and not pod.terminating:
-            container, ended = crash
-            tail = read_tail(ended.message)
-            yield Failure(
-                cause=Cause.CRASH,
-                pod=pod.name,
-                group=slot.group,
-                index=slot.position,
-                rank=group.rank_of(slot.position),
-                node=pod.node,
-                container=container,
-                exit_code=ended.exit_code,
-                signal=signal_of(ended.exit_code),
-                reason="" if ended.reason == "Error" else ended.reason,
-                message=tail.error,
-                log=tail.text,
-                lost_connection=tail.lost_connection,
-                at=ended.finished_at,
-            )
+        if slot and slot.group in groups and pod.restart_policy != "Never" and not pod.terminating:
+            failure = failure_of(snapshot, groups[slot.group], slot.position, pod, restarted=True)
+            if failure.cause is Cause.CRASH and failure.exit_code:
+                yield failure
 
 
 def _explain_ending(told: Explanation) -> None:
@@ -116,7 +95,7 @@ def _explain_ending(told: Explanation) -> None:
         statement = ending.message.removesuffix(told.failure_summary).strip() or ending.reason
         told.add(statement, *advice.for_ending(ending, told.failure_summary))
     # Workers often outlive their leader by a moment.
-    settled = view.seconds_since(ending.at) >= _OPERATOR_PATIENCE_SECONDS
+    settled = view.seconds_since(ending.at) >= OPERATOR_PATIENCE_SECONDS
     if settled and (alive := sum(not (pod.ended or pod.terminating) for pod in view.pods or ())):
         told.add(f"It still holds the resources of {counted(alive, 'pod')}.", advice.STOP_LEFTOVERS)
 
@@ -128,7 +107,7 @@ def _explain_neglect(told: Explanation) -> None:
         told.add("Its managedBy hands it to another controller.", "Ask that controller, such as MultiKueue.")
     elif view.found.body.get("status"):
         told.add("Its status was written by another operator; Shunter has not taken it over.", advice.NO_OPERATOR)
-    elif age < _OPERATOR_PATIENCE_SECONDS:
+    elif age < OPERATOR_PATIENCE_SECONDS:
         told.add("It was just created, and the operator has not written its status yet.", "Wait for it: {wait}")
     else:
         told.add(f"No operator has touched it in {brief_duration(age)}.", advice.NO_OPERATOR)
@@ -140,8 +119,8 @@ def _explain_work(told: Explanation) -> None:
     view, ledger = told.view, told.view.state.ledger
     if view.state.suspended and not view.job.suspend:
         told.add("It has been resumed, and the operator has not acted on that yet.", advice.NO_OPERATOR)
-    elif view.state.suspended and queue_of(view):
-        told.add(f"It waits for Kueue to admit it from queue {queue_of(view)}.", "See what it lacks: {workloads}")
+    elif view.state.suspended and (queue := queue_of(view.found.body)):
+        told.add(f"It waits for Kueue to admit it from queue {queue}.", "See what it lacks: {workloads}")
     elif view.state.suspended:
         told.add("It has no pods until it is resumed.", "Resume it: {resume}")
     elif ledger.waiting:

@@ -8,22 +8,22 @@ import anyio
 from rich.console import Group
 from rich.live import Live
 
-from shunter.cli.jobs.exits import Exit
+from shunter.cli.jobs.exits import ExitCode
 from shunter.cli.jobs.explanation import describe_progress, explain
 from shunter.cli.jobs.finding import Found
 from shunter.cli.jobs.log_following import LogFollower
-from shunter.cli.jobs.log_sources import LogOptions, LogPrinter
+from shunter.cli.jobs.log_printing import LogPrinter
+from shunter.cli.jobs.log_sources import LogOptions
 from shunter.cli.jobs.report import print_explanation
 from shunter.cli.jobs.session import Session
 from shunter.cli.jobs.table import Table
 from shunter.cli.jobs.terminal import console, remark
 from shunter.cli.jobs.tracking import JobTracker
-from shunter.cli.jobs.view import NEW, JobView
+from shunter.cli.jobs.view import NEW, OPERATOR_PATIENCE_SECONDS, JobView
 from shunter.controller.api.ledger import Incident, Phase
 from shunter.controller.api.values import format_duration
 
 _PERCENT_STEP = 10
-_NEGLECT_SECONDS = 10
 _FIRST_LOOK_SECONDS = 10
 
 Observer = Callable[[JobView], None]
@@ -48,7 +48,7 @@ class _Narrator:
                     remark(f"{name}: {incident.summary}. {incident.response}.", "yellow")
         self._incidents = ledger.incidents
 
-        neglected = view.phase == NEW and view.seconds_since(view.job.ref.created_at) >= _NEGLECT_SECONDS
+        neglected = view.phase == NEW and view.seconds_since(view.job.ref.created_at) >= OPERATOR_PATIENCE_SECONDS
         detail = ledger.waiting.message if ledger.waiting else "no operator has touched it" if neglected else ""
         news = (view.phase, detail, (view.progress.percent or 0) // _PERCENT_STEP)
         if news != self._said and (view.phase != NEW or neglected):
@@ -93,13 +93,13 @@ async def await_outcome(
     timeout: float | None,
     logs: LogOptions | None = None,
     observe: Observer = lambda view: None,
-) -> Exit:
+) -> ExitCode:
     """Wait for all the jobs, explain how each ended, and return the first exit code that is not OK."""
     screen = console(stderr=True)
     table = Table(bars=not screen.options.ascii_only)
     live = Live(console=screen, auto_refresh=False, transient=True) if screen.is_interactive and not logs else None
     latest: dict[str, JobView] = {}
-    outcomes: dict[str, Exit] = {}
+    outcomes: dict[str, ExitCode] = {}
     started_at = anyio.current_time()
 
     async def attend(found: Found) -> None:
@@ -115,14 +115,14 @@ async def await_outcome(
         with anyio.move_on_after(None if timeout is None else max(timeout, _FIRST_LOOK_SECONDS)) as scope:
             ending = (await follow_job(session, found, logs, show, named=len(jobs) > 1)).state.ending
         if scope.cancelled_caught:
-            outcomes[found.uid] = Exit.TIMED_OUT
+            outcomes[found.uid] = ExitCode.TIMED_OUT
             remark(f"{found.reference} has not ended within {format_duration(timeout or 0)}", "yellow")
         elif ending is None:
-            outcomes[found.uid] = Exit.JOB_DELETED
+            outcomes[found.uid] = ExitCode.JOB_DELETED
             remark(f"{found.reference} was deleted before it ended", "red")
             return
         else:
-            outcomes[found.uid] = Exit.OK if ending.succeeded else Exit.JOB_FAILED
+            outcomes[found.uid] = ExitCode.OK if ending.succeeded else ExitCode.JOB_FAILED
         if found.uid in latest:
             print_explanation(explain(latest[found.uid], session.target_for(found.namespace)), screen)
 
@@ -130,4 +130,4 @@ async def await_outcome(
         async with anyio.create_task_group() as tasks:
             for found in jobs:
                 tasks.start_soon(attend, found)
-    return next((outcomes[found.uid] for found in jobs if outcomes[found.uid]), Exit.OK)
+    return next((outcomes[found.uid] for found in jobs if outcomes[found.uid]), ExitCode.OK)

@@ -2,7 +2,8 @@
 
 from anyio.abc import TaskGroup
 
-from shunter.cli.jobs.log_sources import LogOptions, LogPrinter, Source
+from shunter.cli.jobs.log_printing import LogPrinter
+from shunter.cli.jobs.log_sources import LogOptions, Source
 from shunter.cli.jobs.log_stream import LogStream
 from shunter.cli.jobs.reading import owner_uid
 from shunter.cli.jobs.terminal import remark, warn

@@ -9,7 +9,9 @@ from typing import IO
 import anyio
 
 from shunter.cli.jobs.log_lines import Line, LineReader
-from shunter.cli.jobs.log_sources import LogOptions, LogPrinter, Source, container_of, has_log, log_request
+from shunter.cli.jobs.log_printing import LogPrinter
+from shunter.cli.jobs.log_requests import container_of, has_log, log_request
+from shunter.cli.jobs.log_sources import LogOptions, Source
 from shunter.cli.jobs.options import program_name
 from shunter.cli.jobs.session import Session
 from shunter.cli.jobs.terminal import CommandError, warn

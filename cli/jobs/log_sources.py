@@ -1,24 +1,15 @@
-"""Which containers' logs are wanted, and how their lines are printed."""
+"""Which containers' logs are wanted."""
 
-import sys
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import NamedTuple
 
-from rich.text import Text
-
-from shunter.cli.jobs.log_lines import Line
 from shunter.cli.jobs.options import DEFAULT_MAX_STREAMS
-from shunter.cli.jobs.terminal import CommandError, console, one_line
+from shunter.cli.jobs.terminal import CommandError
 from shunter.cli.jobs.view import replica_name
-from shunter.controller.api.children import Container, Pod
+from shunter.controller.api.children import Pod
 from shunter.controller.api.description import Group, Job, Slot
 from shunter.controller.api.values import shorten
-from shunter.controller.planning.log_tail import plain_text
-from shunter.informers.resources import PODS
-from shunter.informers.transport import Request
-
-_COLOURS = ("cyan", "green", "yellow", "magenta", "blue", "bright_cyan", "bright_green", "bright_magenta")
 
 
 class Source(NamedTuple):
@@ -92,52 +83,3 @@ def _is_named(slot: Slot, wanted: str) -> bool:
 def _span(group: Group) -> str:
     first, last = (replica_name(Slot(group.name, index)) for index in (0, group.size - 1))
     return first if first == last else f"{first} to {last}"
-
-
-def container_of(pod: Pod, name: str) -> Container | None:
-    return next((each for each in pod.all_containers if each.name == name), None)
-
-
-def has_log(container: Container | None) -> bool:
-    if container is None:
-        return False
-    ended = container.state.terminated or container.last_state.terminated
-    return bool(container.state.running or (ended and ended.reason != "ContainerStatusUnknown"))
-
-
-def log_request(pod: Pod, container: str, query: Mapping[str, str]) -> Request:
-    path = PODS.path(pod.namespace, pod.name, "log")
-    return Request("GET", path, {"container": container, "timestamps": "true", **query}, accept="*/*", timeout=None)
-
-
-class LogPrinter:
-    """Writes past rich, which would be the bottleneck of a busy job."""
-
-    def __init__(self, options: LogOptions, job_name: str = "") -> None:
-        self._options = options
-        self._job_prefix = f"{job_name}/" if job_name else ""
-        self._prefixes: dict[Source, str] = {}
-        self._on_terminal = console().is_terminal
-
-    def title(self, source: Source) -> str:
-        return one_line(f"{self._job_prefix}{source.label}")
-
-    def format(self, source: Source, line: Line) -> str:
-        prefix = self._prefix(source)
-        if self._options.timestamps:
-            prefix += f"{line.time.isoformat(timespec='microseconds').replace('+00:00', 'Z')} "
-        # A progress bar redraws its line after each carriage return. A file gets every drawing, a person the last.
-        drawings = [plain_text(text) for text in line.text.decode(errors="replace").split("\r") if text] or [""]
-        return "".join(f"{prefix}{text}\n" for text in (drawings[-1:] if self._on_terminal else drawings))
-
-    def print(self, lines: Iterable[tuple[Source, Line]]) -> None:
-        sys.stdout.writelines(self.format(source, line) for source, line in lines)
-        sys.stdout.flush()
-
-    def _prefix(self, source: Source) -> str:
-        if source not in self._prefixes:
-            colour = _COLOURS[len(self._prefixes) % len(_COLOURS)]
-            with console().capture() as captured:
-                console().print(Text(f"[{self.title(source)}]", colour), end=" ")
-            self._prefixes[source] = captured.get() if self._options.prefix else ""
-        return self._prefixes[source]

@@ -9,7 +9,9 @@ from datetime import UTC, datetime, timedelta
 import anyio
 
 from shunter.cli.jobs.log_lines import Bookmark, Line, LineReader
-from shunter.cli.jobs.log_sources import LogOptions, LogPrinter, Source, container_of, has_log, log_request
+from shunter.cli.jobs.log_printing import LogPrinter
+from shunter.cli.jobs.log_requests import container_of, has_log, log_request
+from shunter.cli.jobs.log_sources import LogOptions, Source
 from shunter.cli.jobs.terminal import remark
 from shunter.controller.api.children import Container, Pod, decode_pod
 from shunter.informers.client import ApiClient

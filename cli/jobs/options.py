@@ -10,6 +10,8 @@ from typing import Any
 
 import click
 
+from shunter.cli.go_flags import DURATION
+
 DEFAULT_MAX_STREAMS = 64
 
 _Callback = Callable[..., None]
@@ -60,17 +62,6 @@ def files_given(filenames: tuple[str, ...], paths: tuple[str, ...]) -> list[str]
     return [*filenames, *paths]
 
 
-def seconds_of(ctx: click.Context, _: click.Parameter, text: str | None) -> float | None:
-    if text is None or ctx.resilient_parsing:
-        return None
-    from shunter.controller.api.values import parse_duration
-
-    try:
-        return 0 if text == "0" else parse_duration(text)
-    except ValueError as error:
-        raise click.BadParameter(str(error)) from None
-
-
 job_argument = click.argument("reference", metavar="JOB", shell_complete=_complete_job)
 jobs_argument = click.argument("references", metavar="JOB...", nargs=-1, required=True, shell_complete=_complete_job)
 files_argument = click.argument("paths", metavar="FILE...", nargs=-1, type=click.Path(readable=False, allow_dash=True))
@@ -78,6 +69,4 @@ filename_option = click.option(
     "-f", "--filename", "filenames", multiple=True, type=click.Path(readable=False), help="A FILE, as kubectl takes it."
 )
 recursive_option = click.option("-R", "--recursive", is_flag=True, help="Also read the folders within a folder.")
-timeout_option = click.option(
-    "--timeout", metavar="DURATION", callback=seconds_of, help="Stop waiting after this long, such as 90s or 1h30m."
-)
+timeout_option = click.option("--timeout", type=DURATION, help="Stop waiting after this long, such as 90s or 1h30m.")

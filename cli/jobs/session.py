@@ -2,7 +2,6 @@
 
 import asyncio
 import logging
-import re
 from collections.abc import Awaitable, Callable, MutableMapping
 from dataclasses import dataclass, replace
 from typing import Any, NoReturn, TypeVar
@@ -11,14 +10,13 @@ import structlog
 
 from shunter.cli.jobs.options import Target
 from shunter.cli.jobs.terminal import CommandError, warn
+from shunter.controller.api.values import is_dns_label
 from shunter.informers.client import ApiClient
 from shunter.informers.connection import ConfigError, connect
 from shunter.informers.errors import ApiError, ForbiddenError
 from shunter.informers.transport import TransportError
 
 T = TypeVar("T")
-
-_NAMESPACE = re.compile(r"[-a-z0-9]{1,63}")
 
 
 @dataclass(frozen=True, slots=True)
@@ -44,7 +42,7 @@ async def in_session(target: Target, work: Callable[[Session], Awaitable[T]]) ->
     try:
         async with connect(kubeconfig=target.kubeconfig, context=target.context) as connection:
             namespace = target.namespace or connection.namespace or "default"
-            if not _NAMESPACE.fullmatch(namespace):
+            if not is_dns_label(namespace):
                 raise CommandError(f"{namespace[:70]!r} is not a namespace; use lower-case letters, digits and '-'")
             return await work(Session(ApiClient(connection), namespace, target))
     except Exception as error:

@@ -2,12 +2,12 @@
 
 from collections.abc import Sequence
 
-from shunter.cli.jobs.finding import Found, find_jobs
+from shunter.cli.jobs.finding import find_jobs
 from shunter.cli.jobs.session import Session
 from shunter.cli.jobs.terminal import CommandError, say, warn
-from shunter.cli.jobs.view import QUEUE_LABEL, read_state
+from shunter.cli.jobs.view import read_state
 from shunter.controller.api.kind import Context
-from shunter.controller.api.values import JsonObject
+from shunter.controller.api.well_known import queue_of
 from shunter.informers.client import PatchType
 
 
@@ -21,14 +21,8 @@ async def set_suspended(session: Session, references: Sequence[str], *, suspend:
             say(f"{found.reference} is {'already' if suspend else 'not'} suspended")
             continue
         # With its UID, the patch cannot reach a successor of the same name.
-        patch = {"metadata": {"uid": found.uid}, "spec": _spec(found, suspend=suspend)}
+        patch = {"metadata": {"uid": found.uid}, "spec": found.kind.suspension_patch(suspend=suspend)}
         await session.client.patch(found.kind.resource, found.namespace, found.name, patch, patch_type=PatchType.MERGE)
         say(f"{found.reference} {verb}")
-        if QUEUE_LABEL in (found.body["metadata"].get("labels") or {}):
+        if queue_of(found.body):
             warn(f"{found.reference} is in a Kueue queue, which may undo this; set its Workload's spec.active instead")
-
-
-def _spec(found: Found, *, suspend: bool) -> JsonObject:
-    """Kinds keep the switch in one of two places. Ask this one which it reads."""
-    reads_top = found.kind.describe(found.body | {"spec": {"suspend": True}}, Context()).suspend
-    return {"suspend": suspend} if reads_top else {"runPolicy": {"suspend": suspend}}

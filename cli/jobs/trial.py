@@ -9,7 +9,7 @@ import anyio
 from anyio.from_thread import start_blocking_portal
 
 from shunter.cli.checks.review import Review
-from shunter.cli.jobs.exits import Exit
+from shunter.cli.jobs.exits import ExitCode
 from shunter.cli.jobs.following import await_outcome
 from shunter.cli.jobs.log_sources import LogOptions
 from shunter.cli.jobs.options import Target
@@ -60,10 +60,10 @@ def _obstacle(job: Job) -> str | None:
     return None
 
 
-def try_jobs(plane: ControlPlane, manifests: Sequence[Manifest], timeout: float | None) -> Exit:
+def try_jobs(plane: ControlPlane, manifests: Sequence[Manifest], timeout: float | None) -> ExitCode:
     _create_namespaces(plane, manifests)
 
-    async def work(session: Session) -> Exit:
+    async def work(session: Session) -> ExitCode:
         session = replace(session, lasting=False)
         jobs = await submit(session, manifests, aside=True)
         return await await_outcome(session, jobs, timeout=timeout, logs=LogOptions(), observe=_Impatience())

@@ -17,7 +17,8 @@ from shunter.controller.planning.outcome import restart_count
 NEW = "New"
 """The phase of a job that our operator has not written to, and that shows no sign of life."""
 UNKNOWN = "Unknown"
-QUEUE_LABEL = "kueue.x-k8s.io/queue-name"
+OPERATOR_PATIENCE_SECONDS = 10
+"""How long the operator may take to act before that is worth a remark."""
 
 
 class Progress(NamedTuple):

@@ -26,6 +26,11 @@ class StatusEndpoint:
     """Why there is no CA."""
 
 
+def token_audience(api_version: str, kind: str, namespace: str, name: str) -> str:
+    """Return the audience of the tokens with which a job reports, which is also its path below `/apis/`."""
+    return f"{api_version}/namespaces/{namespace}/{kind.lower()}s/{name}/status"
+
+
 @dataclass(frozen=True, slots=True, kw_only=True)
 class Context:
     """What a description may depend on besides the job itself. The defaults suit a job that is only a file."""
@@ -82,6 +87,9 @@ class Kind(Protocol):
 
     def is_ours(self, body: JsonObject) -> bool:
         """False if `managedBy` hands the job to another controller: we then write nothing at all."""
+
+    def suspension_patch(self, *, suspend: bool) -> JsonObject:
+        """Return the merge patch to `spec` that suspends or resumes a job."""
 
     def read_state(self, body: JsonObject) -> JobState:
         """Raises UnreadableLedgerError."""

@@ -7,11 +7,10 @@ from enum import StrEnum
 from typing import Any
 
 from shunter.controller.api.options import Options
-from shunter.controller.api.values import Problem, parse_duration, shorten, suggestion
+from shunter.controller.api.values import Problem, is_dns_label, parse_duration, shorten, suggestion
 
 PREFIX = "shunter.dev/"
 FREE_DISRUPTIONS_OF_A_GANG = 100
-_CONTAINER_NAME = re.compile(r"[a-z0-9]([-a-z0-9]{0,61}[a-z0-9])?")
 
 
 class RestartScope(StrEnum):
@@ -46,7 +45,7 @@ def _one_of(choices: Mapping[str, object]) -> Callable[[str], object]:
 def parse_container_names(text: str) -> frozenset[str]:
     names = frozenset(name.strip() for name in text.split(",")) - {""}
     for name in sorted(names):
-        if not _CONTAINER_NAME.fullmatch(name):
+        if not is_dns_label(name):
             raise ValueError(f"{shorten(name, 70)!r} is not a container name; separate names with commas")
     return names
 

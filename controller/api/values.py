@@ -13,7 +13,7 @@ JsonObject = dict[str, Any]
 T = TypeVar("T")
 
 _DURATION = re.compile(r"(?:(\d{1,6})h)?(?:(\d{1,8})m)?(?:(\d{1,9}(?:\.\d{1,9})?)s)?", re.ASCII)
-_DNS_1035_LABEL = re.compile(r"[a-z]([-a-z0-9]*[a-z0-9])?")
+_DNS_LABEL = re.compile(r"[a-z0-9]([-a-z0-9]*[a-z0-9])?")
 MAX_LABEL_LENGTH = 63
 
 
@@ -67,8 +67,14 @@ def parse_time(text: object) -> datetime | None:
     return moment if moment and moment.tzinfo else None
 
 
+def is_dns_label(text: str) -> bool:
+    """The rule for the name of a namespace or a container."""
+    return len(text) <= MAX_LABEL_LENGTH and _DNS_LABEL.fullmatch(text) is not None
+
+
 def is_dns_1035_label(text: str) -> bool:
-    return len(text) <= MAX_LABEL_LENGTH and _DNS_1035_LABEL.fullmatch(text) is not None
+    """The rule for the name of a Service, which may not begin with a digit."""
+    return is_dns_label(text) and text[0].isalpha()
 
 
 def shorten(text: str, limit: int) -> str:

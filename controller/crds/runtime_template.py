@@ -1,5 +1,7 @@
 """A runtime's `template.spec`. It has the shape of a JobSet's spec, though no JobSet is ever made."""
 
+from typing import get_args
+
 from shunter.controller.crds.core import core
 from shunter.controller.crds.definition import DNS_LABEL
 from shunter.controller.crds.schema import (
@@ -19,23 +21,9 @@ from shunter.controller.crds.schema import (
     rule,
     string,
 )
-from shunter.controller.kinds.trainjob.runtime_spec import CONTAINER_OF_STEP, STEP_LABEL
+from shunter.controller.kinds.trainjob.runtime_spec import CONTAINER_OF_STEP, STEP_LABEL, FailureAction, FailureReason
 
 MAX_ROLES = 100
-_FAILURE_ACTIONS = (
-    "FailJobSet",
-    "RestartJobSet",
-    "RestartJobSetAndIgnoreMaxRestarts",
-    "RestartJob",
-    "RestartJobAndIgnoreMaxRestarts",
-)
-_FAILURE_REASONS = (
-    "BackoffLimitExceeded",
-    "DeadlineExceeded",
-    "FailedIndexes",
-    "MaxFailedIndexesExceeded",
-    "PodFailurePolicy",
-)
 
 
 def runtime_template() -> Schema:
@@ -174,8 +162,10 @@ def _failure_policy() -> Schema:
     failure_rule = record(
         required=["action"],
         name=string(maxLength=128, pattern="^$|^[A-Za-z]([A-Za-z0-9_,:]*[A-Za-z0-9_])?$", default=""),
-        action=choice(_FAILURE_ACTIONS),
-        onJobFailureReasons=array(choice(_FAILURE_REASONS), "Match a group that failed for one of these reasons."),
+        action=choice(get_args(FailureAction)),
+        onJobFailureReasons=array(
+            choice(get_args(FailureReason)), "Match a group that failed for one of these reasons."
+        ),
         onJobFailureMessagePatterns=array(string(), "Match a failure's message against these RE2 patterns."),
         targetReplicatedJobs=_role_names(),
     )

@@ -1,7 +1,7 @@
 """What a pod needs in order to report its progress: an address, a token for this job alone, and our CA."""
 
 from shunter.controller.api.description import JobRef, Lifetime, Support
-from shunter.controller.api.kind import StatusEndpoint
+from shunter.controller.api.kind import StatusEndpoint, token_audience
 from shunter.controller.api.ledger import Waiting
 from shunter.controller.api.pod_spec import env_vars, upsert
 from shunter.controller.api.values import JsonObject
@@ -14,19 +14,15 @@ _TOKEN_FILE = "token"
 _TOKEN_SECONDS = 3600
 
 
-def audience(ref: JobRef) -> str:
-    """Return the audience of the job's tokens, which is also its path below `/apis/`."""
-    return f"{ref.api_version}/namespaces/{ref.namespace}/{ref.kind.lower()}s/{ref.name}/status"
-
-
 def _config_map_name(ref: JobRef) -> str:
     return f"{ref.name}-tls-config"
 
 
 def inject_status_server(pod_spec: JsonObject, ref: JobRef, endpoint: StatusEndpoint) -> None:
     """Equip every regular container, sidecars included, to report. Init containers get nothing."""
+    audience = token_audience(ref.api_version, ref.kind, ref.namespace, ref.name)
     variables = {
-        "KUBEFLOW_TRAINER_SERVER_URL": f"{endpoint.base_url}/apis/{audience(ref)}",
+        "KUBEFLOW_TRAINER_SERVER_URL": f"{endpoint.base_url}/apis/{audience}",
         "KUBEFLOW_TRAINER_SERVER_CA_CERT": f"{_MOUNT_PATH}/{_CA_FILE}",
         "KUBEFLOW_TRAINER_SERVER_TOKEN": f"{_MOUNT_PATH}/{_TOKEN_FILE}",
     }
@@ -35,7 +31,7 @@ def inject_status_server(pod_spec: JsonObject, ref: JobRef, endpoint: StatusEndp
         mount = {"name": _VOLUME, "mountPath": _MOUNT_PATH, "readOnly": True}
         upsert(container, "volumeMounts", [mount], by="mountPath")
     sources = [
-        {"serviceAccountToken": {"audience": audience(ref), "expirationSeconds": _TOKEN_SECONDS, "path": _TOKEN_FILE}},
+        {"serviceAccountToken": {"audience": audience, "expirationSeconds": _TOKEN_SECONDS, "path": _TOKEN_FILE}},
         {"configMap": {"name": _config_map_name(ref), "items": [{"key": _CA_FILE, "path": _CA_FILE}]}},
     ]
     upsert(pod_spec, "volumes", [{"name": _VOLUME, "projected": {"sources": sources}}])

@@ -5,7 +5,8 @@ from typing import NamedTuple
 
 from msgspec.structs import replace
 
-from shunter.controller.api.children import Exit
+from shunter.controller.api.children import Exit, Pod
+from shunter.controller.api.description import Group
 from shunter.controller.api.ledger import Cause, Failure
 from shunter.controller.api.options import FailureLog
 from shunter.controller.api.values import shorten
@@ -41,31 +42,37 @@ def log_inquiries(snapshot: Snapshot, failed: Iterable[Replica]) -> list[Inquiry
 
 
 def examine(snapshot: Snapshot, replica: Replica, *, restarted: bool = False) -> Casualty:
-    group, pod = replica.group, replica.pod
-    failure = Failure(
-        cause=Cause.VANISHED,
-        pod=replica.pod_name,
-        group=group.name,
-        index=replica.index,
-        rank=group.rank_of(replica.index),
+    group, index = replica.group, replica.index
+    if replica.pod:
+        return Casualty(replica, failure_of(snapshot, group, index, replica.pod, restarted=restarted))
+    vanished = Failure(
+        cause=Cause.VANISHED, pod=replica.pod_name, group=group.name, index=index, rank=group.rank_of(index)
     )
-    if pod is None:
-        return Casualty(replica, failure)
+    return Casualty(replica, vanished)
 
+
+def failure_of(snapshot: Snapshot, group: Group, index: int, pod: Pod, *, restarted: bool = False) -> Failure:
+    """With `restarted`, also look at exits that the kubelet has retried."""
     container, crash = outcome.first_crash(pod, group, snapshot.job.settings, restarted=restarted) or ("", None)
-    failure = replace(failure, cause=outcome.cause_of(pod, crash), node=pod.node, container=container)
+    failure = Failure(
+        cause=outcome.cause_of(pod, crash),
+        pod=pod.name,
+        group=group.name,
+        index=index,
+        rank=group.rank_of(index),
+        node=pod.node,
+        container=container,
+    )
     if crash:
         log = snapshot.answers.get(Inquiry(Question.POD_LOG, pod.name, pod.uid, container)) or crash.message
         failure = _with_exit(failure, crash, log, snapshot.options.failure_log)
     if failure.is_disruption:
         target = pod.condition("DisruptionTarget")
         reason, message = (target.reason, target.message) if target else (pod.reason, pod.message)
-        failure = replace(
+        return replace(
             failure, reason=reason, message=_line(message), lost_connection=False, at=outcome.disrupted_at(pod)
         )
-    elif pod.reason:
-        failure = replace(failure, reason=pod.reason, message=_line(pod.message))
-    return Casualty(replica, failure)
+    return replace(failure, reason=pod.reason, message=_line(pod.message)) if pod.reason else failure
 
 
 def silent_peer(snapshot: Snapshot, running: Iterable[Replica]) -> Casualty | None:

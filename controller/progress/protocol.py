@@ -8,6 +8,7 @@ from typing import NamedTuple
 import msgspec
 from msgspec import Struct
 
+from shunter.controller.api.kind import token_audience
 from shunter.controller.api.values import JsonObject, format_time, parse_time, shorten
 from shunter.informers.resources import Resource
 
@@ -48,7 +49,7 @@ class Target(NamedTuple):
 
     @property
     def audience(self) -> str:
-        return self.resource.path(self.namespace, self.name, "status").removeprefix("/apis/")
+        return token_audience(self.resource.api_version, self.resource.kind, self.namespace, self.name)
 
     def __str__(self) -> str:
         return f"{self.resource.kind} {self.namespace}/{self.name}"

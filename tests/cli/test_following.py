@@ -4,7 +4,7 @@ import asyncio
 import json
 import subprocess
 
-from shunter.cli.jobs.exits import Exit
+from shunter.cli.jobs.exits import ExitCode
 from shunter.cli.jobs.finding import find_job
 from shunter.cli.jobs.following import await_outcome
 from shunter.cli.jobs.options import Target
@@ -129,4 +129,4 @@ async def test_wait_outlasts_an_outage_during_which_the_job_ends():
         fake.compact()
         await asyncio.sleep(120)
         assert not waiting.done()
-    assert await waiting == Exit.JOB_FAILED
+    assert await waiting == ExitCode.JOB_FAILED

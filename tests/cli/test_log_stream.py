@@ -9,7 +9,8 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from shunter.cli.jobs.log_lines import MAX_LINE_BYTES, Bookmark, Line, LineReader
-from shunter.cli.jobs.log_sources import LogOptions, LogPrinter, Source
+from shunter.cli.jobs.log_printing import LogPrinter
+from shunter.cli.jobs.log_sources import LogOptions, Source
 from shunter.cli.jobs.log_stream import LogStream
 from shunter.controller.api.children import decode_pod
 from shunter.informers.transport import TransportError

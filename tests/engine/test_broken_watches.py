@@ -1,5 +1,7 @@
 """Watches that fall silent or lose their place."""
 
+from contextlib import nullcontext
+
 import pytest
 
 from tests.support.fake import faults
@@ -17,22 +19,13 @@ async def test_what_a_broken_watch_missed_is_caught_up(cluster, controller, run,
     assert (cluster.outcome("mnist"), cluster.pod_names()) == ("Succeeded", [])
 
 
-async def test_suspension_retires_pods_that_a_stalled_watch_has_never_shown(cluster, controller, training):
+@pytest.mark.parametrize("status_is_lost", [False, True])
+async def test_suspension_retires_pods_that_a_stalled_watch_has_never_shown(
+    cluster, controller, training, status_is_lost
+):
     await controller.settle()
     cluster.stall_watches("pods")
-    await training.start(controller)
-    before = training.uids
-    training.suspend(True)
-    await controller.advance(40)
-    training.suspend(False)
-    await controller.advance(120)
-    assert (len(training.uids), training.uids & before) == (3, set())
-
-
-async def test_suspension_retires_pods_that_neither_the_cache_nor_the_status_knows(cluster, controller, training):
-    await controller.settle()
-    cluster.stall_watches("pods")
-    with cluster.failing(faults.LOST_REQUEST, "write", "jobs/status"):
+    with cluster.failing(faults.LOST_REQUEST, "write", "jobs/status") if status_is_lost else nullcontext():
         await training.start(controller)
     before = training.uids
     training.suspend(True)

@@ -7,7 +7,7 @@ from shunter.controller.api.kind import Context, StatusEndpoint
 from shunter.controller.api.ledger import Waiting
 from shunter.controller.api.options import Options
 from shunter.controller.api.values import deep_copy
-from shunter.controller.kinds.progress_injection import audience, inject_status_server
+from shunter.controller.kinds.progress_injection import inject_status_server
 from shunter.controller.kinds.registry import KINDS
 from shunter.controller.planning.preview import objects_of
 from shunter.controller.progress.protocol import parse_target
@@ -131,7 +131,9 @@ def test_a_template_copied_from_another_jobs_pod_is_pointed_at_this_job():
 @pytest.mark.parametrize("kind", KINDS)
 def test_the_server_expects_the_audience_that_each_kinds_pods_are_given(kind):
     resource = KINDS[kind].resource
-    given = audience(JobRef(resource.api_version, kind, "team", "mnist", "uid"))
+    pod_spec = {}
+    inject_status_server(pod_spec, JobRef(resource.api_version, kind, "team", "mnist", "uid"), ENDPOINT)
+    given = pod_spec["volumes"][0]["projected"]["sources"][0]["serviceAccountToken"]["audience"]
     target = parse_target("POST", f"/apis/{given}", [known.resource for known in KINDS.values()])
 
     assert (target, target.audience) == ((resource, "team", "mnist"), given)

@@ -10,7 +10,8 @@ from shunter.controller.api.description import Lifetime, Support
 from shunter.controller.api.pod_spec import container_named, env_vars, upsert
 from shunter.controller.api.quantity import gpu_count
 from shunter.controller.api.values import JsonObject, Problem
-from shunter.controller.frameworks.policies.policy import NODE, Fields, Overrides, Policy, Positive
+from shunter.controller.frameworks.policies.policy import NODE, Overrides, Policy
+from shunter.controller.frameworks.policies.trainer import Positive, StrictStruct
 from shunter.informers.resources import CONFIG_MAPS, SECRETS
 
 _LAUNCHER = "launcher"
@@ -40,7 +41,7 @@ def _launcher_variables(slots: int) -> dict[str, object]:
     }
 
 
-class MpiSettings(Fields, frozen=True):
+class MpiSettings(StrictStruct, frozen=True):
     num_proc_per_node: Positive = 1
     mpi_implementation: Literal["OpenMPI"] = "OpenMPI"
     ssh_auth_mount_path: Annotated[str, Meta(min_length=1)] = "/root/.ssh"

@@ -2,50 +2,17 @@
 
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
-from typing import Annotated, Any, ClassVar, NamedTuple
-
-import msgspec
-from msgspec import Meta, Struct
+from typing import Any, ClassVar, NamedTuple
 
 from shunter.controller.api.description import Support
-from shunter.controller.api.pod_spec import append, container_named, field_env, upsert
+from shunter.controller.api.pod_spec import append, container_named
 from shunter.controller.api.values import JsonObject, Problem
+from shunter.controller.frameworks.policies.trainer import StrictStruct, Trainer
 
 NODE = "node"
 """The container that trains."""
-PORT = 29500
 INDEX_KEY = "batch.kubernetes.io/job-completion-index"
 """A pod's index in its group, as both a label and an annotation."""
-
-Positive = Annotated[int, Meta(ge=1, le=2**31 - 1)]
-
-
-class Fields(Struct, frozen=True, kw_only=True, rename="camel", omit_defaults=True, forbid_unknown_fields=True):
-    """A part of a manifest, all of whose fields we know."""
-
-
-class EnvVar(Fields, frozen=True):
-    name: str
-    value: str | None = None
-    value_from: JsonObject | None = None
-
-
-class Resources(Fields, frozen=True):
-    requests: dict[str, str | int | float] = {}
-    limits: dict[str, str | int | float] = {}
-    claims: list[JsonObject] = []
-
-
-class Trainer(Fields, frozen=True):
-    """A TrainJob's `spec.trainer`."""
-
-    image: str = ""
-    command: list[str] | None = None
-    args: list[str] | None = None
-    env: list[EnvVar] = []
-    num_nodes: Positive | None = None
-    num_proc_per_node: Positive | None = None
-    resources_per_node: Resources | None = None
 
 
 class RoleOutline(NamedTuple):
@@ -90,7 +57,7 @@ class Training:
 class Policy:
     """The plain policy, which injects nothing. A framework overrides what it needs."""
 
-    settings_type: ClassVar[type[Fields]] = Fields
+    settings_type: ClassVar[type[StrictStruct]] = StrictStruct
     """The shape of its field in `mlPolicy`."""
     reserved: ClassVar[frozenset[str]] = frozenset()
     """Variables that `spec.trainer.env` may not set."""
@@ -141,28 +108,3 @@ class Policy:
             claims = [*merged.pop("claims", ()), *asked.claims]
             append(merged, "claims", {str(claim.get("name")): claim for claim in claims}.values())
         return merged
-
-
-class RendezvousPolicy(Policy):
-    """A framework whose processes meet at the trainer role's first pod, on one port."""
-
-    def variables(self, nodes: int, head: str) -> list[JsonObject]:
-        raise NotImplementedError
-
-    def configure(self, role: str, pod_spec: JsonObject) -> None:
-        container = container_named(pod_spec, NODE)
-        if role != self.training.trainer_role or container is None:
-            return
-        upsert(container, "env", self.variables(self.size(role), self.training.address(role)))
-        ports = {(port.get("containerPort"), port.get("protocol", "TCP")) for port in container.get("ports", ())}
-        if (PORT, "TCP") not in ports:
-            append(container, "ports", [{"containerPort": PORT}])
-
-
-def rank_env(name: str) -> JsonObject:
-    return field_env(name, f"metadata.annotations['{INDEX_KEY}']")
-
-
-def plain_env(variables: Sequence[EnvVar]) -> list[JsonObject]:
-    entries: list[JsonObject] = msgspec.to_builtins(list(variables))
-    return entries

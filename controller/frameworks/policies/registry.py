@@ -4,9 +4,10 @@ from collections.abc import Mapping
 
 from shunter.controller.frameworks.policies.jax import JaxPolicy
 from shunter.controller.frameworks.policies.mpi import MpiPolicy
-from shunter.controller.frameworks.policies.policy import Fields, Policy, Training
+from shunter.controller.frameworks.policies.policy import Policy, Training
 from shunter.controller.frameworks.policies.torch import TorchPolicy
 from shunter.controller.frameworks.policies.torchtune import TUNE_RUN, TorchtunePolicy
+from shunter.controller.frameworks.policies.trainer import StrictStruct
 from shunter.controller.frameworks.policies.xgboost import XGBoostPolicy
 
 POLICIES: Mapping[str, type[Policy]] = {
@@ -17,7 +18,7 @@ POLICIES: Mapping[str, type[Policy]] = {
 }
 
 
-def policy_for(name: str, settings: Fields, training: Training) -> Policy:
+def policy_for(name: str, settings: StrictStruct, training: Training) -> Policy:
     """An empty name gives the plain policy."""
     if name == "torch" and training.trainer.command == TUNE_RUN:
         return TorchtunePolicy(training, settings)

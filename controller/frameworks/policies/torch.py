@@ -6,19 +6,20 @@ from math import ceil
 from shunter.controller.api.pod_spec import all_containers, env_vars, upsert
 from shunter.controller.api.quantity import gpu_count, read_amounts
 from shunter.controller.api.values import JsonObject, Problem
-from shunter.controller.frameworks.policies.policy import PORT, Fields, RendezvousPolicy, rank_env
+from shunter.controller.frameworks.policies.rendezvous import PORT, RendezvousPolicy, rank_env
+from shunter.controller.frameworks.policies.trainer import StrictStruct
 
 
-class _Target(Fields, frozen=True):
+class _Target(StrictStruct, frozen=True):
     job_name: str
     container_names: list[str]
 
 
-class _EnvInjection(Fields, frozen=True):
+class _EnvInjection(StrictStruct, frozen=True):
     targets: tuple[_Target, ...] = ()
 
 
-class TorchSettings(Fields, frozen=True):
+class TorchSettings(StrictStruct, frozen=True):
     env_injection: _EnvInjection = _EnvInjection()
 
 

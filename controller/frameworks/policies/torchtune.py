@@ -4,7 +4,7 @@ from collections.abc import Iterator
 
 from shunter.controller.api.quantity import gpu_count
 from shunter.controller.api.values import JsonObject, Problem
-from shunter.controller.frameworks.policies.policy import PORT
+from shunter.controller.frameworks.policies.rendezvous import PORT
 from shunter.controller.frameworks.policies.torch import TorchPolicy
 
 TUNE_RUN = ["tune", "run"]

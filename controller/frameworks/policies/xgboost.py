@@ -3,7 +3,7 @@
 from shunter.controller.api.pod_spec import env_vars
 from shunter.controller.api.quantity import gpu_count
 from shunter.controller.api.values import JsonObject
-from shunter.controller.frameworks.policies.policy import PORT, RendezvousPolicy, rank_env
+from shunter.controller.frameworks.policies.rendezvous import PORT, RendezvousPolicy, rank_env
 
 
 class XGBoostPolicy(RendezvousPolicy):

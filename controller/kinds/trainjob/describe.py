@@ -12,7 +12,9 @@ from shunter.controller.api.pod_spec import container_named
 from shunter.controller.api.settings import Settings, annotation_path, read_settings
 from shunter.controller.api.state import EndReason
 from shunter.controller.api.values import JsonObject, Problem
-from shunter.controller.frameworks.policies.policy import NODE, Trainer
+from shunter.controller.api.well_known import queue_of
+from shunter.controller.frameworks.policies.policy import NODE
+from shunter.controller.frameworks.policies.trainer import Trainer
 from shunter.controller.kinds.progress_injection import hold_for, tls_config_support
 from shunter.controller.kinds.trainjob.failure import judge, respond
 from shunter.controller.kinds.trainjob.gang import Gang
@@ -22,13 +24,12 @@ from shunter.controller.kinds.trainjob.names import NAME_LABEL, locate, pod_name
 from shunter.controller.kinds.trainjob.pods import PodRenderer
 from shunter.controller.kinds.trainjob.reading import read
 from shunter.controller.kinds.trainjob.runtime_spec import CONTAINER_OF_STEP, STEP_LABEL, FailurePolicy
-from shunter.controller.kinds.trainjob.snapshot import Snapshot, find_snapshot
+from shunter.controller.kinds.trainjob.snapshot import RuntimeSnapshot, find_snapshot
 from shunter.controller.kinds.trainjob.spec import GROUP, TRAIN_JOBS, JobSpec
 from shunter.controller.kinds.trainjob.success import usable_rules
 from shunter.controller.kinds.trainjob.supports import claims, services
 
 _DEFAULT_BACKOFF_LIMIT = 6
-_KUEUE_LABEL = "kueue.x-k8s.io/queue-name"
 _EVENT_REASONS = {Topic.CREATE_FAILED: "TrainJobResourcesCreationFailed"}
 
 
@@ -81,7 +82,7 @@ def describe(body: JsonObject, context: Context) -> TrainJob:
     if snapshot.runtime.problems and not snapshot.stored:
         return held(snapshot.runtime.problems[0])
 
-    layout = lay_out(ref, spec, snapshot.runtime, problems, queued=_KUEUE_LABEL in (metadata.get("labels") or {}))
+    layout = lay_out(ref, spec, snapshot.runtime, problems, queued=bool(queue_of(body)))
     if too_large := size_problem(layout, context.options.max_replicas):
         problems.append(too_large)
         return held(too_large)
@@ -112,7 +113,7 @@ def _cannot_render(index: int, incarnation: Incarnation) -> JsonObject:
 def _complete(
     outline: partial[TrainJob],
     layout: Layout,
-    snapshot: Snapshot,
+    snapshot: RuntimeSnapshot,
     gang: Gang | None,
     settings: Settings,
     context: Context,

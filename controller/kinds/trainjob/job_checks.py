@@ -5,7 +5,7 @@ from collections.abc import Iterator
 from shunter.controller.api.pod_spec import container_named
 from shunter.controller.api.quantity import parse_quantity
 from shunter.controller.api.values import MAX_LABEL_LENGTH, JsonObject, Problem, counted, is_dns_1035_label
-from shunter.controller.frameworks.policies.policy import Resources
+from shunter.controller.frameworks.policies.trainer import Resources
 from shunter.controller.kinds.trainjob.layout import Layout, Role
 from shunter.controller.kinds.trainjob.names import SUFFIX_LENGTH
 from shunter.controller.kinds.trainjob.runtime_checks import ROLES_PATH, TEMPLATE_PATH

@@ -50,6 +50,9 @@ class TrainJobKind:
         spec = body.get("spec")
         return not isinstance(spec, dict) or (spec.get("managedBy") or CONTROLLER) == CONTROLLER
 
+    def suspension_patch(self, *, suspend: bool) -> JsonObject:
+        return {"suspend": suspend}
+
     def read_state(self, body: JsonObject) -> JobState:
         return read_state(body)
 

@@ -4,6 +4,7 @@ from collections.abc import Mapping
 from hashlib import sha256
 
 from shunter.controller.api.description import Incarnation, JobRef, Slot
+from shunter.controller.api.values import parse_count
 from shunter.controller.frameworks.policies.policy import INDEX_KEY
 
 JOBSET = "jobset.sigs.k8s.io/"
@@ -34,7 +35,5 @@ def pod_name(ref: JobRef, group: str, index: int, incarnation: Incarnation) -> s
 
 def locate(labels: Mapping[str, str]) -> Slot | None:
     role, replica = labels.get(f"{JOBSET}replicatedjob-name"), labels.get(f"{JOBSET}job-index")
-    index = labels.get(POSITION_LABEL) or labels.get(INDEX_KEY, "")
-    if role and replica and index.isascii() and index.isdigit():
-        return Slot(group_name(role, replica), int(index))
-    return None
+    index = parse_count(labels.get(POSITION_LABEL) or labels.get(INDEX_KEY))
+    return Slot(group_name(role, replica), index) if role and replica and index is not None else None

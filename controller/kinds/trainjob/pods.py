@@ -7,7 +7,8 @@ from shunter.controller.api.description import Incarnation
 from shunter.controller.api.kind import StatusEndpoint
 from shunter.controller.api.pod_spec import all_containers, append, container_named, env_vars, field_env, upsert
 from shunter.controller.api.values import JsonObject, deep_copy
-from shunter.controller.frameworks.policies.policy import INDEX_KEY, NODE, plain_env
+from shunter.controller.frameworks.policies.policy import INDEX_KEY, NODE
+from shunter.controller.frameworks.policies.trainer import plain_env
 from shunter.controller.kinds.progress_injection import inject_status_server
 from shunter.controller.kinds.trainjob.gang import Gang
 from shunter.controller.kinds.trainjob.layout import Layout, Role

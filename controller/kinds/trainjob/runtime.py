@@ -4,8 +4,8 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 
 from shunter.controller.api.values import JsonObject, Problem
-from shunter.controller.frameworks.policies.policy import Fields
 from shunter.controller.frameworks.policies.registry import POLICIES
+from shunter.controller.frameworks.policies.trainer import StrictStruct
 from shunter.controller.kinds.trainjob.reading import pruned, read
 from shunter.controller.kinds.trainjob.runtime_checks import ROLES_PATH, runtime_problems
 from shunter.controller.kinds.trainjob.runtime_spec import TRAINER_STEP, NodeCount, RoleSpec, RuntimeSpec
@@ -25,7 +25,7 @@ class Runtime:
     trainer_role: str | None
     num_nodes: int | None
     policy: str
-    policy_settings: Fields
+    policy_settings: StrictStruct
     problems: Sequence[Problem]
     """Their paths begin with `runtime.`."""
 
@@ -57,9 +57,9 @@ def read_runtime(body: JsonObject) -> Runtime:
     )
 
 
-def _read_ml_policy(written: JsonObject | None, problems: list[Problem]) -> tuple[int | None, str, Fields]:
+def _read_ml_policy(written: JsonObject | None, problems: list[Problem]) -> tuple[int | None, str, StrictStruct]:
     if written is None:
-        return None, "", Fields()
+        return None, "", StrictStruct()
     path = "runtime.spec.mlPolicy"
     names = [name for name in POLICIES if written.get(name) is not None]
     if written.get("flux") is not None:
@@ -69,6 +69,6 @@ def _read_ml_policy(written: JsonObject | None, problems: list[Problem]) -> tupl
     rest = {key: value for key, value in written.items() if key not in (*POLICIES, "flux")}
     num_nodes = read(NodeCount, rest, path, problems).num_nodes
     if not names:
-        return num_nodes, "", Fields()
+        return num_nodes, "", StrictStruct()
     name = names[0]
     return num_nodes, name, read(POLICIES[name].settings_type, written[name], f"{path}.{name}", problems)

@@ -4,7 +4,7 @@ import re
 from collections.abc import Collection, Iterator, Sequence
 
 from shunter.controller.api.pod_spec import all_containers, container_named
-from shunter.controller.api.values import JsonObject, Problem, is_dns_1035_label, suggestion
+from shunter.controller.api.values import JsonObject, Problem, is_dns_1035_label, is_dns_label, suggestion
 from shunter.controller.kinds.trainjob.failure import pattern_error
 from shunter.controller.kinds.trainjob.runtime_spec import (
     CONTAINER_OF_STEP,
@@ -86,8 +86,7 @@ def _failure_policy_problems(policy: FailurePolicy, roles: Sequence[str]) -> Ite
 
 
 def _role_problems(role: RoleSpec, pod_spec: JsonObject, earlier: Sequence[str], path: str) -> Iterator[Problem]:
-    # The job's name comes before it in a pod's name, so it may begin with a digit.
-    if not is_dns_1035_label(f"j{role.name}") or not role.name:
+    if not is_dns_label(role.name):
         yield Problem(f"{path}.name", "use lower-case letters, digits and dashes")
     if not is_dns_1035_label(role.group_name):
         yield Problem(f"{path}.groupName", _NOT_A_LABEL)

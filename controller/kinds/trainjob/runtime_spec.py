@@ -7,7 +7,8 @@ from typing import Annotated, Literal
 from msgspec import Meta, field
 
 from shunter.controller.api.values import JsonObject
-from shunter.controller.frameworks.policies.policy import NODE, Fields, Positive
+from shunter.controller.frameworks.policies.policy import NODE
+from shunter.controller.frameworks.policies.trainer import Positive, StrictStruct
 from shunter.controller.kinds.trainjob.shapes import Count, Metadata, Seconds
 
 STEP_LABEL = "trainer.kubeflow.org/trainjob-ancestor-step"
@@ -17,39 +18,45 @@ CONTAINER_OF_STEP = {
     "dataset-initializer": "dataset-initializer",
     "model-initializer": "model-initializer",
 }
+FailureAction = Literal[
+    "FailJobSet", "RestartJobSet", "RestartJobSetAndIgnoreMaxRestarts", "RestartJob", "RestartJobAndIgnoreMaxRestarts"
+]
+FailureReason = Literal[
+    "BackoffLimitExceeded", "DeadlineExceeded", "FailedIndexes", "MaxFailedIndexesExceeded", "PodFailurePolicy"
+]
 
 
-class _ExitCodes(Fields, frozen=True):
+class _ExitCodes(StrictStruct, frozen=True):
     container_name: str | None = None
     operator: Literal["In", "NotIn"] = "In"
     values: frozenset[int] = frozenset()
 
 
-class _ConditionPattern(Fields, frozen=True):
+class _ConditionPattern(StrictStruct, frozen=True):
     type: str
     status: Literal["True", "False", "Unknown"] = "True"
 
 
-class PodFailureRule(Fields, frozen=True):
+class PodFailureRule(StrictStruct, frozen=True):
     action: Literal["FailJob", "FailIndex", "Ignore", "Count"]
     on_exit_codes: _ExitCodes | None = None
     on_pod_conditions: list[_ConditionPattern] = []
 
 
-class _PodFailurePolicy(Fields, frozen=True):
+class _PodFailurePolicy(StrictStruct, frozen=True):
     rules: Annotated[list[PodFailureRule], Meta(max_length=20)] = []
 
 
-class SuccessRule(Fields, frozen=True):
+class SuccessRule(StrictStruct, frozen=True):
     succeeded_indexes: Annotated[str, Meta(max_length=65536)] | None = None
     succeeded_count: Positive | None = None
 
 
-class _GroupSuccessPolicy(Fields, frozen=True):
+class _GroupSuccessPolicy(StrictStruct, frozen=True):
     rules: Annotated[list[SuccessRule], Meta(max_length=20)] = []
 
 
-class GroupSpec(Fields, frozen=True):
+class GroupSpec(StrictStruct, frozen=True):
     """A batch Job's spec. A field that is not here, such as `selector`, is refused."""
 
     template: JsonObject = {}
@@ -69,17 +76,17 @@ class GroupSpec(Fields, frozen=True):
     suspend: bool = False
 
 
-class _GroupTemplate(Fields, frozen=True):
+class _GroupTemplate(StrictStruct, frozen=True):
     metadata: Metadata = Metadata()
     spec: GroupSpec = GroupSpec()
 
 
-class DependsOn(Fields, frozen=True):
+class DependsOn(StrictStruct, frozen=True):
     name: str
     status: Literal["Ready", "Complete"]
 
 
-class RoleSpec(Fields, frozen=True):
+class RoleSpec(StrictStruct, frozen=True):
     name: str
     group_name: str = "default"
     replicas: Count = 1
@@ -92,52 +99,42 @@ class RoleSpec(Fields, frozen=True):
         return self.template.metadata.labels.get(STEP_LABEL, "")
 
 
-class _Network(Fields, frozen=True):
+class _Network(StrictStruct, frozen=True):
     enable_dns_hostnames: bool = field(name="enableDNSHostnames", default=True)
     subdomain: str = ""
     publish_not_ready_addresses: bool = True
 
 
-class _SuccessPolicy(Fields, frozen=True):
+class _SuccessPolicy(StrictStruct, frozen=True):
     operator: Literal["All", "Any"] = "All"
     target_replicated_jobs: list[str] = []
 
 
-class FailureRule(Fields, frozen=True):
-    action: Literal[
-        "FailJobSet",
-        "RestartJobSet",
-        "RestartJobSetAndIgnoreMaxRestarts",
-        "RestartJob",
-        "RestartJobAndIgnoreMaxRestarts",
-    ]
+class FailureRule(StrictStruct, frozen=True):
+    action: FailureAction
     name: str = ""
-    on_job_failure_reasons: list[
-        Literal[
-            "BackoffLimitExceeded", "DeadlineExceeded", "FailedIndexes", "MaxFailedIndexesExceeded", "PodFailurePolicy"
-        ]
-    ] = []
+    on_job_failure_reasons: list[FailureReason] = []
     on_job_failure_message_patterns: Annotated[list[Annotated[str, Meta(max_length=1024)]], Meta(max_length=20)] = []
     target_replicated_jobs: list[str] = []
 
 
-class FailurePolicy(Fields, frozen=True):
+class FailurePolicy(StrictStruct, frozen=True):
     max_restarts: Count = 0
     restart_strategy: Literal["Recreate", "BlockingRecreate", "InPlaceRestart"] = "Recreate"
     rules: Annotated[list[FailureRule], Meta(max_length=50)] = []
 
 
-class _StartupPolicy(Fields, frozen=True):
+class _StartupPolicy(StrictStruct, frozen=True):
     startup_policy_order: Literal["AnyOrder", "InOrder"] = "AnyOrder"
 
 
-class _Coordinator(Fields, frozen=True):
+class _Coordinator(StrictStruct, frozen=True):
     replicated_job: str
     job_index: Count = 0
     pod_index: Count = 0
 
 
-class ClaimTemplate(Fields, frozen=True):
+class ClaimTemplate(StrictStruct, frozen=True):
     metadata: Metadata = Metadata()
     spec: JsonObject = {}
     # Serializers write these three into a template too.
@@ -146,16 +143,16 @@ class ClaimTemplate(Fields, frozen=True):
     status: JsonObject = {}
 
 
-class _Retention(Fields, frozen=True):
+class _Retention(StrictStruct, frozen=True):
     when_deleted: Literal["Delete", "Retain"] = "Delete"
 
 
-class _ClaimPolicy(Fields, frozen=True):
+class _ClaimPolicy(StrictStruct, frozen=True):
     templates: Annotated[list[ClaimTemplate], Meta(max_length=50)] = []
     retention_policy: _Retention = _Retention()
 
 
-class TemplateSpec(Fields, frozen=True):
+class TemplateSpec(StrictStruct, frozen=True):
     replicated_jobs: Annotated[list[RoleSpec], Meta(max_length=100)] = []
     network: _Network = _Network()
     success_policy: _SuccessPolicy = _SuccessPolicy()
@@ -171,36 +168,36 @@ class TemplateSpec(Fields, frozen=True):
         return [claim.metadata.name for policy in self.volume_claim_policies for claim in policy.templates]
 
 
-class _Template(Fields, frozen=True):
+class _Template(StrictStruct, frozen=True):
     metadata: Metadata = Metadata()
     spec: TemplateSpec = TemplateSpec()
 
 
-class _Coscheduling(Fields, frozen=True):
+class _Coscheduling(StrictStruct, frozen=True):
     schedule_timeout_seconds: Count = 60
 
 
-class _NetworkTopology(Fields, frozen=True):
+class _NetworkTopology(StrictStruct, frozen=True):
     mode: Literal["hard", "soft"] = "hard"
     highest_tier_allowed: Count = 1
 
 
-class _Volcano(Fields, frozen=True):
+class _Volcano(StrictStruct, frozen=True):
     network_topology: _NetworkTopology | None = None
 
 
-class _PodGroupPolicy(Fields, frozen=True):
+class _PodGroupPolicy(StrictStruct, frozen=True):
     coscheduling: _Coscheduling | None = None
     volcano: _Volcano | None = None
 
 
-class NodeCount(Fields, frozen=True):
+class NodeCount(StrictStruct, frozen=True):
     """`mlPolicy` without its framework's field."""
 
     num_nodes: Positive = 1
 
 
-class RuntimeSpec(Fields, frozen=True):
+class RuntimeSpec(StrictStruct, frozen=True):
     ml_policy: JsonObject | None = None
     pod_group_policy: _PodGroupPolicy = _PodGroupPolicy()
     template: _Template = _Template()

@@ -7,7 +7,7 @@ from typing import Annotated
 from msgspec import Meta, Struct
 
 from shunter.controller.api.values import JsonObject
-from shunter.controller.frameworks.policies.policy import Fields, Resources
+from shunter.controller.frameworks.policies.trainer import Resources, StrictStruct
 
 Count = Annotated[int, Meta(ge=0, le=2**31 - 1)]
 Seconds = Annotated[int, Meta(ge=1, le=2**63 - 1)]
@@ -68,14 +68,14 @@ class PodTemplate(_Partial, frozen=True):
     spec: _PodSpec = _PodSpec()
 
 
-class _ContainerPatch(Fields, frozen=True):
+class _ContainerPatch(StrictStruct, frozen=True):
     name: str
     env: list[_Named] = []
     volume_mounts: list[_Mount] = []
     security_context: JsonObject = {}
 
 
-class _PodSpecPatch(Fields, frozen=True):
+class _PodSpecPatch(StrictStruct, frozen=True):
     service_account_name: str = ""
     termination_grace_period_seconds: Count = 0
     volumes: list[_Named] = []
@@ -89,6 +89,6 @@ class _PodSpecPatch(Fields, frozen=True):
     scheduling_gates: list[_Named] = []
 
 
-class PodTemplatePatch(Fields, frozen=True):
+class PodTemplatePatch(StrictStruct, frozen=True):
     metadata: Metadata = Metadata()
     spec: _PodSpecPatch = _PodSpecPatch()

@@ -10,23 +10,23 @@ from shunter.controller.api.description import JobRef, Lifetime, Support
 from shunter.controller.api.kind import Context
 from shunter.controller.api.ledger import Waiting
 from shunter.controller.api.values import JsonObject
+from shunter.controller.api.well_known import without_last_applied
 from shunter.controller.kinds.trainjob.runtime import Runtime, read_runtime
 from shunter.informers.resources import CONFIG_MAPS, Resource
 
 _KEY = "runtime"
 _MAX_YAML_DEPTH = 64
-_LAST_APPLIED = "kubectl.kubernetes.io/last-applied-configuration"
 _Loader = getattr(yaml, "CSafeLoader", yaml.SafeLoader)
 
 
 @dataclass(frozen=True, slots=True)
-class Snapshot:
+class RuntimeSnapshot:
     runtime: Runtime
     support: Support
     stored: bool
 
 
-def find_snapshot(ref: JobRef, resource: Resource, name: str, context: Context) -> Snapshot | Waiting:
+def find_snapshot(ref: JobRef, resource: Resource, name: str, context: Context) -> RuntimeSnapshot | Waiting:
     """Return the stored copy; else a copy of the live runtime, yet to be stored; else why there is neither."""
     own_name = f"{ref.name}-runtime-snapshot"
     stored = next((child for child in context.children if child.name == own_name and child.kind == "ConfigMap"), None)
@@ -48,14 +48,14 @@ def find_snapshot(ref: JobRef, resource: Resource, name: str, context: Context) 
         )
     content = {"data": {_KEY: text}}
     support = Support(resource=CONFIG_MAPS, name=own_name, render=content.copy, lifetime=Lifetime.WITH_JOB)
-    return Snapshot(runtime, support, stored is not None)
+    return RuntimeSnapshot(runtime, support, stored is not None)
 
 
 def _serialize(resource: Resource, name: str, live: JsonObject) -> str:
     """Write JSON, which is YAML too and is read a hundred times faster."""
     metadata = {key: value for key, value in (live.get("metadata") or {}).items() if key != "managedFields"}
-    if _LAST_APPLIED in (annotations := metadata.get("annotations") or {}):
-        metadata["annotations"] = {key: value for key, value in annotations.items() if key != _LAST_APPLIED}
+    if annotations := metadata.get("annotations"):
+        metadata["annotations"] = without_last_applied(annotations)
     identity = {"apiVersion": resource.api_version, "kind": resource.kind, "metadata": metadata | {"name": name}}
     return msgspec.json.encode(identity | {"spec": live.get("spec")}).decode()
 

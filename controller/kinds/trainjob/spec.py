@@ -3,7 +3,7 @@
 # ruff: noqa: RUF012 (msgspec gives each instance its own copy of an empty default)
 
 from shunter.controller.api.values import JsonObject
-from shunter.controller.frameworks.policies.policy import EnvVar, Fields, Trainer
+from shunter.controller.frameworks.policies.trainer import EnvVar, StrictStruct, Trainer
 from shunter.controller.kinds.trainjob.shapes import Metadata, Seconds
 from shunter.informers.resources import Resource
 
@@ -15,7 +15,7 @@ CLUSTER_TRAINING_RUNTIMES = Resource(API_VERSION, "ClusterTrainingRuntime", "clu
 CONTROLLER = f"{GROUP}/trainjob-controller"
 
 
-class RuntimeRef(Fields, frozen=True):
+class RuntimeRef(StrictStruct, frozen=True):
     name: str = ""
     api_group: str = GROUP
     kind: str = CLUSTER_TRAINING_RUNTIMES.kind
@@ -26,55 +26,55 @@ class RuntimeRef(Fields, frozen=True):
         return next((resource for resource in known if resource.kind == self.kind), None)
 
 
-class _SecretRef(Fields, frozen=True):
+class _SecretRef(StrictStruct, frozen=True):
     name: str = ""
 
 
-class Initializer(Fields, frozen=True):
+class Initializer(StrictStruct, frozen=True):
     storage_uri: str = ""
     env: list[EnvVar] = []
     secret_ref: _SecretRef | None = None
 
 
-class _Initializers(Fields, frozen=True):
+class _Initializers(StrictStruct, frozen=True):
     dataset: Initializer | None = None
     model: Initializer | None = None
 
 
-class _JobSpecPatch(Fields, frozen=True):
+class _JobSpecPatch(StrictStruct, frozen=True):
     template: JsonObject = {}
 
 
-class _JobPatch(Fields, frozen=True):
+class _JobPatch(StrictStruct, frozen=True):
     metadata: Metadata = Metadata()
     spec: _JobSpecPatch = _JobSpecPatch()
 
 
-class RolePatch(Fields, frozen=True):
+class RolePatch(StrictStruct, frozen=True):
     name: str
     template: _JobPatch = _JobPatch()
 
 
-class _RolesPatch(Fields, frozen=True):
+class _RolesPatch(StrictStruct, frozen=True):
     replicated_jobs: list[RolePatch] = []
 
 
-class _TemplatePatch(Fields, frozen=True):
+class _TemplatePatch(StrictStruct, frozen=True):
     metadata: Metadata = Metadata()
     spec: _RolesPatch = _RolesPatch()
 
 
-class _RuntimeSpecPatch(Fields, frozen=True):
+class _RuntimeSpecPatch(StrictStruct, frozen=True):
     template: _TemplatePatch = _TemplatePatch()
 
 
-class RuntimePatch(Fields, frozen=True):
+class RuntimePatch(StrictStruct, frozen=True):
     manager: str
     time: object = None
     training_runtime_spec: _RuntimeSpecPatch = _RuntimeSpecPatch()
 
 
-class JobSpec(Fields, frozen=True):
+class JobSpec(StrictStruct, frozen=True):
     runtime_ref: RuntimeRef = RuntimeRef()
     trainer: Trainer = Trainer()
     initializer: _Initializers = _Initializers()

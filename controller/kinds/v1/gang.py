@@ -16,12 +16,11 @@ from shunter.controller.api.notices import Notice
 from shunter.controller.api.options import Options
 from shunter.controller.api.quantity import parse_quantity
 from shunter.controller.api.values import JsonObject
+from shunter.controller.api.well_known import without_last_applied
 from shunter.controller.frameworks.base import Framework, Role, Workload
 from shunter.informers.resources import Resource
 
 _VOLCANO = "volcano"
-# On another object, it would make `kubectl apply --prune` take that object for its own.
-_LAST_APPLIED = "kubectl.kubernetes.io/last-applied-configuration"
 
 
 def _scheduler(options: Options) -> str:
@@ -60,7 +59,7 @@ class Gang:
     def supports(self) -> list[Support]:
         if self._resource is None:
             return []
-        annotations = {key: value for key, value in self._annotations.items() if key != _LAST_APPLIED}
+        annotations = without_last_applied(self._annotations)
         name = self._workload.ref.name
         return [pod_group(self._resource, name, self._spec, lifetime=Lifetime.WHILE_RUNNING, annotations=annotations)]
 

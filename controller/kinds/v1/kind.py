@@ -41,6 +41,9 @@ class V1Kind:
         policy = spec.get("runPolicy") if isinstance(spec, dict) else None
         return not (isinstance(policy, dict) and policy.get("managedBy") == MULTIKUEUE)
 
+    def suspension_patch(self, *, suspend: bool) -> JsonObject:
+        return {"runPolicy": {"suspend": suspend}}
+
     def read_state(self, body: JsonObject) -> JobState:
         return status.read_state(body)
 
