@@ -57,8 +57,9 @@ async def whole_life(subject, jobs):
             await stage.until(lambda: not len(stage.pods))
             seconds += time.perf_counter() - started
             await all_jobs_reach(stage, subject, "Succeeded")
-    progress(f"{subject.name}, {jobs} jobs: {seconds:.0f} s")
-    return {"time per pod, submission to clean-up (ms)": 1000 * seconds / pods} | figures
+    figures = {"time per pod, submission to clean-up (ms)": 1000 * seconds / pods} | figures
+    progress(f"{subject.name}, {jobs} jobs: " + ", ".join(f"{each:.1f}" for each in figures.values()))
+    return figures
 
 
 async def tenfold():

@@ -91,6 +91,10 @@ class ApiClient:
     ) -> Object:
         return await self._write("POST", resource.path(namespace), body, _JSON, metadata_only, None)
 
+    async def submit(self, resource: Resource, namespace: str | None, body: object) -> None:
+        """Create an object, and spare the cost of reading the reply."""
+        await self.send(Request("POST", resource.path(namespace), body=_encode(body), accept=_METADATA_ONLY))
+
     async def replace(
         self,
         resource: Resource,

@@ -179,6 +179,8 @@ class Support:
     lifetime: Lifetime
     updated: bool = False
     """Patch it whenever its content differs from `render()`."""
+    independent: bool = False
+    """It need not wait for the supports before it."""
     owned: bool = True
     essential: bool = True
     """Whether the pods wait while it cannot be written."""

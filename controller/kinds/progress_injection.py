@@ -45,6 +45,7 @@ def tls_config_support(ref: JobRef, endpoint: StatusEndpoint) -> Support:
         render=lambda: {"data": {_CA_FILE: endpoint.ca}},
         lifetime=Lifetime.WITH_JOB,
         updated=True,
+        independent=True,
     )
 
 

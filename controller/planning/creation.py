@@ -6,7 +6,7 @@ from functools import partial
 from itertools import islice
 
 from shunter.controller.api.children import Child
-from shunter.controller.api.description import Job, Lifetime, Slot, Support
+from shunter.controller.api.description import Group, Job, Lifetime, Slot, Support
 from shunter.controller.api.ledger import Ledger, Waiting
 from shunter.controller.api.state import JobState
 from shunter.controller.api.values import JsonObject
@@ -86,21 +86,32 @@ def replica_creations(snapshot: Snapshot, census: Census, state: JobState) -> li
 
 
 def _missing(snapshot: Snapshot, census: Census, ledger: Ledger) -> Iterator[Creation]:
+    """New pods go before their Services, which are of no use until a pod has an address.
+
+    A pod that exists has its Service first, so that a quota which refuses its peers does not cut it off.
+    """
+    job = snapshot.job
+    groups = [group for group in job.groups if group.name not in census.complete and census.is_unblocked(group)]
+    yield from _missing_services(snapshot, census, groups, occupied=True)
+    # Nothing starts while a failure awaits its verdict, which may end the attempt.
+    if not (job.settings.restarts_together and any(census.at(Stage.FAILED))):
+        draining = groups_draining(job, census, ledger)
+        for group in (group for group in groups if group.name not in draining):
+            for replica in census.groups[group.name]:
+                vacant = replica.stage is Stage.ABSENT and not replica.occupied
+                if vacant and not is_backing_off(ledger.group(group.name), replica.index, snapshot.now):
+                    yield pod_creation(snapshot, ledger, replica)
+    yield from _missing_services(snapshot, census, groups, occupied=False)
+
+
+def _missing_services(snapshot: Snapshot, census: Census, groups: list[Group], *, occupied: bool) -> Iterator[Creation]:
     job = snapshot.job
     served = {job.locate(child.labels) for child in snapshot.children if child.kind == SERVICES.kind}
-    draining = groups_draining(job, census, ledger)
-    # Nothing starts while a failure awaits its verdict, which may end the attempt.
-    undecided = job.settings.restarts_together and any(census.at(Stage.FAILED))
-    for group in job.groups:
-        if group.name in census.complete or not census.is_unblocked(group):
-            continue
-        record, may_start = ledger.group(group.name), group.name not in draining and not undecided
-        for replica in census.groups[group.name]:
-            vacant = replica.stage is Stage.ABSENT and not replica.occupied
-            if may_start and vacant and not is_backing_off(record, replica.index, snapshot.now):
-                yield pod_creation(snapshot, ledger, replica)
-            if group.render_service and Slot(group.name, replica.index) not in served:
-                yield Creation(SERVICES, partial(build_service, job, group.render_service, replica.index))
+    for group in groups:
+        if render := group.render_service:
+            for replica in census.groups[group.name]:
+                if replica.occupied == occupied and Slot(group.name, replica.index) not in served:
+                    yield Creation(SERVICES, partial(build_service, job, render, replica.index))
 
 
 def pod_creation(snapshot: Snapshot, ledger: Ledger, replica: Replica) -> Creation:

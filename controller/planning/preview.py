@@ -13,7 +13,9 @@ def objects_of(job: Job, options: Options | None = None) -> Iterator[JsonObject]
     """Give every object of the first attempt in the order of creation, including pods that wait for others."""
     yield from (build_support(job, support) for support in job.supports)
     for group in job.groups:
-        for index in range(group.size):
-            yield build_pod(job, options or Options(), Ledger(), group, index, Incarnation())
-            if group.render_service:
-                yield build_service(job, group.render_service, index)
+        yield from (
+            build_pod(job, options or Options(), Ledger(), group, index, Incarnation()) for index in range(group.size)
+        )
+    for group in job.groups:
+        if group.render_service:
+            yield from (build_service(job, group.render_service, index) for index in range(group.size))

@@ -10,6 +10,7 @@ from anyio.abc import TaskGroup
 from shunter.controller.api.children import KIND_LABEL, Child, Pod, decode_child, decode_pod, keeps_content
 from shunter.controller.api.kind import Kind, Reference
 from shunter.controller.api.values import JsonObject
+from shunter.controller.sync.memory import JobKey
 from shunter.informers.client import ApiClient
 from shunter.informers.informer import Informer
 from shunter.informers.objects import Cached, Document, decode_document
@@ -124,6 +125,11 @@ class Caches:
 
     def job(self, resource: Resource, namespace: str, name: str) -> Document | None:
         return self._jobs[resource].store.get(namespace, name) if resource in self._jobs else None
+
+    def job_at(self, key: JobKey) -> Document | None:
+        """None also while its kind is switched off."""
+        kind = self.enabled.get(key.kind)
+        return self.job(kind.resource, key.namespace, key.name) if kind else None
 
     def pod(self, namespace: str, name: str) -> Pod | None:
         return next(filter(None, (informer.store.get(namespace, name) for informer in self._pods.values())), None)

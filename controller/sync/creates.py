@@ -1,7 +1,8 @@
 """Carrying out a plan's creates and updates."""
 
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from contextlib import contextmanager, suppress
+from itertools import groupby
 
 from shunter.controller.api.description import Slot
 from shunter.controller.api.notices import Topic
@@ -20,6 +21,7 @@ from shunter.informers.transport import TransportError
 
 _MAX_REFUSAL_CHARACTERS = 800
 _TOO_MANY_REQUESTS = 429
+_REFUSED_UNSEEN = (400, 403, 422)
 
 
 class Creator:
@@ -36,10 +38,11 @@ class Creator:
 
     async def carry_out(self, plan: Plan) -> Outcome:
         try:
-            for write in plan.supports:
-                await self._write_support(write)
+            for writes in _in_steps(plan.supports):
+                await concurrently(writes, self._write_support)
             await concurrently(plan.reclaims, self._reclaim)
-            await slow_start(plan.creations, self._create)
+            for _, alike in groupby(plan.creations, lambda creation: creation.resource):
+                await slow_start(list(alike), self._create)
         except RefusedError as refused:
             self.error = self._refused = refused
         except (ApiError, TransportError) as error:
@@ -92,14 +95,16 @@ class Creator:
 
     async def _create_or_claim(self, creation: Creation, body: JsonObject) -> bool:
         """Return whether the object belongs to the job, and so will show in its caches."""
-        if creation.support and creation.support.reuse:
-            # Look first: a quota that the object itself fills would refuse the create before its name is checked.
-            with suppress(NotFoundError):
-                return await claim(self._errand, creation, body)
         try:
-            await self._errand.client.create(creation.resource, self._errand.namespace, body, metadata_only=True)
+            await self._errand.client.submit(creation.resource, self._errand.namespace, body)
         except AlreadyExistsError:
             return await claim(self._errand, creation, body)
+        except ApiError as error:
+            # Quota and admission come before the name is checked, so they also refuse an object that exists.
+            if creation.support and creation.support.reuse and error.status in _REFUSED_UNSEEN:
+                with suppress(NotFoundError):
+                    return await claim(self._errand, creation, body)
+            raise
         self._rush.note_create()
         if creation.support is None:
             self._created.append((creation.resource.kind, body["metadata"]["name"]))
@@ -147,6 +152,16 @@ class Creator:
         job = self._errand.job
         reason = Topic.CREATE_FAILED.reason(job.ref.kind, job.event_reasons, resource.kind)
         return RefusedError(reason, shorten(message, _MAX_REFUSAL_CHARACTERS), invalid=invalid)
+
+
+def _in_steps(writes: Iterable[Creation | Update]) -> list[list[Creation | Update]]:
+    steps: list[list[Creation | Update]] = []
+    for write in writes:
+        if steps and write.support and write.support.independent:
+            steps[0].append(write)
+        else:
+            steps.append([write])
+    return steps
 
 
 def _may_have_landed(error: BaseException) -> bool:

@@ -183,7 +183,7 @@ class EventRecorder:
                 await self._patch(series)
                 return
         try:
-            await self._client.create(EVENTS, series.subject.namespace, _event_body(series), metadata_only=True)
+            await self._client.submit(EVENTS, series.subject.namespace, _event_body(series))
         except AlreadyExistsError:
             # An earlier attempt landed, and its reply was lost.
             await self._patch(series)

@@ -109,16 +109,18 @@ class Handlers:
             return
         # By name: a job that was recreated waits for its predecessor's pods to free their names.
         key = JobKey(owner.kind, child.namespace, owner.name)
-        if self._caches.job(kind.resource, key.namespace, key.name) is None:
+        if self._caches.job_at(key) is None:
             return
         if memory := self._memories.find(child.namespace, owner.uid):
             if isinstance(child, Pod):
                 memory.note_departure(child, gone=gone)
-            if memory.expectations:
-                memory.expectations.observe(child, gone=gone)
-                if not memory.expectations:
-                    self._queue.add(key)
-                    return
+            expected = bool(memory.expectations)
+            memory.expectations.observe(child, gone=gone)
+            if memory.giving_way:
+                return  # It is synced when its turn comes.
+            if expected and not memory.expectations:
+                self._queue.add(key)
+                return
         if news:
             seconds = len(self._caches.pods_of(kind, child.namespace, owner.uid)) * _GATHER_SECONDS_PER_POD
             self._queue.add_after(key, min(max(seconds, _MIN_GATHER_SECONDS), _MAX_GATHER_SECONDS))

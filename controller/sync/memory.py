@@ -37,8 +37,8 @@ class JobMemory:
     reused: frozenset[tuple[str, str]] = frozenset()
     progressed_at: datetime | None = None
     launch_timed: bool = False
-    first_status_due_since: float | None = None
-    """Set while the job has its pods and its first status write is giving way to other jobs' pods."""
+    giving_way: bool = False
+    """True while the job has its pods and its first status write is giving way to other jobs' pods."""
     gone: bool = False
 
     def freshest(self, cached: Document) -> Document:

@@ -1,28 +1,39 @@
 """While many jobs are starting, writes that start no pod give way."""
 
+import asyncio
 import math
+from collections import deque
+from collections.abc import Callable
 
-import anyio
-
-MAX_DELAY_SECONDS = 4.0
-_LULL_SECONDS = 0.05
+MAX_DELAY_SECONDS = 5.0
+LULL_SECONDS = 0.05
 
 
 class Rush:
+    """One timer serves all who wait, so that waiting costs the starting jobs nothing."""
+
     def __init__(self) -> None:
         self._last_create = -math.inf
+        self._waiting: deque[tuple[float, Callable[[], None]]] = deque()
 
     def note_create(self) -> None:
-        self._last_create = anyio.current_time()
+        self._last_create = asyncio.get_running_loop().time()
 
-    def seconds_to_give_way(self, since: float) -> float:
-        """For a write that has been due since then: how long to wait before asking again. Zero means go ahead."""
-        now = anyio.current_time()
-        if now - self._last_create >= _LULL_SECONDS:
-            return 0.0
-        return _LULL_SECONDS + (now - since) / 4 if now - since < MAX_DELAY_SECONDS else 0.0
+    def after(self, go_ahead: Callable[[], None]) -> None:
+        """Call back at the next lull in the creates, or after MAX_DELAY_SECONDS."""
+        loop = asyncio.get_running_loop()
+        if not self._waiting:
+            loop.call_at(max(self._last_create + LULL_SECONDS, loop.time()), self._release, self._last_create)
+        self._waiting.append((loop.time() + MAX_DELAY_SECONDS, go_ahead))
 
     async def give_way(self) -> None:
-        since = anyio.current_time()
-        while seconds := self.seconds_to_give_way(since):  # noqa: ASYNC110 (a lull is no event)
-            await anyio.sleep(seconds)
+        over = asyncio.Event()
+        self.after(over.set)
+        await over.wait()
+
+    def _release(self, last_create_before: float) -> None:
+        loop, lull = asyncio.get_running_loop(), self._last_create == last_create_before
+        while self._waiting and (lull or self._waiting[0][0] <= loop.time()):
+            self._waiting.popleft()[1]()
+        if self._waiting:
+            loop.call_later(LULL_SECONDS, self._release, self._last_create)

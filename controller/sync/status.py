@@ -1,14 +1,13 @@
 """Storing a report in the job's status, and then telling of what changed."""
 
-from collections import Counter
 from datetime import datetime
 
 import structlog
 
-from shunter.controller.api.ledger import Cause
 from shunter.controller.api.state import JobState
 from shunter.controller.planning.plan import Report
 from shunter.controller.planning.transitions import transitions
+from shunter.controller.sync.counting import count_changes
 from shunter.controller.sync.discovery import STRICT
 from shunter.controller.sync.errand import Errand
 from shunter.informers.errors import ApiError
@@ -16,13 +15,6 @@ from shunter.informers.objects import Document
 from shunter.metrics.collectors import Metrics
 
 log = structlog.get_logger()
-
-_RESTART_CAUSES = {
-    Cause.CRASH: "failure",
-    Cause.DISRUPTION: "disruption",
-    Cause.VANISHED: "disruption",
-    Cause.HANG: "hang",
-}
 
 
 class PruningSchemaError(Exception):
@@ -54,20 +46,4 @@ async def store(errand: Errand, before: JobState, report: Report, now: datetime,
     if report.state.ledger.phase != before.ledger.phase:
         ending = report.state.ending
         log.info("job_state_changed", state=report.state.ledger.phase, **({"why": ending.message} if ending else {}))
-    _count(errand, before, report.state, now, metrics, first_write=not old.body.get("status"))
-
-
-def _count(
-    errand: Errand, before: JobState, after: JobState, now: datetime, metrics: Metrics, *, first_write: bool
-) -> None:
-    ref, framework = errand.job.ref, errand.kind.framework
-    if first_write:
-        metrics.count_job("created", ref.namespace, framework)
-    if after.ending and not before.ending:
-        metrics.count_job("successful" if after.ending.succeeded else "failed", ref.namespace, framework)
-    for cause, number in (Counter(after.ledger.restarts) - Counter(before.ledger.restarts)).items():
-        metrics.count_job("restarted", ref.namespace, framework, number)
-        metrics.restarted(ref.kind, _RESTART_CAUSES[cause], number)
-    inherited = before.ledger.phase is None and not first_write
-    if after.ledger.has_run and not before.ledger.has_run and not inherited and ref.created_at:
-        metrics.job_running(ref.kind, (now - ref.created_at).total_seconds())
+    count_changes(errand, before, report.state, now, metrics, first_write=not old.body.get("status"))

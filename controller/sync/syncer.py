@@ -5,18 +5,17 @@ from dataclasses import dataclass
 from datetime import datetime
 from functools import partial
 
-import anyio
-
 from shunter.controller.api.kind import Context, Kind, StatusEndpoint
 from shunter.controller.api.ledger import UnreadableLedgerError
 from shunter.controller.api.notices import Notice, Topic
 from shunter.controller.api.options import Options
 from shunter.controller.api.state import JobState
-from shunter.controller.planning.plan import Plan, Report, plan_job, report_after
+from shunter.controller.planning.plan import Plan, plan_job, report_after
 from shunter.controller.planning.snapshot import Snapshot
 from shunter.controller.sync import inquiries
 from shunter.controller.sync.caches import Caches
 from shunter.controller.sync.claims import RefusedError
+from shunter.controller.sync.counting import time_launch
 from shunter.controller.sync.creates import Creator
 from shunter.controller.sync.deletes import delete_job, remove
 from shunter.controller.sync.errand import Errand, announce
@@ -52,11 +51,12 @@ class Syncer:
     now: Callable[[], datetime]
 
     async def sync_job(self, key: JobKey) -> None:
-        kind = self.caches.enabled.get(key.kind)
-        cached = self.caches.job(kind.resource, key.namespace, key.name) if kind else None
-        if kind is None or cached is None or cached.body["metadata"].get("deletionTimestamp"):
+        cached = self.caches.job_at(key)
+        if cached is None or cached.body["metadata"].get("deletionTimestamp"):
             return
-        memory = self.memories.of(cached)
+        kind, memory = self.caches.enabled[key.kind], self.memories.of(cached)
+        if memory.giving_way:
+            return
         document = memory.freshest(cached)
         memory.conflicted = False
         state = await self._state_if_ours(kind, document)
@@ -66,7 +66,7 @@ class Syncer:
             self.caches.distrust(behind)
 
         # No await from here to the plan, so that the caches cannot move between the readings.
-        if (seconds := self._seconds_to_hold_off(memory)) is not None:
+        if (seconds := memory.expectations.seconds_to_wait()) is not None:
             self._wake(key, memory, seconds)
             return
         snapshot = self._take_snapshot(kind, document, state, memory)
@@ -82,15 +82,6 @@ class Syncer:
             raise
         self._wake(key, memory, await inquiries.answer(errand, plan.inquiries))
         self._wake(key, memory, 0 if plan.again else memory.expectations.seconds_to_wait())
-
-    def _seconds_to_hold_off(self, memory: JobMemory) -> float | None:
-        if memory.expectations:
-            return memory.expectations.seconds_to_wait()
-        if memory.first_status_due_since is not None:
-            if seconds := self.rush.seconds_to_give_way(memory.first_status_due_since):
-                return seconds
-            memory.first_status_due_since = None
-        return None
 
     async def _state_if_ours(self, kind: Kind, document: Document) -> JobState | None:
         if not kind.is_ours(document.body):
@@ -156,23 +147,23 @@ class Syncer:
     async def _create(self, key: JobKey, errand: Errand, snapshot: Snapshot, plan: Plan, stored: JobState) -> None:
         creator = Creator(errand, self.rush)
         report = report_after(snapshot, plan, await creator.carry_out(plan))
-        self._time_launch(errand, snapshot, plan, report)
+        time_launch(errand, plan, report, self.now(), self.metrics)
         self._wake(key, errand.memory, report.wake_in)
         if not plan.store_first and report.all_launched and not creator.error:
             # The next sync finds the pods and comes to the same report.
-            errand.memory.first_status_due_since = anyio.current_time()
-            self._wake(key, errand.memory, 0)
+            self._give_way(key, errand.memory)
             return
         await store(errand, stored, report, snapshot.now, self.metrics)
         if creator.error:
             raise creator.error
 
-    def _time_launch(self, errand: Errand, snapshot: Snapshot, plan: Plan, report: Report) -> None:
-        ref, memory, ledger = errand.job.ref, errand.memory, snapshot.state.ledger
-        first = not (memory.launch_timed or ledger.has_run or ledger.restarts)
-        if first and report.all_launched and not plan.report.all_launched and ref.created_at:
-            memory.launch_timed = True
-            self.metrics.pods_created(ref.kind, (self.now() - ref.created_at).total_seconds())
+    def _give_way(self, key: JobKey, memory: JobMemory) -> None:
+        def go_ahead() -> None:
+            memory.giving_way = False
+            self._wake(key, memory, 0)
+
+        memory.giving_way = True
+        self.rush.after(go_ahead)
 
     def _wake(self, key: JobKey, memory: JobMemory, seconds: float | None) -> None:
         if seconds is not None and not memory.gone:

@@ -12,7 +12,6 @@ from shunter.controller.sync.memory import JobKey
 from shunter.controller.sync.status import PruningSchemaError
 from shunter.controller.sync.syncer import Syncer
 from shunter.informers.errors import ApiError, ConflictError, NotFoundError
-from shunter.informers.objects import Document
 from shunter.informers.transport import TransportError
 
 log = structlog.get_logger()
@@ -40,7 +39,7 @@ async def run_worker(syncer: Syncer, switch_off: Callable[[Kind], None]) -> None
 
 
 def _retry(syncer: Syncer, key: JobKey, error: Exception) -> None:
-    job = _cached(syncer, key)
+    job = syncer.caches.job_at(key)
     if job is None:
         syncer.queue.forget(key)
         return
@@ -56,8 +55,3 @@ def _retry(syncer: Syncer, key: JobKey, error: Exception) -> None:
         syncer.metrics.sync_failed(key.kind)
         expected = isinstance(error, ApiError | TransportError)
         log.error("sync_failed", error=str(error), retry_in_seconds=delay, exc_info=None if expected else error)
-
-
-def _cached(syncer: Syncer, key: JobKey) -> Document | None:
-    kind = syncer.caches.enabled.get(key.kind)
-    return syncer.caches.job(kind.resource, key.namespace, key.name) if kind else None

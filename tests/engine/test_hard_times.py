@@ -100,15 +100,17 @@ async def test_a_kind_whose_api_fails_holds_up_no_other_and_starts_when_it_recov
         assert len(cluster.pods("late")) == 1
 
 
-async def test_a_reused_object_needs_no_quota_and_no_write(cluster):
+async def test_a_reused_object_needs_no_quota_and_is_left_as_it_is(cluster):
     job = v1_job("MPIJob", "mpi", {"Launcher": 1, "Worker": 1})
     job["spec"]["mpiReplicaSpecs"]["Launcher"]["template"]["spec"]["serviceAccountName"] = "mine"
-    cluster.create({"apiVersion": "v1", "kind": "ServiceAccount", "metadata": {"name": "mine", "namespace": "default"}})
+    account = cluster.create(
+        {"apiVersion": "v1", "kind": "ServiceAccount", "metadata": {"name": "mine", "namespace": "default"}}
+    )
     with cluster.refuse_creates("serviceaccounts"):
         async with running_controller(cluster, kinds=[KINDS["MPIJob"]]) as controller:
             cluster.create(job)
             await controller.settle()
-    assert (len(cluster.pods()), cluster.count_requests("create", "serviceaccounts")) == (2, 0)
+    assert (len(cluster.pods()), cluster.list("serviceaccounts")) == (2, [account])
 
 
 async def test_jobs_that_wait_for_quota_do_not_slow_another_jobs_retry(cluster, controller):

@@ -25,7 +25,14 @@ def services(layout: Layout) -> Iterator[Support]:
         return {"spec": {"clusterIP": "None", "selector": selector, "publishNotReadyAddresses": publish}}
 
     reuse = partial(_why_service_cannot_serve, layout)
-    yield Support(resource=SERVICES, name=layout.subdomain, render=render, lifetime=Lifetime.UNTIL_TTL, reuse=reuse)
+    yield Support(
+        resource=SERVICES,
+        name=layout.subdomain,
+        render=render,
+        lifetime=Lifetime.UNTIL_TTL,
+        independent=True,
+        reuse=reuse,
+    )
 
 
 def _why_service_cannot_serve(layout: Layout, service: JsonObject) -> str | None:
