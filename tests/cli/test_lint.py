@@ -245,8 +245,7 @@ def test_users_manifests_have_no_errors(shared_manifests):
 
 
 def _examples():
-    files = sorted(CHECKOUT.glob("examples/**/*.yaml"))
-    return read_manifests(str(file) for file in files if file.stem != "kustomization")
+    return read_manifests([str(CHECKOUT / "examples")], recursive=True)
 
 
 def _manifests_in_docs():

@@ -2,12 +2,14 @@
 
 import json
 import subprocess
+from dataclasses import replace
 
 import click
 import pytest
 
 from shunter.cli.operator_config import operator_config
 from shunter.cli.run import command
+from shunter.controller.config import OperatorConfig
 from tests.support.operator_process import SHUNTER
 
 UPSTREAM = """
@@ -39,6 +41,10 @@ def test_every_upstream_flag_is_taken(dashes):
     assert (config.leader_election.name, options.gang_scheduler) == ("lock", "volcano")
     assert (options.pytorch_init_image, options.pytorch_init_max_tries) == ("alpine:3.10", 7)
     assert options.mpi_kubectl_image == "delivery:1"
+
+
+def test_the_flags_defaults_are_those_that_lint_render_and_the_tests_assume():
+    assert replace(configured(), kinds=(), progress=None) == OperatorConfig(kinds=(), namespaces=[])
 
 
 def test_a_value_may_stand_apart_and_look_like_a_flag():

@@ -1,3 +1,5 @@
+apiVersion: kustomize.config.k8s.io/v1beta1
+kind: Kustomization
 resources: [job.yaml]
 configMapGenerator:
   - name: elastic-example
