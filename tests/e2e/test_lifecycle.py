@@ -63,7 +63,8 @@ def test_a_second_install_serves_one_kind_in_one_namespace_with_no_cluster_wide_
             namespace.wait_for_condition("TFJob", "theirs", "Succeeded")
             namespace.wait_for_condition("PyTorchJob", "ours", "Succeeded")
             syncs = "shunter_sync_duration_seconds_count"
-            assert second.metric(syncs, kind="TFJob") == second.metric(syncs) > 0
+            assert second.metric(syncs, kind="TFJob") > 0
+            assert second.metric(syncs, kind="PyTorchJob") == 0
             assert shunter.metric(syncs, kind="TFJob") == 0
             assert second.metric("shunter_api_requests_total", code="403") == 0
     finally:

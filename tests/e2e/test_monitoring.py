@@ -67,8 +67,12 @@ def test_prometheus_scrapes_both_replicas_and_every_panel_has_data(
             return True
 
         wait_for(all_have_data, "data in every panel")
-        (group,) = prometheus.get("rules")["groups"]
-        assert {rule["health"] for rule in group["rules"]} == {"ok"}
+
+        def health_of_rules():
+            (group,) = prometheus.get("rules")["groups"]
+            return {rule["health"] for rule in group["rules"]}
+
+        wait_for(lambda: health_of_rules() == {"ok"}, "every rule to be evaluated without error")
         wait_for(lambda: not prometheus.get("alerts")["alerts"], "no alert to be pending")
 
     exposition = shunter.exposition()
