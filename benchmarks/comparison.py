@@ -1,4 +1,4 @@
-"""Starting jobs: Shunter beside Kubernetes' Job controller and a client that only posts the pods."""
+"""Starting jobs: Shunter beside Kubernetes' Job controller and clients that only post the same objects."""
 
 from collections import defaultdict
 from statistics import median
@@ -7,10 +7,10 @@ import anyio
 
 from benchmarks import workloads
 from benchmarks.stage import cpu_seconds, fresh_stage, mebibytes
-from benchmarks.subjects import BARE, JOB_CONTROLLER, PYTORCH, TRAIN_JOB, many
+from benchmarks.subjects import BARE, BARE_OBJECTS, JOB_CONTROLLER, PYTORCH, TRAIN_JOB, many
 from benchmarks.tables import print_table, progress
 
-SUBJECTS = (BARE, JOB_CONTROLLER, PYTORCH, TRAIN_JOB)
+SUBJECTS = (BARE, BARE_OBJECTS, JOB_CONTROLLER, PYTORCH, TRAIN_JOB)
 BURST = "burst: 200 jobs of 5 pods (s)"
 WIDE = "wide: 1 job of 1,000 pods (s)"
 LATENCY = "latency: one 5-pod job (ms)"
@@ -63,7 +63,7 @@ async def compare(runs, subjects=SUBJECTS):
 
     def cell(row, subject):
         figure, peer = medians[row].get(subject.name), medians[row].get(JOB_CONTROLLER.name)
-        ratio = f" ({figure / peer:.2f} x)" if figure and peer and subject in (PYTORCH, TRAIN_JOB) else ""
+        ratio = f" ({figure / peer:.2f} x)" if figure and peer and subject != JOB_CONTROLLER else ""
         return f"{figure:.2f}{ratio}" if figure else ""
 
     rows = [[row, *(cell(row, subject) for subject in subjects)] for row in medians]

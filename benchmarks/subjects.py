@@ -39,6 +39,7 @@ def job_controller(plane):
 
 
 BARE = Subject("bare client", lambda plane: nullcontext(), workloads.bare_pods)
+BARE_OBJECTS = Subject("bare, all objects", lambda plane: nullcontext(), workloads.bare_objects)
 JOB_CONTROLLER = Subject("Job controller", job_controller, workloads.indexed_job)
 PYTORCH = Subject("Shunter, PyTorchJob", shunter, workloads.pytorch_job)
 TRAIN_JOB = Subject("Shunter, TrainJob", shunter, workloads.train_job, "node")

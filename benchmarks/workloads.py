@@ -3,7 +3,7 @@
 from shunter.controller.api.kind import Context
 from shunter.controller.kinds.registry import KINDS
 from shunter.controller.planning.preview import objects_of
-from shunter.informers.resources import PODS, Resource
+from shunter.informers.resources import PODS, SERVICES, Resource
 
 BATCH_JOBS = Resource("batch/v1", "Job", "jobs")
 RUNTIMES = Resource("trainer.kubeflow.org/v1alpha1", "ClusterTrainingRuntime", "clustertrainingruntimes", False)
@@ -72,11 +72,15 @@ def indexed_job(name, pods, annotations=None):
     return [_manifest(BATCH_JOBS, name, spec, annotations)]
 
 
+def bare_objects(name, pods):
+    """The PyTorchJob and what Shunter makes for it, but with no owner, and without the labels that it watches."""
+    [(resource, job)] = pytorch_job(name, pods)
+    rendered = list(objects_of(KINDS["PyTorchJob"].describe(job, Context())))
+    for each in rendered:
+        labels = {f"bare.{key}": value for key, value in each["metadata"]["labels"].items()}
+        each["metadata"] = {"name": each["metadata"]["name"], "labels": labels}
+    return [(resource, job), *((PODS if each["kind"] == PODS.kind else SERVICES, each) for each in rendered)]
+
+
 def bare_pods(name, pods):
-    """The pods that Shunter makes for the PyTorchJob, but with no owner, and without the labels that it watches."""
-    [(_, job)] = pytorch_job(name, pods)
-    rendered = [each for each in objects_of(KINDS["PyTorchJob"].describe(job, Context())) if each["kind"] == "Pod"]
-    for pod in rendered:
-        labels = {f"bare.{key}": value for key, value in pod["metadata"]["labels"].items()}
-        pod["metadata"] = {"name": pod["metadata"]["name"], "labels": labels}
-    return [(PODS, pod) for pod in rendered]
+    return [(resource, body) for resource, body in bare_objects(name, pods) if resource == PODS]
