@@ -78,7 +78,10 @@ class Syncer:
             await self._carry_out(key, errand, snapshot, plan)
         except (RefusedError, ApiError):
             # A write that keeps being refused must not hold up the verdicts that wait for these answers.
-            self._wake(key, memory, await inquiries.answer(errand, plan.inquiries))
+            # A verdict that is not stored yet keeps its own answers, or each retry would ask anew and skip its backoff.
+            unstored = errand.document is document and plan.report.state != state
+            wanted = list(dict.fromkeys([*plan.inquiries, *(snapshot.answers if unstored else ())]))
+            self._wake(key, memory, await inquiries.answer(errand, wanted))
             raise
         self._wake(key, memory, await inquiries.answer(errand, plan.inquiries))
         self._wake(key, memory, 0 if plan.again else memory.expectations.seconds_to_wait())

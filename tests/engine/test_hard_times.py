@@ -122,3 +122,25 @@ async def test_jobs_that_wait_for_quota_do_not_slow_another_jobs_retry(cluster, 
         cluster.create(pytorch_job(workers=0))
         await controller.advance(1)
         assert cluster.pod_names("mnist") == [MASTER]
+
+
+def lose_a_pod_unseen(cluster):
+    cluster.stall_watches("pods")
+    cluster.delete("pods", MASTER, grace=0)
+    cluster.compact()
+    cluster.cut_watches("pods")
+
+
+def crash_with_a_long_log(cluster):
+    cluster.finish_pod(MASTER, 1, log=TRACEBACK * 100)
+
+
+@pytest.mark.parametrize(("mishap", "asked"), [(lose_a_pod_unseen, "pods"), (crash_with_a_long_log, "pods/log")])
+async def test_a_verdict_that_cannot_be_stored_is_retried_without_asking_again(cluster, controller, run, mishap, asked):
+    await run(pytorch_job(restart_policy="OnFailure", settings={"restart-scope": "job"}))
+    with cluster.failing(faults.SERVER_ERROR, "write", "jobs/status"):
+        mishap(cluster)
+        await controller.advance(60)
+        assert cluster.count_requests("get", asked) == 1
+    await controller.advance(20)
+    assert cluster.ledger("mnist")["attempt"] == 1
