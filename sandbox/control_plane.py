@@ -99,27 +99,20 @@ class ControlPlane:
         return self._start("kube-controller-manager", {**defaults, **(flags or {})})
 
     def install_crds(self, crds: Iterable[Object]) -> list[Resource]:
-        """Create the CRDs, wait until they can be discovered and watched, and return where their objects live."""
+        """Create the CRDs, wait until discovery lists them, and return where their objects live."""
         resources = []
         for crd in crds:
             spec = self.api.create(CRDS, None, crd)["spec"]
             version = next(version["name"] for version in spec["versions"] if version["storage"])
             kind, plural = spec["names"]["kind"], spec["names"]["plural"]
             resources.append(Resource(f"{spec['group']}/{version}", kind, plural, spec["scope"] == "Namespaced"))
-        # The first request for a kind starts its watch cache, which refuses watches until it is full.
-        for check in (self._serves, self._has_cached):
-            for resource in resources:
-                self.processes["kube-apiserver"].wait_until(partial(check, resource), f"the {resource.kind} API")
+        for resource in resources:
+            self.processes["kube-apiserver"].wait_until(partial(self._serves, resource), f"the {resource.kind} API")
         return resources
 
-    def _has_cached(self, resource: Resource) -> bool:
-        return self.api.answers(f"{resource.path()}?resourceVersion=0")
-
     def _serves(self, resource: Resource) -> bool:
-        if not (self.api.answers(resource.path()) and self.api.answers(resource.group_path)):
-            return False
-        return any(
-            each["name"] == resource.plural for each in self.api.request("GET", resource.group_path)["resources"]
+        return self.api.answers(resource.group_path) and any(
+            served["name"] == resource.plural for served in self.api.request("GET", resource.group_path)["resources"]
         )
 
     def _start(self, program: str, flags: Flags) -> Process:

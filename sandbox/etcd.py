@@ -48,12 +48,14 @@ class Etcd:
         with socket.socket() as probe:
             return probe.connect_ex((LOOPBACK, self._port)) == 0
 
-    def compact(self) -> int:
-        """Discard all history, and return the revision that remains."""
-        # A write first, since etcd refuses to compact the same revision twice.
+    def new_revision(self) -> int:
+        """Make a revision and return it. etcd refuses to compact the same one twice."""
         revision: int = json.loads(self._control("put", "/sandbox/compaction", "now"))["header"]["revision"]
-        self._control("compact", "--physical", str(revision))
         return revision
+
+    def compact(self, revision: int) -> None:
+        """Discard all history before this revision."""
+        self._control("compact", "--physical", str(revision))
 
     def _control(self, *arguments: str) -> bytes:
         command = [

@@ -26,6 +26,7 @@ from tests.support.operator_process import OperatorProcess
 from tests.support.waiting import eventually
 
 LEASE_SECONDS = 5
+HISTORY_SPARED_SECONDS = 5
 _ELECTION = (
     "--leader-elect",
     f"--leader-election-lease-duration={LEASE_SECONDS}s",
@@ -124,7 +125,10 @@ class RealWorld:
         await asyncio.to_thread(self._second.start_api_server)
 
     async def compact_etcd(self, chance):
-        await asyncio.to_thread(self._plane.etcd.compact)
+        """Like Kubernetes, spare the newest history. Without it, a busy API server breaks the independent watch too."""
+        revision = await asyncio.to_thread(self._plane.etcd.new_revision)
+        await asyncio.sleep(HISTORY_SPARED_SECONDS)
+        await asyncio.to_thread(self._plane.etcd.compact, revision)
 
     async def _some_watches(self, chance):
         await self.leader()

@@ -68,7 +68,7 @@ def test_data_survives_an_api_server_restart_and_history_does_not_survive_compac
 
         plane.stop_api_server()
         assert not plane.api.answers("/version")
-        plane.etcd.compact()
+        plane.etcd.compact(plane.etcd.new_revision())
         plane.start_api_server()
 
         assert plane.api.get(CONFIG_MAPS, "default", "kept") == created
