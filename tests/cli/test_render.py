@@ -34,8 +34,8 @@ def resource_of(body):
 
 def test_job_gives_its_pods_and_one_service_and_other_kinds_give_nothing():
     objects = render({"apiVersion": "v1", "kind": "Secret"}, pytorch())
-    assert names(objects) == ["Pod/job-master-0", "Service/job-master-0", "Pod/job-worker-0", "Pod/job-worker-1"]
-    variables = {each["name"]: each["value"] for each in objects[-1]["spec"]["containers"][0]["env"]}
+    assert names(objects) == ["Pod/job-master-0", "Pod/job-worker-0", "Pod/job-worker-1", "Service/job-master-0"]
+    variables = {each["name"]: each["value"] for each in objects[2]["spec"]["containers"][0]["env"]}
     assert (variables["MASTER_ADDR"], variables["RANK"], variables["WORLD_SIZE"]) == ("job-master-0", "2", "3")
 
 
@@ -60,7 +60,7 @@ def test_json_and_yaml_hold_the_same_objects_and_no_terminal_escape():
     job = pytorch({f"{CONTAINER}.args": ["1e3", "y", "\x1b[2J\x9b"]})
     as_json, as_yaml = run("-o", "json", "-", bodies=[job]).stdout, run("-", bodies=[job]).stdout
     assert json.loads(as_json)["items"] == render(job)
-    assert render(job)[-1]["spec"]["containers"][0]["args"] == ["1e3", "y", "\x1b[2J\x9b"]
+    assert render(job)[2]["spec"]["containers"][0]["args"] == ["1e3", "y", "\x1b[2J\x9b"]
     assert (as_json + as_yaml).replace("\n", "").isprintable()
 
 

@@ -143,7 +143,7 @@ def test_every_waiting_reason_and_cause_has_advice():
     ],
 )
 async def test_a_job_that_our_operator_has_not_handled_is_explained(job, says, monkeypatch):
-    monkeypatch.setattr("shunter.cli.jobs.explanation._OPERATOR_PATIENCE_SECONDS", 0)
+    monkeypatch.setattr("shunter.cli.jobs.explanation.OPERATOR_PATIENCE_SECONDS", 0)
     fake = FakeCluster()
     fake.create(job)
     assert says in await why(fake)
