@@ -1,4 +1,4 @@
-"""Measure Shunter from outside, on loopback. Run it on an otherwise idle machine; it takes about 35 minutes."""
+"""Measure Shunter from outside, on loopback. Run it on an otherwise idle machine; it takes about half an hour."""
 
 import argparse
 import os
