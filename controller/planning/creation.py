@@ -92,7 +92,8 @@ def _missing(snapshot: Snapshot, census: Census, ledger: Ledger) -> Iterator[Cre
     """
     job = snapshot.job
     groups = [group for group in job.groups if group.name not in census.complete and census.is_unblocked(group)]
-    yield from _missing_services(snapshot, census, groups, occupied=True)
+    services = list(_missing_services(snapshot, census, groups))
+    yield from (service for replica, service in services if replica.occupied)
     # Nothing starts while a failure awaits its verdict, which may end the attempt.
     if not (job.settings.restarts_together and any(census.at(Stage.FAILED))):
         draining = groups_draining(job, census, ledger)
@@ -101,17 +102,17 @@ def _missing(snapshot: Snapshot, census: Census, ledger: Ledger) -> Iterator[Cre
                 vacant = replica.stage is Stage.ABSENT and not replica.occupied
                 if vacant and not is_backing_off(ledger.group(group.name), replica.index, snapshot.now):
                     yield pod_creation(snapshot, ledger, replica)
-    yield from _missing_services(snapshot, census, groups, occupied=False)
+    yield from (service for replica, service in services if not replica.occupied)
 
 
-def _missing_services(snapshot: Snapshot, census: Census, groups: list[Group], *, occupied: bool) -> Iterator[Creation]:
+def _missing_services(snapshot: Snapshot, census: Census, groups: list[Group]) -> Iterator[tuple[Replica, Creation]]:
     job = snapshot.job
     served = {job.locate(child.labels) for child in snapshot.children if child.kind == SERVICES.kind}
     for group in groups:
         if render := group.render_service:
             for replica in census.groups[group.name]:
-                if replica.occupied == occupied and Slot(group.name, replica.index) not in served:
-                    yield Creation(SERVICES, partial(build_service, job, render, replica.index))
+                if Slot(group.name, replica.index) not in served:
+                    yield replica, Creation(SERVICES, partial(build_service, job, render, replica.index))
 
 
 def pod_creation(snapshot: Snapshot, ledger: Ledger, replica: Replica) -> Creation:

@@ -5,8 +5,8 @@ import subprocess
 
 import pytest
 
-from shunter.cli.jobs.applying import LAST_APPLIED
 from shunter.cli.manifests.writing import dump_yaml
+from shunter.controller.api.well_known import LAST_APPLIED
 from shunter.informers.resources import CONFIG_MAPS
 from shunter.sandbox.admin import NAMESPACES
 from tests.cli.commands import PROGRAMS, Commands, invoke, shell_job, the_error
