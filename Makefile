@@ -7,7 +7,7 @@ TREE := $(VENV)/tree
 
 export PATH := $(CURDIR)/$(BIN):$(PATH)
 
-.PHONY: help install demo test lint format e2e conformance chaos bench generate clean
+.PHONY: help install demo test lint format e2e conformance chaos upgrade bench generate clean
 
 help: ## List the targets
 	@awk -F ':.*## ' '/^[a-z0-9-]+:.*## / { printf "%-12s %s\n", $$1, $$2 }' $(MAKEFILE_LIST)
@@ -38,6 +38,9 @@ conformance: $(VENV)/torch-installed ## Run the real frameworks and SDKs on a re
 
 chaos: install ## Inject faults between the operator and a real API server
 	$(BIN)/pytest tests/chaos $(ARGS)
+
+upgrade: install ## Upgrade from each release and roll back (needs the git history)
+	$(BIN)/pytest --numprocesses 2 --dist loadfile --no-loadscope-reorder tests/upgrade $(ARGS)
 
 bench: install ## Compare with Kubernetes' Job controller
 	$(BIN)/python -m benchmarks $(ARGS)
