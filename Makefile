@@ -40,7 +40,7 @@ chaos: install ## Inject faults between the operator and a real API server
 	$(BIN)/pytest tests/chaos $(ARGS)
 
 upgrade: install ## Upgrade from each release and roll back (needs the git history)
-	$(BIN)/pytest --numprocesses 2 --dist loadfile --no-loadscope-reorder tests/upgrade $(ARGS)
+	$(BIN)/pytest --numprocesses 2 --dist loadfile tests/upgrade $(ARGS)
 
 bench: install ## Compare with Kubernetes' Job controller
 	$(BIN)/python -m benchmarks $(ARGS)
