@@ -1,15 +1,20 @@
-"""The transport to a real API server."""
+"""The transport to a real API server, through kubernetes-asyncio's ApiClient in raw mode.
+
+Wherever this module corrects the library, tests/informers/test_kubernetes_asyncio.py shows what the library does alone.
+"""
 
 import ipaddress
 import math
 import urllib.request
-from collections.abc import AsyncIterator
+from collections.abc import AsyncIterator, Awaitable
 from contextlib import asynccontextmanager, suppress
 from functools import lru_cache
+from typing import Any
 from urllib.parse import urlencode
 
 import aiohttp
 import anyio
+from kubernetes_asyncio.client import ApiClient
 from yarl import URL
 
 from shunter.informers.credentials import ConfigError, Credentials, load_credentials
@@ -18,25 +23,65 @@ from shunter.informers.transport import Request, Response, Stream, TransportErro
 __all__ = ["ConfigError", "Connection", "connect"]
 
 _CONNECT_SECONDS = 10.0
-# Below the server's 90 s, so that it never closes a connection just as we reuse it.
-_KEEP_ALIVE_SECONDS = 60.0
+_READ_BUFFER_BYTES = 256 << 10
 _BROKEN = (aiohttp.ClientError, OSError)
+
+
+class _RawApiClient(ApiClient):
+    """The library's client, with its last step replaced so that a body can be bytes that are JSON already."""
+
+    def __init__(self, credentials: Credentials, pool_size: int = 0) -> None:
+        settings = credentials.settings
+        settings.connection_pool_maxsize = pool_size
+        super().__init__(settings)
+        self._credentials = credentials
+        # The server also takes this as the name of the field manager.
+        self.user_agent = "shunter"
+        self._proxy = settings.proxy or _proxy_from_environment(URL(settings.host))
+
+    @classmethod
+    def over(cls, session: aiohttp.ClientSession, credentials: Credentials) -> "_RawApiClient":
+        """Return a client that uses the pool and the headers of a session that the caller owns."""
+        client = cls(credentials)
+        client.rest_client.pool_manager.detach()
+        client.rest_client.pool_manager, client.default_headers = session, {}
+        return client
+
+    def request(self, method: str, url: str, *_: Any, **call: Any) -> Awaitable[aiohttp.ClientResponse]:
+        return self.rest_client.pool_manager.request(
+            method,
+            URL(url, encoded=True),
+            headers=call["headers"],
+            timeout=call["_request_timeout"],
+            proxy=self._proxy,
+            server_hostname=self.configuration.tls_server_name,
+            # The library would pass the body to json.dumps, which refuses bytes.
+            data=call["body"],
+            # The library would follow a redirect of a POST with a GET, and a login page would pass for a create.
+            allow_redirects=False,
+            # The library would keep the certificates that it was built with, even after they have been replaced.
+            ssl=self._credentials.tls or True,
+            # The library would buffer 4 MiB for each stream whose reader is slow, and `logs` opens dozens.
+            read_bufsize=_READ_BUFFER_BYTES,
+        )
+
+
+_Pool = _RawApiClient | aiohttp.ClientSession
 
 
 class Connection:
     """Sends bytes as they are, with current credentials. A 401 renews those and repeats the request once."""
 
-    def __init__(
-        self, credentials: Credentials, requests: aiohttp.ClientSession, streams: aiohttp.ClientSession
-    ) -> None:
+    def __init__(self, credentials: Credentials, requests: _Pool, streams: _Pool) -> None:
         self._credentials = credentials
-        self._requests = requests
-        self._streams = streams
+        self._requests, self._streams = (
+            pool if isinstance(pool, _RawApiClient) else _RawApiClient.over(pool, credentials)
+            for pool in (requests, streams)
+        )
         self.server = credentials.settings.host
         self.namespace = credentials.namespace
         """The namespace of the kubeconfig's context or of the service account, if there is one."""
         self.in_cluster = credentials.in_cluster
-        self._proxy = credentials.settings.proxy or _proxy_from_environment(URL(self.server))
 
     async def send(self, request: Request) -> Response:
         try:
@@ -54,13 +99,13 @@ class Connection:
         try:
             yield Stream(reply.status, _Chunks(reply), _retry_after(reply))
         finally:
-            # Pools the connection if the body has ended, and closes it if not.
+            # This returns the connection to the pool if the body has ended, and closes it otherwise.
             reply.release()
 
-    async def _open(self, session: aiohttp.ClientSession, request: Request) -> aiohttp.ClientResponse:
+    async def _open(self, client: ApiClient, request: Request) -> aiohttp.ClientResponse:
         await self._credentials.keep_fresh()
         generation = self._credentials.generation
-        reply = await self._exchange(session, request)
+        reply = await self._exchange(client, request)
         if reply.status != 401:
             return reply
         try:
@@ -71,27 +116,24 @@ class Connection:
         if not renewed:
             return reply
         reply.release()
-        return await self._exchange(session, request)
+        return await self._exchange(client, request)
 
-    async def _exchange(self, session: aiohttp.ClientSession, request: Request) -> aiohttp.ClientResponse:
-        credentials = self._credentials
+    async def _exchange(self, client: ApiClient, request: Request) -> aiohttp.ClientResponse:
+        client.configuration = self._credentials.settings
         headers = {"Accept": request.accept}
         if request.body is not None:
             headers["Content-Type"] = request.content_type
-        if credentials.authorization:
-            headers["Authorization"] = credentials.authorization
-        query = f"?{urlencode(request.query)}" if request.query else ""
-        return await session.request(
+        reply: aiohttp.ClientResponse = await client.call_api(
+            f"{request.path}?{urlencode(request.query)}" if request.query else request.path,
             request.method,
-            URL(f"{self.server}{request.path}{query}", encoded=True),
-            data=request.body,
-            headers=headers,
-            timeout=_timeout(request.timeout),
-            allow_redirects=False,
-            ssl=credentials.tls or True,
-            server_hostname=credentials.settings.tls_server_name,
-            proxy=self._proxy,
+            header_params=headers,
+            body=request.body,
+            auth_settings=["BearerToken"],
+            _preload_content=False,
+            _request_timeout=_timeout(request.timeout),
+            _host=self.server,
         )
+        return reply
 
     def _failure(self, error: Exception) -> TransportError:
         return TransportError(f"no answer from {self.server}: {_cause(error)}")
@@ -123,22 +165,13 @@ async def connect(
     `pool_size` bounds the connections for requests. Streams have their own, so that watches can never starve writes.
     """
     credentials = await load_credentials(kubeconfig, context)
-    requests, streams = _session(pool_size), _session(0)
+    requests, streams = _RawApiClient(credentials, pool_size), _RawApiClient(credentials)
     try:
         yield Connection(credentials, requests, streams)
     finally:
         with anyio.move_on_after(2, shield=True):
             await requests.close()
             await streams.close()
-
-
-def _session(max_connections: int) -> aiohttp.ClientSession:
-    return aiohttp.ClientSession(
-        connector=aiohttp.TCPConnector(limit=max_connections, keepalive_timeout=_KEEP_ALIVE_SECONDS),
-        cookie_jar=aiohttp.DummyCookieJar(),
-        # The server also takes this as the name of the field manager.
-        headers={"User-Agent": "shunter"},
-    )
 
 
 @lru_cache(maxsize=16)
@@ -156,13 +189,13 @@ def _retry_after(reply: aiohttp.ClientResponse) -> float | None:
 
 def _cause(error: Exception) -> str:
     if isinstance(error, aiohttp.ClientConnectorError) and isinstance(error.__cause__, Exception):
-        # Its own text repeats the host and prints the SSLContext object.
+        # The text of aiohttp's wrapper repeats the host and prints the SSLContext object.
         error = error.__cause__
     return "timed out" if isinstance(error, TimeoutError) else str(error) or type(error).__name__
 
 
 def _proxy_from_environment(server: URL) -> str | None:
-    """Read HTTPS_PROXY and NO_PROXY as kubectl does: loopback is never proxied, and NO_PROXY may hold networks."""
+    """Read the proxy variables as kubectl does. The library proxies loopback, and ignores networks in NO_PROXY."""
     proxies = urllib.request.getproxies()
     host = server.host or ""
     if server.scheme not in proxies or host == "localhost" or urllib.request.proxy_bypass(f"{host}:{server.port}"):

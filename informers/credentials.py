@@ -1,28 +1,27 @@
-"""Finds the API server and keeps our credentials for it fresh. The only user of kubernetes-asyncio."""
+"""Finds the API server with kubernetes-asyncio's loaders, and keeps our credentials for it fresh.
+
+Wherever this module corrects the library, tests/informers/test_kubernetes_asyncio.py shows what the library does alone.
+"""
 
 import asyncio
-import importlib
-import importlib.util
 import math
 import os
 import ssl
-import sys
 from collections.abc import Awaitable, Callable
 from dataclasses import dataclass, field
 from datetime import UTC, datetime
-from functools import cache
 from pathlib import Path
-from types import ModuleType
-from typing import Any
 
 import anyio
 import structlog
+from kubernetes_asyncio.client import ApiClient, Configuration
+from kubernetes_asyncio.config.incluster_config import InClusterConfigLoader
+from kubernetes_asyncio.config.kube_config import KubeConfigLoader, KubeConfigMerger
 
 log = structlog.get_logger()
 
 SERVICE_ACCOUNT = Path("/var/run/secrets/kubernetes.io/serviceaccount")
 
-_LIBRARY = "kubernetes_asyncio"
 _REREAD_SECONDS = 60.0
 _RETRY_SECONDS = 10.0
 _MIN_SECONDS_BETWEEN_REJECTIONS = 1.0
@@ -34,8 +33,8 @@ class ConfigError(Exception):
 
 
 @dataclass
-class Settings:
-    """What the library's loaders fill in, under their names for it."""
+class Settings(Configuration):
+    """The library's Configuration. The fields are those that its loaders fill in."""
 
     host: str = ""
     api_key: dict[str, str] = field(default_factory=dict, repr=False)
@@ -46,17 +45,28 @@ class Settings:
     tls_server_name: str | None = None
     proxy: str | None = None
 
-
-# Fills in the settings, and returns for how many seconds they hold.
-_Load = Callable[[Settings], Awaitable[float]]
+    def __post_init__(self) -> None:
+        given = vars(self).copy()
+        super().__init__()
+        vars(self).update(given)
+        # From Python 3.13 on, strict verification refuses cluster CAs that every Go client accepts.
+        self.disable_strict_ssl_verification = True
+        # aiohttp would let ~/.netrc clash with the token, and it reads NO_PROXY differently from kubectl.
+        self.trust_env = False
 
 
 class Credentials:
-    def __init__(self, load: _Load, *, namespace: str | None, in_cluster: bool) -> None:
+    """Calls `load`, which fills in the settings and returns for how many seconds they hold, whenever they run out.
+
+    The library's own refresh covers only a pod's token, ignores a 401, and fails requests while the file is missing.
+    """
+
+    def __init__(
+        self, load: Callable[[Settings], Awaitable[float]], *, namespace: str | None, in_cluster: bool
+    ) -> None:
         self.namespace = namespace
         self.in_cluster = in_cluster
         self.settings = Settings()
-        self.authorization: str | None = None
         self.tls: ssl.SSLContext | None = None
         self.generation = 0
         """Goes up whenever the token or a certificate changes."""
@@ -66,14 +76,22 @@ class Credentials:
         self._rejected_at = -math.inf
         self._reloading = asyncio.Lock()
 
+    @property
+    def authorization(self) -> str | None:
+        return self.settings.api_key.get("BearerToken")
+
+    @authorization.setter
+    def authorization(self, header: str | None) -> None:
+        self.settings.api_key = {"BearerToken": header} if header else {}
+
     async def keep_fresh(self) -> None:
-        # While one request renews them, the others go ahead with what still works.
+        # While one request renews the credentials, the others go ahead with the current ones.
         if asyncio.get_running_loop().time() >= self._reload_at and not self._reloading.locked():
             async with self._reloading:
                 await self._try_reload()
 
     async def renew_rejected(self, generation: int) -> bool:
-        """React to a 401 for that generation. Return whether there is now something else to try."""
+        """Reload after a 401 for that generation. Return whether there are now other credentials to try."""
         async with self._reloading:
             rested = anyio.current_time() - self._rejected_at >= _MIN_SECONDS_BETWEEN_REJECTIONS
             if generation == self.generation and rested:
@@ -85,10 +103,13 @@ class Credentials:
         settings = Settings()
         with anyio.fail_after(_PLUGIN_TIMEOUT_SECONDS):
             lifetime = await self._load(settings)
+        # The library leaves a token file's last newline in the header, and aiohttp refuses to send that.
         authorization = settings.api_key.get("BearerToken", "").strip() or None
         certificates = _read_certificates(settings)
         if self.tls is None or certificates != self._certificates:
-            self.tls = _tls_context(settings)
+            # An ApiClient reads certificates only when it is built, so a new one builds the context for the new files.
+            async with ApiClient(settings) as client:
+                self.tls = client.rest_client.pool_manager.connector._ssl
         if (authorization, certificates) != (self.authorization, self._certificates):
             self.generation += 1
         self.settings, self.authorization, self._certificates = settings, authorization, certificates
@@ -112,7 +133,7 @@ async def load_credentials(kubeconfig: str | None, context: str | None) -> Crede
         credentials = _from_service_account() if in_cluster else _from_kubeconfig(paths, context)
         await credentials.reload()
     except Exception as error:
-        # The loaders meet a malformed file with whatever exception comes first.
+        # The loaders do not validate a file, so a malformed one can raise an exception of any type.
         raise ConfigError(f"cannot use {source}: {_one_line(error)}") from None
     if not credentials.settings.host.startswith(("https://", "http://")):
         raise ConfigError(f"cannot use {source}: the server must be an https:// or http:// URL")
@@ -120,7 +141,7 @@ async def load_credentials(kubeconfig: str | None, context: str | None) -> Crede
 
 
 def _from_service_account() -> Credentials:
-    loader = _config_package().incluster_config.InClusterConfigLoader(
+    loader = InClusterConfigLoader(
         str(SERVICE_ACCOUNT / "token"), str(SERVICE_ACCOUNT / "ca.crt"), try_refresh_token=False
     )
 
@@ -137,9 +158,8 @@ def _from_kubeconfig(paths: str, context: str | None) -> Credentials:
     files = [file for path in paths.split(os.pathsep) if path and (file := Path(path).expanduser()).exists()]
     if not files:
         raise ConfigError("no such file; name one with --kubeconfig or KUBECONFIG")
-    library = _config_package().kube_config
     try:
-        merger = library.KubeConfigMerger(os.pathsep.join(map(str, files)))
+        merger: Any = KubeConfigMerger(os.pathsep.join(map(str, files)))
     except (TypeError, AttributeError, KeyError):
         raise ConfigError("it does not hold lists of named clusters, contexts and users") from None
     # As for kubectl, the first file to name a context wins. The library would take the last.
@@ -148,8 +168,8 @@ def _from_kubeconfig(paths: str, context: str | None) -> Credentials:
     if context not in known:
         problem = f"it has no context {context!r}" if context else "it has no current context"
         raise ConfigError(f"{problem} (choose from: {', '.join(known) or 'none'})")
-    # An OIDC refresh token works once, so its successor has to be saved.
-    loader = library.KubeConfigLoader(
+    # An OIDC refresh token works once, so the next one must be saved. The library's own persister raises TypeError.
+    loader: Any = KubeConfigLoader(
         merger.config, context, config_base_path=None, config_persister=lambda _: merger.save_changes()
     )
     selected = loader.current_context["context"]
@@ -159,7 +179,7 @@ def _from_kubeconfig(paths: str, context: str | None) -> Credentials:
     )
 
     async def load(settings: Settings) -> float:
-        # Or the loader would answer a 401 with the token that it remembers.
+        # Until this expiry the loader does not run the exec plugin again, even if the server has rejected its token.
         vars(loader).pop("exec_plugin_expiry", None)
         await loader.load_and_set(settings)
         if expiry := getattr(loader, "exec_plugin_expiry", None):
@@ -169,43 +189,8 @@ def _from_kubeconfig(paths: str, context: str | None) -> Credentials:
     return Credentials(load, namespace=selected.get("namespace") or None, in_cluster=False)
 
 
-@cache
-def _config_package() -> Any:
-    """Import `kubernetes_asyncio.config` without the 900 generated modules that its parent package would load.
-
-    The loaders name two classes of the generated client and need neither. While they are imported, empty packages
-    stand in for their parents; afterwards sys.modules is as it was, so a plain import elsewhere gets the real thing.
-    """
-    spec = importlib.util.find_spec(_LIBRARY)
-    if _LIBRARY in sys.modules or spec is None:
-        return importlib.import_module(f"{_LIBRARY}.config")
-    client = ModuleType(f"{_LIBRARY}.client")
-    vars(client).update(ApiClient=object, Configuration=Settings)
-    sys.modules.update({_LIBRARY: importlib.util.module_from_spec(spec), client.__name__: client})
-    try:
-        return importlib.import_module(f"{_LIBRARY}.config")
-    except ImportError:
-        log.debug("loading_whole_kubernetes_client")
-    finally:
-        for name in [name for name in sys.modules if name.partition(".")[0] == _LIBRARY]:
-            del sys.modules[name]
-    return importlib.import_module(f"{_LIBRARY}.config")
-
-
 def _read_certificates(settings: Settings) -> list[bytes]:
     return [Path(path).read_bytes() for path in (settings.ssl_ca_cert, settings.cert_file) if path]
-
-
-def _tls_context(settings: Settings) -> ssl.SSLContext:
-    context = ssl.create_default_context(cafile=settings.ssl_ca_cert)
-    # Python 3.13 turns this on, and then refuses cluster CAs that every Go client accepts.
-    context.verify_flags &= ~ssl.VERIFY_X509_STRICT
-    if settings.cert_file:
-        context.load_cert_chain(settings.cert_file, settings.key_file)
-    if not settings.verify_ssl:
-        context.check_hostname = False
-        context.verify_mode = ssl.CERT_NONE
-    return context
 
 
 def _one_line(error: Exception) -> str:

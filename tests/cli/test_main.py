@@ -2,15 +2,27 @@
 
 import subprocess
 import sys
+from pathlib import Path
 
 import pytest
 
 from shunter.cli.completion import complete_for_kubectl
 from shunter.cli.main import COMMANDS
 from shunter.sandbox.processes import free_port
-from tests.cli.commands import invoke, the_error
+from tests.cli.commands import PROGRAMS, invoke, the_error
 
-HEAVY = ("aiohttp", "anyio", "asyncio", "msgspec", "rich", "structlog", "yaml", "shunter.controller.kinds")
+EXAMPLE = Path(__file__).parents[2] / "examples" / "pytorch" / "job.yaml"
+HEAVY = (
+    "aiohttp",
+    "anyio",
+    "asyncio",
+    "kubernetes_asyncio",
+    "msgspec",
+    "rich",
+    "structlog",
+    "yaml",
+    "shunter.controller.kinds",
+)
 
 
 def test_no_help_page_loads_a_heavy_library():
@@ -23,6 +35,14 @@ def test_no_help_page_loads_a_heavy_library():
     result = subprocess.run([sys.executable, "-P", "-c", script], capture_output=True, text=True, check=False)
     assert result.stdout.count("Usage:") == len(pages)
     assert result.stderr == "[]\n"
+
+
+@pytest.mark.parametrize("words", [["lint", EXAMPLE], ["render", EXAMPLE], ["crds"], ["completion", "bash"]])
+def test_a_command_that_needs_no_cluster_does_not_import_the_kubernetes_client(words):
+    command = [sys.executable, "-X", "importtime", PROGRAMS / "shunter", *words]
+    imports = subprocess.run(command, capture_output=True, text=True, check=True).stderr
+    assert "shunter.cli.main" in imports
+    assert "kubernetes_asyncio" not in imports
 
 
 @pytest.mark.parametrize("words", [["list"], ["why", "a"], ["logs", "a", "-f"], ["wait", "a"], ["resume", "a"]])

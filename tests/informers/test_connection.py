@@ -1,97 +1,22 @@
 """The real transport, against a TLS server on loopback."""
 
 import asyncio
-import json
-import ssl
-import subprocess
-import sys
 from contextlib import AsyncExitStack
-from types import SimpleNamespace
+from dataclasses import replace
 
+import aiohttp
 import pytest
-from aiohttp import web
-from aiohttp.test_utils import TestServer
 from yarl import URL
 
 from shunter.informers import credentials
-from shunter.informers.connection import ConfigError, _proxy_from_environment, connect
+from shunter.informers.connection import ConfigError, Connection, _proxy_from_environment, connect
+from shunter.informers.credentials import Credentials, Settings, load_credentials
 from shunter.informers.transport import Request, TransportError
 from shunter.sandbox.credentials import Authority
 from shunter.sandbox.processes import free_port
+from tests.informers.loopback import ECHO, echo, enter_pod, kubeconfig, plugin
 
-ECHO = Request("GET", "/echo")
-
-
-@pytest.fixture(autouse=True)
-def no_ambient_cluster(monkeypatch, tmp_path):
-    for name in ("KUBECONFIG", "KUBERNETES_SERVICE_HOST", "https_proxy", "HTTPS_PROXY", "no_proxy", "NO_PROXY"):
-        monkeypatch.delenv(name, raising=False)
-    monkeypatch.setenv("HOME", str(tmp_path))
-    monkeypatch.setattr(credentials, "SERVICE_ACCOUNT", tmp_path)
-
-
-@pytest.fixture
-async def server(tmp_path):
-    state = SimpleNamespace(authority=Authority(tmp_path, "ca"), revoked=set())
-
-    async def handle(request):
-        token = request.headers.get("Authorization", "").removeprefix("Bearer ")
-        if token in state.revoked:
-            return web.Response(status=401)
-        if request.path == "/busy":
-            return web.Response(status=429, headers={"Retry-After": request.query["after"]})
-        if request.path in ("/hang", "/cut"):
-            stream = web.StreamResponse()
-            await stream.prepare(request)
-            await stream.write(b"first")
-            if request.path == "/cut":
-                request.transport.close()
-            await asyncio.Event().wait()
-        peer = request.transport.get_extra_info("peercert")
-        seen = {"token": token, "path": request.path, "query": dict(request.query), "body": await request.text()}
-        return web.json_response(seen | {"type": request.content_type, "peer": peer and peer["subject"][0][0][1]})
-
-    pair = state.authority.issue("server", "127.0.0.1", "api.test")
-    tls = ssl.create_default_context(ssl.Purpose.CLIENT_AUTH, cafile=state.authority.certificate)
-    tls.load_cert_chain(pair.certificate, pair.key)
-    tls.verify_mode = ssl.CERT_OPTIONAL
-    app = web.Application()
-    app.router.add_route("*", "/{path:.*}", handle)
-    listener = TestServer(app)
-    await listener.start_server(ssl=tls)
-    state.port, state.url = listener.port, f"https://127.0.0.1:{listener.port}"
-    yield state
-    await listener.close()
-
-
-def kubeconfig(path, url, user=None, *, name="test", cluster=None):
-    config = {
-        "current-context": name,
-        "clusters": [{"name": name, "cluster": {"server": url, "certificate-authority": "ca.crt"} | (cluster or {})}],
-        "users": [{"name": name, "user": user or {"token": name}}],
-        "contexts": [{"name": name, "context": {"cluster": name, "user": name, "namespace": f"of-{name}"}}],
-    }
-    path.write_text(json.dumps(config))
-    return str(path)
-
-
-def plugin(folder, **status):
-    """An exec plugin whose token is the number of times it has run."""
-    version = "client.authentication.k8s.io/v1"
-    reply = json.dumps({"apiVersion": version, "kind": "ExecCredential", "status": {"token": "%d", **status}})
-    script = 'echo >> "$1"; printf "$2" $(wc -l < "$1")'
-    return {"exec": {"apiVersion": version, "command": "sh", "args": ["-c", script, "-", str(folder / "runs"), reply]}}
-
-
-def enter_pod(monkeypatch, folder, server):
-    monkeypatch.setenv("KUBERNETES_SERVICE_HOST", "127.0.0.1")
-    monkeypatch.setenv("KUBERNETES_SERVICE_PORT", str(server.port))
-    (folder / "token").write_text("pod\n")
-    (folder / "namespace").write_text("of-pod")
-
-
-async def echo(connection, request=ECHO):
-    return json.loads((await connection.send(request)).body)
+pytestmark = pytest.mark.usefixtures("no_ambient_cluster")
 
 
 async def test_a_request_arrives_as_it_was_written_below_the_servers_path(server, tmp_path):
@@ -258,23 +183,36 @@ def test_proxy_variables_mean_what_they_mean_to_kubectl(monkeypatch, host, proxi
     assert _proxy_from_environment(URL(f"https://{host}")) == ("http://proxy.test:3128" if proxied else None)
 
 
-def test_connecting_loads_no_generated_model_and_leaves_the_library_importable(tmp_path):
-    program = """
-import asyncio, sys
-from shunter.informers.connection import connect
+async def test_the_kubeconfigs_proxy_is_used(server, proxy, tmp_path):
+    async with connect(kubeconfig=kubeconfig(tmp_path / "config", server.url, cluster={"proxy-url": proxy})) as link:
+        with pytest.raises(TransportError, match=f"403.*{proxy}"):
+            await link.send(ECHO)
 
-imported = []
-sys.addaudithook(lambda event, args: event == "import" and imported.append(args[0]))
 
-async def main():
-    async with connect(kubeconfig=sys.argv[1]) as connection:
-        print(connection.namespace)
+async def test_the_server_learns_our_name_for_the_field_manager(server, tmp_path):
+    async with connect(kubeconfig=kubeconfig(tmp_path / "config", server.url)) as connection:
+        assert await echo(connection, Request("GET", "/agent")) == "shunter"
 
-asyncio.run(main())
-print(any(".client.models" in name for name in imported))
-from kubernetes_asyncio import client
-print(client.V1Pod.__name__, any(".client.models" in name for name in imported))
-"""
-    config = kubeconfig(tmp_path / "config", "http://127.0.0.1:1")
-    output = subprocess.check_output([sys.executable, "-c", program, config], text=True)
-    assert output.split() == ["of-test", "False", "V1Pod", "True"]
+
+async def test_a_program_may_bring_its_own_sessions(server, tmp_path):
+    loaded = await load_credentials(kubeconfig(tmp_path / "config", server.url), None)
+    async with aiohttp.ClientSession(headers={"User-Agent": "own"}) as session:
+        connection = Connection(credentials=loaded, requests=session, streams=session)
+        assert (await echo(connection))["token"] == "test"
+        assert await echo(connection, Request("GET", "/agent")) == "own"
+        loaded.authorization = "Bearer other"
+        assert (await echo(connection))["token"] == "other"
+
+
+async def test_a_program_may_bring_its_own_loader(server):
+    async def load(settings):
+        settings.host, settings.ssl_ca_cert = server.url, str(server.authority.certificate)
+        settings.api_key["BearerToken"] = "Bearer own"
+        return 60
+
+    own = Credentials(load, namespace="team", in_cluster=False)
+    await own.reload()
+    assert replace(own.settings, ssl_ca_cert=None) == Settings(server.url, {"BearerToken": "Bearer own"})
+    async with aiohttp.ClientSession() as session:
+        assert (await echo(Connection(own, session, session)))["token"] == "own"
+        assert (await session.get(server.url, ssl=own.tls)).status == 200
