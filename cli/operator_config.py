@@ -2,7 +2,6 @@
 
 import os
 import re
-from codecs import BOM_UTF16_BE, BOM_UTF16_LE
 from collections.abc import Callable, Iterable, Mapping
 from pathlib import Path
 from typing import Any
@@ -10,6 +9,8 @@ from typing import Any
 import click
 import yaml
 
+from shunter.cli.manifests.manifest import ParseError
+from shunter.cli.manifests.parsing import decode
 from shunter.controller.api.kind import Kind
 from shunter.controller.api.options import FailureLog, Options
 from shunter.controller.api.settings import parse_container_names
@@ -91,10 +92,11 @@ def _init_template(path: Path, image: str, tries: int) -> Callable[[str], list[J
     if not path.is_file():
         return None
     try:
-        data = path.read_bytes()
-        text = data.decode("utf-16" if data.startswith((BOM_UTF16_LE, BOM_UTF16_BE)) else "utf-8-sig")
-    except (OSError, UnicodeDecodeError) as error:
+        text = decode(path.read_bytes())
+    except OSError as error:
         raise ValueError(f"cannot read {path}: {error}") from error
+    except ParseError as error:
+        raise ValueError(f"{path}:{error.line}: {error.cause}") from error
     if "{{" in _TEMPLATE_FIELD.sub("", text):
         raise ValueError(
             f"{path}: only {{{{.MasterAddr}}}}, {{{{.InitContainerImage}}}} and {{{{.MaxTries}}}} can be filled in"

@@ -7,7 +7,6 @@ from typing import Any, NamedTuple
 import click
 
 MAX_FILE_BYTES = 8 << 20
-MAX_DEPTH = 100
 
 
 def printable(text: str) -> str:
@@ -25,10 +24,6 @@ class ParseError(Exception):
     def __init__(self, line: int, cause: str) -> None:
         super().__init__(cause)
         self.line, self.cause = line, cause
-
-    @classmethod
-    def too_deep(cls, line: int) -> "ParseError":
-        return cls(line, f"nested more than {MAX_DEPTH} levels deep")
 
 
 @dataclass(slots=True)
@@ -50,20 +45,10 @@ class Place:
 
 
 class Remark(NamedTuple):
-    """Something that kubectl accepts, and reads otherwise than it looks."""
+    """A warning about something that kubectl accepts, but reads differently from how it looks."""
 
     line: int
     message: str
-
-    @classmethod
-    def repeated_key(cls, key: str, line: int, earlier: Place) -> "Remark":
-        return cls(line, f"{key[:100]!r} is given twice, so the value at line {earlier.line} is lost")
-
-
-class Document(NamedTuple):
-    value: Any
-    place: Place
-    remarks: Sequence[Remark] = ()
 
 
 @dataclass(frozen=True, slots=True)

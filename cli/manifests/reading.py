@@ -1,14 +1,11 @@
-"""From file names to objects: folders, standard input, encodings and Lists."""
+"""From file names to objects: folders, standard input and Lists."""
 
-import codecs
 import sys
 from collections.abc import Iterable, Iterator
 from pathlib import Path
 
-from shunter.cli.manifests.json_documents import json_documents
-from shunter.cli.manifests.manifest import MAX_FILE_BYTES, Document, Manifest, ManifestError, ParseError
-from shunter.cli.manifests.yaml_documents import yaml_documents
-from shunter.controller.api.values import deep_copy
+from shunter.cli.manifests.manifest import MAX_FILE_BYTES, Manifest, ManifestError, ParseError
+from shunter.cli.manifests.parsing import ParsedDocument, decode, parse_documents
 
 SUFFIXES = (".json", ".yaml", ".yml")
 
@@ -46,34 +43,15 @@ def read_file(path: str) -> list[Manifest]:
 def parse_manifests(data: bytes, file: str) -> list[Manifest]:
     if len(data) > MAX_FILE_BYTES:
         raise ManifestError(file, None, f"larger than {MAX_FILE_BYTES >> 20} MiB; split it")
-    is_utf16 = data.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE))
-    text = data.decode("utf-16" if is_utf16 else "utf-8-sig", errors="replace")
     try:
-        documents = [document for document in _documents(text) if document.value is not None]
+        documents = [document for document in parse_documents(decode(data)) if document.value is not None]
         return [manifest for document in documents for manifest in _objects(document, file)]
     except ParseError as error:
         advice = "; pipe in the output of `kubectl kustomize`" if Path(file).stem == "kustomization" else ""
         raise ManifestError(file, error.line, error.cause + advice) from None
 
 
-def _documents(text: str) -> list[Document]:
-    if not text.lstrip().startswith("{"):
-        return list(yaml_documents(text))
-    documents: list[Document] = []
-    try:
-        documents.extend(json_documents(text))
-    except ParseError as json_error:
-        # YAML can begin with a brace too. As in kubectl, two JSON objects settle that it is JSON.
-        if len(documents) > 1:
-            raise
-        try:
-            return list(yaml_documents(text))
-        except ParseError:
-            raise json_error from None
-    return documents
-
-
-def _objects(document: Document, file: str) -> Iterator[Manifest]:
+def _objects(document: ParsedDocument, file: str) -> Iterator[Manifest]:
     body, place, remarks = document
     if not isinstance(body, dict):
         raise ParseError(place.line, "not a Kubernetes object: expected a mapping with apiVersion and kind")
@@ -81,7 +59,7 @@ def _objects(document: Document, file: str) -> Iterator[Manifest]:
         if not isinstance(body.get(key), str) or not body[key]:
             raise ParseError(place.find(key), f"{key} is missing, or is not text")
     if "items" not in body:
-        yield Manifest(deep_copy(body), file, place, remarks)
+        yield Manifest(body, file, place, remarks)
         return
     if not isinstance(body["items"], list | None):
         raise ParseError(place.find("items"), "items must be a list of objects")
@@ -91,4 +69,4 @@ def _objects(document: Document, file: str) -> Iterator[Manifest]:
         item_place = place.within["items"].within[str(index)]
         if isinstance(item, dict) and "items" in item:
             raise ParseError(item_place.line, "a List cannot hold another List")
-        yield from _objects(Document(item, item_place, remarks if index == 0 else ()), file)
+        yield from _objects(ParsedDocument(item, item_place, remarks if index == 0 else []), file)

@@ -4,10 +4,10 @@ import base64
 import math
 import re
 from decimal import Decimal
+from types import NoneType
 
 Scalar = str | int | float | bool | None
 
-_TAG_PREFIX = "tag:yaml.org,2002:"
 _WORDS: dict[str, Scalar] = {
     spelling: value
     for words, value in (
@@ -23,26 +23,20 @@ _WORDS: dict[str, Scalar] = {
 _WORDS |= dict.fromkeys((".nan", ".NaN", ".NAN"), math.nan)
 _INTEGER = re.compile(r"[-+]?(0[xX][0-9a-fA-F]+|0[bB][01]+|0[oO][0-7]+|(?P<octal>0[0-7]*)|[1-9][0-9]{0,19})")
 _FLOAT = re.compile(r"[-+]?(\.[0-9]+|[0-9]+(\.[0-9]*)?)([eE][-+]?[0-9]+)?")
-_TYPES_OF_TAG: dict[str, tuple[type, ...]] = {
-    "null": (type(None),),
-    "bool": (bool,),
-    "int": (int,),
-    "float": (int, float),
-}
+_TYPES_OF_TAG = {"!!null": (NoneType,), "!!bool": (bool,), "!!int": (int,), "!!float": (int, float)}
 
 
 def resolve(text: str, tag: str | None, plain: bool) -> Scalar:
     """Return a scalar's value. Raises ValueError if its tag does not fit it."""
     if tag is None:
         return _resolve_plain(text) if plain else text
-    name = tag.removeprefix(_TAG_PREFIX) if tag.startswith(_TAG_PREFIX) else ""
-    if name == "binary":
-        return base64.b64decode(text.replace("\n", ""), validate=True).decode(errors="replace")
-    if name not in _TYPES_OF_TAG:
+    tag = tag.replace("tag:yaml.org,2002:", "!!")
+    if tag == "!!binary":
+        return base64.b64decode(text.replace("\n", ""), validate=True).decode()
+    if tag not in _TYPES_OF_TAG:
         return text
-    value = _resolve_plain(text)
-    if type(value) not in _TYPES_OF_TAG[name]:
-        raise ValueError(f"{text[:40]!r} is not a !!{name}")
+    if type(value := _resolve_plain(text)) not in _TYPES_OF_TAG[tag]:
+        raise ValueError(f"{text[:40]!r} is not a {tag}")
     return value
 
 
@@ -74,13 +68,8 @@ def as_json(value: Scalar) -> Scalar:
 
 
 def as_key(value: object) -> str:
-    match value:
-        case str():
-            return value
-        case bool():
-            return str(value).lower()
-        case int():
-            return str(value)
-        case float():
-            return f"{value:.7g}"
+    if isinstance(value, str):
+        return value
+    if isinstance(value, int | float):
+        return f"{value:.7g}" if isinstance(value, float) else str(value).lower()
     raise ValueError("a key must be text; if this is a template such as {{ name }}, fill it in first")

@@ -39,6 +39,7 @@ ACCEPTED = {
     "document end marks": thing("a") + "...\n---\n" + thing("b") + "...\n",
     "text after the document's end": thing("a") + "...\n" + thing("b"),
     "anchors": thing(rest="spec:\n  a: &x {k: [1]}\n  b: *x\n  c: &x 2\n  d: *x\n"),
+    "an anchor defined again within itself": thing(rest="spec: {a: &x [&x 1], b: *x}\n"),
     "merges": thing(rest="spec:\n  a: &a {k: 1, l: 1}\n  b: &b {k: 2, m: 2}\n  c: {<<: [*a, *b], l: 3}\n"),
     "a merge below a key": thing(rest="spec:\n  a: &a {k: 1}\n  b: {k: 2, <<: *a}\n"),
     "a key twice": thing(rest="spec: {a: {b: 1}, a: {c: 2}}\n"),
@@ -49,13 +50,14 @@ ACCEPTED = {
     "byte-order mark": codecs.BOM_UTF8 + f"---\n{TWO}".encode(),
     "UTF-16 from PowerShell": codecs.BOM_UTF16_LE + TWO.replace("\n", "\r\n").encode("utf-16-le"),
     "UTF-16 big-endian": codecs.BOM_UTF16_BE + TWO.encode("utf-16-be"),
-    "Latin-1": thing(rest="spec: {note: héllo} # ü\n").encode("latin-1"),
     "List": f"apiVersion: v1\nkind: List\nitems:\n- {json_thing('a')}\n- {json_thing('b')}\n",
     "List of one kind": "apiVersion: example.com/v1\nkind: ThingList\nitems:\n- metadata: {name: a}\n",
     "empty List": "apiVersion: v1\nkind: List\nitems: []\n---\n" + thing(),
     "JSON": json_thing(spec='{\n\t"a": [1.0, 1e3, 0.5, null, "\\ud83d\\ude82 \\ud83d \\/ \\"[,"], "b": 1, "b": 2}'),
     "JSON stream": f"\n {json_thing('a')}\n{json_thing('b')}{json_thing('c')}\n",
     "JSON in UTF-16": json_thing().encode("utf-16"),
+    "JSON stream in UTF-16": codecs.BOM_UTF16_BE + f"{json_thing('a')}\r\n{json_thing('b')}".encode("utf-16-be"),
+    "JSON that is not YAML": json_thing(spec=f'{{"a"\n: "\x7f\x85", "{"k" * 2000}": 1}}'),
     "JSON documents": f"{json_thing('a')}\n---\n{json_thing('b')}\n",
     "JSON with a trailing comma": json_thing(spec='{"a": 1,}'),
     "flow YAML": "{apiVersion: example.com/v1, kind: Thing, metadata: {name: a}}",
@@ -69,14 +71,14 @@ REFUSED = {
     "comment in JSON": ('// a job\n{\n"kind": "Thing"}', 1, "JSON has none"),
     "open quote": (thing(rest='spec: "a\n'), 5, "quoted scalar that begins at line 5"),
     "text after a separator": (thing() + "--- !tag\n" + thing(), 6, "only a comment may follow"),
-    "anchor of another document": (thing(rest="a: &x 1\n---\n") + thing(rest="a: *x\n"), 11, "has no anchor"),
+    "anchor of another document": (thing(rest="a: &x 1\n---\n") + thing(rest="a: *x\n"), 11, "undefined alias 'x'"),
     "anchor within itself": (thing(rest="a: &x [*x]\n"), 5, "inside its own anchor"),
     "merge of text": (thing(rest="a: {<<: text}\n"), 5, "merges a mapping"),
     "infinity": (thing(rest="a: .inf\n"), 5, "no infinity"),
     "wrong tag": (thing(rest="a: !!int five\n"), 5, "is not a !!int"),
     "unfilled template": (thing("{{ name }}"), 4, "template"),
     "control character": (thing(rest="a: \x1b[31m\n"), 5, "control character"),
-    "UTF-16 without a mark": (thing().encode("utf-16-le"), 1, "save it as UTF-8"),
+    "UTF-16 without a mark": (thing(rest="").encode("utf-16-le"), 1, "save it as UTF-8"),
     "no kind": ("# a job\napiVersion: v1\nmetadata: {name: a}\n", 2, "kind is missing"),
     "a bare list": (f"[{json_thing()}]", 1, "not a Kubernetes object"),
     "prose": (thing() + "---\nhello\n", 7, "not a Kubernetes object"),
@@ -137,6 +139,21 @@ def test_what_kubectl_refuses_is_refused_with_cause_and_line(kubectl_reads, case
     assert kubectl_reads("-", stdin=encoded(content)) is None
 
 
+@pytest.mark.parametrize(
+    ("content", "complaint"),
+    [
+        (thing(rest="spec: {note: héllo}\n").encode("latin-1"), "5: byte 0xe9 is not valid UTF-8"),
+        (json_thing(spec='\n"héllo"').encode("latin-1"), "2: byte 0xe9 is not valid UTF-8"),
+        (thing(rest="a: \ud83d.\n").encode("utf-16", "surrogatepass"), "5: byte .* is not valid UTF-16"),
+        (thing(rest="a: !!binary /w==\n"), "5: .*can't decode byte 0xff"),
+    ],
+    ids=["YAML in Latin-1", "JSON in Latin-1", "broken UTF-16", "binary value"],
+)
+def test_bytes_that_cannot_be_decoded_are_refused_where_kubectl_would_alter_them(content, complaint):
+    with pytest.raises(ManifestError, match=f"^job.yaml:{complaint}"):
+        bodies(content)
+
+
 def test_object_without_an_api_version_is_refused_as_apply_refuses_it(cluster):
     content = "kind: ConfigMap\nmetadata: {name: a}\n"
     assert "apiVersion not set" in cluster.kubectl.run("apply", "-f", "-", input=content).stderr
@@ -174,6 +191,13 @@ def test_json_fields_know_their_lines():
     text = json.dumps({"apiVersion": "v1", "kind": "List", "items": [json.loads(json_thing())]}, indent=1)
     (manifest,) = parse_manifests(f"\n{text}".encode(), "job.json")
     assert (manifest.line, manifest.line_of("metadata.name")) == (6, 10)
+
+
+def test_json_stream_gives_the_lines_of_keys_and_of_a_key_given_twice():
+    spec = '{\n\t"\\ud83d\\ude82": 1,\n\t"a":\n\t[\n\t\t"x"\n\t],\n\t"b": 1,\n\t"b": 2\n}'
+    _, second = parse_manifests(f"{json_thing()}\n{json_thing(spec=spec)}".encode(), "job.json")
+    assert [second.line_of(path) for path in ("", "spec[🚂]", "spec.a", "spec.a[0]")] == [2, 3, 4, 6]
+    assert second.remarks == [(9, "'b' is given twice, so the value at line 8 is lost")]
 
 
 def test_objects_share_nothing_that_came_from_an_anchor():

@@ -108,6 +108,12 @@ def test_a_bad_init_container_template_stops_the_start(tmp_path, text, cause):
         configured(f"--pytorch-init-container-template-file={tmp_path / 'init.yaml'}")
 
 
+def test_an_init_container_template_that_cannot_be_decoded_is_refused_with_its_line(tmp_path):
+    (tmp_path / "init.yaml").write_bytes("- name: wait\n  args: [é]\n".encode("latin-1"))
+    with pytest.raises(click.UsageError, match=r"init\.yaml:2: byte 0xe9 is not valid UTF-8"):
+        configured(f"--pytorch-init-container-template-file={tmp_path / 'init.yaml'}")
+
+
 def test_webhook_flags_get_one_warning_and_a_missing_kubeconfig_one_error():
     ended = subprocess.run([SHUNTER, "run", *(f"-{flag}" for flag in UPSTREAM)], capture_output=True, text=True)
     warning, error = map(json.loads, ended.stderr.splitlines())

@@ -16,7 +16,6 @@ from shunter.informers.resources import CONFIG_MAPS, Resource
 
 _KEY = "runtime"
 _MAX_YAML_DEPTH = 64
-_Loader = getattr(yaml, "CSafeLoader", yaml.SafeLoader)
 
 
 @dataclass(frozen=True, slots=True)
@@ -76,8 +75,8 @@ def _parse(text: str) -> Runtime | None:
 def _load_yaml(text: str) -> object:
     # No serializer writes aliases or such depths, and either could exhaust the operator's memory or stack.
     depth = 0
-    for event in yaml.parse(text, _Loader):
+    for event in yaml.parse(text, yaml.CSafeLoader):
         depth += isinstance(event, yaml.CollectionStartEvent) - isinstance(event, yaml.CollectionEndEvent)
         if depth > _MAX_YAML_DEPTH or isinstance(event, yaml.AliasEvent):
             raise ValueError("not a serialized object")
-    return msgspec.json.decode(msgspec.json.encode(yaml.load(text, _Loader)))
+    return msgspec.json.decode(msgspec.json.encode(yaml.load(text, yaml.CSafeLoader)))
