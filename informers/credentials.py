@@ -174,6 +174,10 @@ def _from_kubeconfig(paths: str, context: str | None) -> Credentials:
         merger.config, context, config_base_path=None, config_persister=lambda _: merger.save_changes()
     )
     selected = loader.current_context["context"]
+    cluster = merger.config["clusters"].get_with_name(selected["cluster"])["cluster"]
+    # The library takes any text for true, so a quoted "false" would turn the check of the server's certificate off.
+    if isinstance(skip := cluster.safe_get("insecure-skip-tls-verify"), str) and skip.lower() not in ("", "true"):
+        raise ConfigError("insecure-skip-tls-verify must be true or false, without quotes")
     uses_plugin = any(
         user["name"] == selected.get("user") and "exec" in (user.value.get("user") or {})
         for user in merger.config.value["users"]

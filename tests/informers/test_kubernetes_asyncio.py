@@ -160,6 +160,14 @@ async def test_it_takes_the_current_context_of_the_last_kubeconfig(server, tmp_p
         assert (await echo(ours))["token"] == "first"
 
 
+async def test_it_stops_checking_the_server_for_a_quoted_false(server, tmp_path):
+    path = kubeconfig(tmp_path / "config", server.url, cluster={"insecure-skip-tls-verify": "false"})
+    async with await config.new_client_from_config(path) as library:
+        assert not library.configuration.verify_ssl
+    with pytest.raises(ConfigError, match="insecure-skip-tls-verify must be true or false"):
+        await credentials.load_credentials(path, None)
+
+
 async def test_it_prints_secrets_when_it_complains_of_a_kubeconfig(tmp_path):
     path = tmp_path / "config"
     contexts = [{"name": "a", "context": {"user": "a"}}]
