@@ -63,7 +63,7 @@ def command(target: Target, reference: str, follow: bool, tail: int, replicas: t
     async def show(session: Session) -> None:
         if follow:
             view = await follow_job(session, await find_job(session, reference), options)
-            remark(f"{view.found.reference}: {view.phase if view.state.ending else 'deleted'}")
+            remark(f"{view.found.reference}: {view.phase if view.state.terminal else 'deleted'}")
         else:
             await print_logs(session, await view_of(session, reference), options)
 

@@ -51,7 +51,7 @@ def command(
     if not jobs:
         raise click.ClickException("the files hold no job")
     for manifest, job in jobs:
-        if job.hold:
+        if job.blocked_reason:
             cause = f"{manifest.kind}/{manifest.name}: its runtime is not among the files; give that manifest too"
             raise ManifestError(manifest.file, manifest.line_of("spec.runtimeRef"), cause)
     objects = (created for _, job in jobs for created in objects_of(job, options))

@@ -12,12 +12,12 @@ from shunter.controller.config import LeaderElection, OperatorConfig
 from shunter.controller.progress.service import ProgressService
 from shunter.controller.sync.caches import Caches
 from shunter.controller.sync.discovery import Discovery
-from shunter.controller.sync.events import EventRecorder
 from shunter.controller.sync.finalizers import FinalizerRemover
 from shunter.controller.sync.handlers import Handlers
 from shunter.controller.sync.leader import LeaderElector
 from shunter.controller.sync.memory import JobKey, Memories
 from shunter.controller.sync.presence import Presence
+from shunter.controller.sync.recorder import EventRecorder
 from shunter.controller.sync.rush import Rush
 from shunter.controller.sync.syncer import Syncer
 from shunter.controller.sync.workers import run_worker

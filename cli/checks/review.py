@@ -12,7 +12,7 @@ from unicodedata import normalize
 from shunter.cli.checks.metadata import metadata_problems
 from shunter.cli.checks.schema import conform
 from shunter.cli.checks.trainjob import lone_runtime_problems, lone_trainjob_problems
-from shunter.cli.checks.traps import traps
+from shunter.cli.checks.warnings import job_warnings
 from shunter.cli.manifests.manifest import Manifest, printable
 from shunter.controller.api.description import Job
 from shunter.controller.api.kind import Context, StatusEndpoint
@@ -118,12 +118,12 @@ def _check_job(found: Review, body: JsonObject, context: Context) -> None:
     found.report_new_errors(_at_runtime_ref(job.problems))
     if found.failed:
         return
-    if job.hold:
+    if job.blocked_reason:
         found.report("error", lone_trainjob_problems(body))
         message = "the files given hold no such runtime without errors, so the job was checked without it"
         found.report("warning", [Problem("spec.runtimeRef", message)])
     else:
-        found.report("warning", traps(body, job, context.options))
+        found.report("warning", job_warnings(body, job, context.options))
 
 
 def _at_runtime_ref(problems: Sequence[Problem]) -> Iterator[Problem]:

@@ -3,7 +3,7 @@
 from collections.abc import Iterator
 
 from shunter.controller.api.ledger import Cause, Failure, Waiting
-from shunter.controller.api.state import Ending, EndReason
+from shunter.controller.api.state import EndReason, TerminalCondition
 
 STOP_LEFTOVERS = "Delete the job to free them. With cleanPodPolicy: Running, pods stop when their job ends."
 NO_OPERATOR = (
@@ -93,9 +93,9 @@ def _general(waiting: Waiting) -> list[str]:
     return [next(general, "The pods' events say more: {describe_pods}")]
 
 
-def for_ending(ending: Ending, quoted: str) -> list[str]:
+def for_ending(terminal: TerminalCondition, quoted: str) -> list[str]:
     """v1 kinds give every failure the same reason, so this goes by the message, less the pod's words in it."""
-    message = ending.message.removesuffix(quoted)
+    message = terminal.message.removesuffix(quoted)
     return _matching(_ENDED_WITH, message)[:1] + _matching(_WAITING_FOR, message)
 
 

@@ -37,7 +37,7 @@ class Applier:
         self._session = session
         self._resources: dict[str, dict[str, Resource]] = {}
 
-    async def rehearse(self, manifests: Sequence[Manifest]) -> list[Applied]:
+    async def dry_run(self, manifests: Sequence[Manifest]) -> list[Applied]:
         """Have the server check every object and store none. Raises ManifestError."""
         results: list[Applied] = []
         for manifest in manifests:

@@ -8,7 +8,7 @@ from shunter.cli.jobs.options import Target, program_name
 from shunter.cli.jobs.reading import pod_selector
 from shunter.cli.jobs.table import brief_duration
 from shunter.cli.jobs.view import OPERATOR_PATIENCE_SECONDS, JobView, replica_name
-from shunter.controller.api.description import Slot
+from shunter.controller.api.description import ReplicaId
 from shunter.controller.api.ledger import Cause, Failure, Incident, Phase
 from shunter.controller.api.state import EndReason
 from shunter.controller.api.values import counted
@@ -39,7 +39,7 @@ def explain(view: JobView, target: Target | None) -> Explanation:
     if view.found.body["metadata"].get("deletionTimestamp"):
         told.add("It is being deleted.")
     _find_failure(told)
-    if view.state.ending:
+    if view.state.terminal:
         _explain_ending(told)
     elif view.damage:
         told.add(view.damage, "If the operator is newer than this command, upgrade the command.")
@@ -59,18 +59,18 @@ def _find_failure(told: Explanation) -> None:
     view = told.view
     if view.phase == Phase.SUCCEEDED:
         return
-    ending, last = view.state.ending, told.earlier[-1] if told.earlier else None
+    terminal, last = view.state.terminal, told.earlier[-1] if told.earlier else None
     in_place = max(_crashes_in_place(view), key=lambda failure: moment_key(failure.at), default=None)
-    if ending and not (last and last.summary in ending.message):
+    if terminal and not (last and last.summary in terminal.message):
         return
-    if in_place and not ending and (last is None or moment_key(in_place.at) > last.ended_at.timestamp()):
+    if in_place and not terminal and (last is None or moment_key(in_place.at) > last.ended_at.timestamp()):
         told.failure, told.failure_summary = in_place, summarize(in_place)
     elif last:
         told.earlier.pop()
         told.failure = last.first
-        told.failure_summary = last.summary if ending else f"{last.summary}. {last.response}"
+        told.failure_summary = last.summary if terminal else f"{last.summary}. {last.response}"
     if told.failure and (view.phase in (Phase.FAILED, Phase.RESTARTING) or view.reason.endswith("BackOff")):
-        told.suggestions += advice.for_failure(told.failure, final=ending is not None)
+        told.suggestions += advice.for_failure(told.failure, final=terminal is not None)
 
 
 def _crashes_in_place(view: JobView) -> Iterator[Failure]:
@@ -78,24 +78,24 @@ def _crashes_in_place(view: JobView) -> Iterator[Failure]:
     groups = {group.name: group for group in view.job.groups}
     snapshot = Snapshot(job=view.job, state=view.state, now=view.now)
     for pod in view.pods or ():
-        slot = view.job.locate(pod.labels)
-        if slot and slot.group in groups and pod.restart_policy != "Never" and not pod.terminating:
-            failure = failure_of(snapshot, groups[slot.group], slot.position, pod, restarted=True)
+        replica_id = view.job.locate(pod.labels)
+        if replica_id and replica_id.group in groups and pod.restart_policy != "Never" and not pod.terminating:
+            failure = failure_of(snapshot, groups[replica_id.group], replica_id.position, pod, restarted=True)
             if failure.cause is Cause.CRASH and failure.exit_code:
                 yield failure
 
 
 def _explain_ending(told: Explanation) -> None:
-    view, ending = told.view, told.view.state.ending
-    assert ending
-    if ending.succeeded:
-        took = brief_duration(max(view.seconds_since(view.state.started_at) - view.seconds_since(ending.at), 0))
-        told.add(f"It took {took}." if view.state.started_at else ending.message)
+    view, terminal = told.view, told.view.state.terminal
+    assert terminal
+    if terminal.succeeded:
+        took = brief_duration(max(view.seconds_since(view.state.started_at) - view.seconds_since(terminal.at), 0))
+        told.add(f"It took {took}." if view.state.started_at else terminal.message)
     else:
-        statement = ending.message.removesuffix(told.failure_summary).strip() or ending.reason
-        told.add(statement, *advice.for_ending(ending, told.failure_summary))
+        statement = terminal.message.removesuffix(told.failure_summary).strip() or terminal.reason
+        told.add(statement, *advice.for_ending(terminal, told.failure_summary))
     # Workers often outlive their leader by a moment.
-    settled = view.seconds_since(ending.at) >= OPERATOR_PATIENCE_SECONDS
+    settled = view.seconds_since(terminal.at) >= OPERATOR_PATIENCE_SECONDS
     if settled and (alive := sum(not (pod.ended or pod.terminating) for pod in view.pods or ())):
         told.add(f"It still holds the resources of {counted(alive, 'pod')}.", advice.STOP_LEFTOVERS)
 
@@ -147,7 +147,7 @@ def _commands(told: Explanation, target: Target) -> dict[str, str]:
     found, failure, program = told.view.found, told.failure, program_name()
     replica = []
     if failure and failure.index is not None:
-        replica = ["--replica", replica_name(Slot(failure.group, failure.index))]
+        replica = ["--replica", replica_name(ReplicaId(failure.group, failure.index))]
         mains = {group.main_container for group in told.view.job.groups}
         replica += ["-c", failure.container] if failure.container and failure.container not in mains else []
     return {

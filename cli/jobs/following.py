@@ -38,7 +38,7 @@ class _Narrator:
 
     def __call__(self, view: JobView) -> None:
         name, ledger = view.found.reference, view.state.ledger
-        if view.state.ending:
+        if view.state.terminal:
             return
         if self._incidents is not None:
             # An incident loses its log when the next is stored, so whole records cannot be compared.
@@ -76,7 +76,7 @@ async def follow_job(
         async for view in tracker.until_over():
             if not checked:
                 options.check(view.job, view.pods or ())
-                checked = not view.job.hold
+                checked = not view.job.blocked_reason
             follower.describe(view.job, streams)
             narrate(view)
             observe(view)
@@ -110,19 +110,19 @@ async def await_outcome(
                 live.update(Group(*table.lines(latest.values())), refresh=True)
             # Even a timeout of 0 gets one look, and the logs of a job that has ended are never cut short.
             if timeout is not None:
-                scope.deadline = math.inf if view.state.ending else started_at + timeout
+                scope.deadline = math.inf if view.state.terminal else started_at + timeout
 
         with anyio.move_on_after(None if timeout is None else max(timeout, _FIRST_LOOK_SECONDS)) as scope:
-            ending = (await follow_job(session, found, logs, show, named=len(jobs) > 1)).state.ending
+            terminal = (await follow_job(session, found, logs, show, named=len(jobs) > 1)).state.terminal
         if scope.cancelled_caught:
             outcomes[found.uid] = ExitCode.TIMED_OUT
             remark(f"{found.reference} has not ended within {format_duration(timeout or 0)}", "yellow")
-        elif ending is None:
+        elif terminal is None:
             outcomes[found.uid] = ExitCode.JOB_DELETED
             remark(f"{found.reference} was deleted before it ended", "red")
             return
         else:
-            outcomes[found.uid] = ExitCode.OK if ending.succeeded else ExitCode.JOB_FAILED
+            outcomes[found.uid] = ExitCode.OK if terminal.succeeded else ExitCode.JOB_FAILED
         if found.uid in latest:
             print_explanation(explain(latest[found.uid], session.target_for(found.namespace)), screen)
 

@@ -7,8 +7,8 @@ from shunter.cli.jobs.log_sources import LogOptions, Source
 from shunter.cli.jobs.log_stream import LogStream
 from shunter.cli.jobs.reading import owner_uid
 from shunter.cli.jobs.terminal import remark, warn
-from shunter.controller.api.children import Pod
 from shunter.controller.api.description import Job
+from shunter.controller.api.owned_objects import Pod
 from shunter.informers.client import ApiClient
 
 

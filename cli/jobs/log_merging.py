@@ -16,7 +16,7 @@ from shunter.cli.jobs.options import program_name
 from shunter.cli.jobs.session import Session
 from shunter.cli.jobs.terminal import CommandError, warn
 from shunter.cli.jobs.view import JobView
-from shunter.controller.api.children import Pod
+from shunter.controller.api.owned_objects import Pod
 from shunter.controller.api.values import counted
 from shunter.informers.errors import ApiError, ForbiddenError
 from shunter.informers.transport import TransportError

@@ -2,7 +2,7 @@
 
 from collections.abc import Mapping
 
-from shunter.controller.api.children import Container, Pod
+from shunter.controller.api.owned_objects import Container, Pod
 from shunter.informers.resources import PODS
 from shunter.informers.transport import Request
 

@@ -7,8 +7,8 @@ from typing import NamedTuple
 from shunter.cli.jobs.options import DEFAULT_MAX_STREAMS
 from shunter.cli.jobs.terminal import CommandError
 from shunter.cli.jobs.view import replica_name
-from shunter.controller.api.children import Pod
-from shunter.controller.api.description import Group, Job, Slot
+from shunter.controller.api.description import Group, Job, ReplicaId
+from shunter.controller.api.owned_objects import Pod
 from shunter.controller.api.values import shorten
 
 
@@ -37,15 +37,15 @@ class LogOptions:
     def check(self, job: Job, pods: Sequence[Pod]) -> None:
         """Refuse a choice that the job can never meet, rather than print nothing."""
         self._check_container(pods)
-        if job.hold or job.problems:
+        if job.blocked_reason or job.problems:
             return
         groups = [group for group in job.groups if group.size]
-        slots = [(group, Slot(group.name, index)) for group in groups for index in range(group.size)]
+        replica_ids = [(group, ReplicaId(group.name, index)) for group in groups for index in range(group.size)]
         replicas = shorten(", ".join(map(_span, groups)), 300)
-        if missing := self.ranks - {_rank(group, slot) for group, slot in slots}:
+        if missing := self.ranks - {_rank(group, replica_id) for group, replica_id in replica_ids}:
             raise CommandError(f"{job.ref.name} has no rank {min(missing)}; --replica takes {replicas}")
         for wanted in self.replicas:
-            if not any(_is_named(slot, wanted) for _, slot in slots):
+            if not any(_is_named(replica_id, wanted) for _, replica_id in replica_ids):
                 raise CommandError(f"{job.ref.name} has no replica {wanted}; it has {replicas}")
 
     def _check_container(self, pods: Sequence[Pod]) -> None:
@@ -54,14 +54,16 @@ class LogOptions:
             raise CommandError(f"the pods have no container {self.container}; they have {', '.join(sorted(names))}")
 
     def sources(self, job: Job, pod: Pod) -> list[Source]:
-        slot = job.locate(pod.labels)
-        if slot is None:
+        replica_id = job.locate(pod.labels)
+        if replica_id is None:
             return []
-        position, group = next(((at, g) for at, g in enumerate(job.groups) if g.name == slot.group), (0, None))
-        chosen = _rank(group, slot) in self.ranks or any(_is_named(slot, wanted) for wanted in self.replicas)
+        position, group = next(((at, g) for at, g in enumerate(job.groups) if g.name == replica_id.group), (0, None))
+        chosen = _rank(group, replica_id) in self.ranks or any(
+            _is_named(replica_id, wanted) for wanted in self.replicas
+        )
         if (self.ranks or self.replicas) and not chosen:
             return []
-        order, label = (position, slot.position), replica_name(slot)
+        order, label = (position, replica_id.position), replica_name(replica_id)
         names = [container.name for container in pod.all_containers]
         if self.all_containers:
             return [Source(order, f"{label}/{name}", name) for name in names]
@@ -72,14 +74,14 @@ class LogOptions:
         return [Source(order, label, name) for name in main]
 
 
-def _rank(group: Group | None, slot: Slot) -> int | None:
-    return group.rank_of(slot.position) if group else None
+def _rank(group: Group | None, replica_id: ReplicaId) -> int | None:
+    return group.rank_of(replica_id.position) if group else None
 
 
-def _is_named(slot: Slot, wanted: str) -> bool:
-    return f"{replica_name(slot)}-".startswith(f"{wanted.lower()}-")
+def _is_named(replica_id: ReplicaId, wanted: str) -> bool:
+    return f"{replica_name(replica_id)}-".startswith(f"{wanted.lower()}-")
 
 
 def _span(group: Group) -> str:
-    first, last = (replica_name(Slot(group.name, index)) for index in (0, group.size - 1))
+    first, last = (replica_name(ReplicaId(group.name, index)) for index in (0, group.size - 1))
     return first if first == last else f"{first} to {last}"

@@ -13,7 +13,7 @@ from shunter.cli.jobs.log_printing import LogPrinter
 from shunter.cli.jobs.log_requests import container_of, has_log, log_request
 from shunter.cli.jobs.log_sources import LogOptions, Source
 from shunter.cli.jobs.terminal import remark
-from shunter.controller.api.children import Container, Pod, decode_pod
+from shunter.controller.api.owned_objects import Container, Pod, decode_pod
 from shunter.informers.client import ApiClient
 from shunter.informers.errors import ApiError, ForbiddenError, NotFoundError
 from shunter.informers.resources import PODS

@@ -11,16 +11,16 @@ import msgspec
 from shunter.cli.jobs.finding import Found, find_job
 from shunter.cli.jobs.session import Session
 from shunter.cli.jobs.view import JobView, read_state
-from shunter.controller.api.children import KIND_LABEL, Child, Pod, decode_child, decode_pod
 from shunter.controller.api.description import Job
 from shunter.controller.api.kind import Context, Kind
 from shunter.controller.api.options import Options
+from shunter.controller.api.owned_objects import KIND_LABEL, OwnedObject, Pod, decode_owned_object, decode_pod
 from shunter.controller.api.values import JsonObject
 from shunter.informers.errors import ForbiddenError, NotFoundError
 from shunter.informers.paging import ListQuery, read_list
 from shunter.informers.resources import CONFIG_MAPS, PODS, Resource
 
-C = TypeVar("C", bound=Child)
+C = TypeVar("C", bound=OwnedObject)
 
 # The operator's flags are not ours to know, so take those under which the fewest jobs are invalid.
 _OPTIONS = Options(max_replicas=1_000_000)
@@ -28,7 +28,7 @@ _OPTIONS = Options(max_replicas=1_000_000)
 _Key = tuple[Resource, str, str]
 
 
-def owner_uid(child: Child) -> str | None:
+def owner_uid(child: OwnedObject) -> str | None:
     return child.owner.uid if child.owner else None
 
 
@@ -69,23 +69,25 @@ class Reader:
 
     async def _describe(self, jobs: Sequence[Found]) -> list[Job]:
         """Describe each from its manifest; failing that, with its ConfigMaps; failing that, with what it refers to."""
-        children: dict[str | None, list[Child]] = {}
+        owned_objects: dict[str | None, list[OwnedObject]] = {}
         references: dict[_Key, JsonObject | None] = {}
 
         def describe(found: Found) -> Job:
-            state, own = read_state(found)[0], children.get(found.uid, ())
-            context = Context(options=_OPTIONS, state=state, children=own, lookup=lookup)
+            state, own = read_state(found)[0], owned_objects.get(found.uid, ())
+            context = Context(options=_OPTIONS, state=state, owned_objects=own, lookup=lookup)
             return found.kind.describe(found.body, context)
 
         def lookup(resource: Resource, namespace: str, name: str) -> JsonObject | None:
             return references.setdefault((resource, namespace if resource.namespaced else "", name), None)
 
         def again(described: list[Job]) -> list[Job]:
-            return [describe(found) if job.hold else job for found, job in zip(jobs, described, strict=True)]
+            return [describe(found) if job.blocked_reason else job for found, job in zip(jobs, described, strict=True)]
 
         described = list(map(describe, jobs))
-        for kind in {job.ref.kind for job in described if job.hold}:
-            children |= await self._owned(CONFIG_MAPS, f"{KIND_LABEL}={kind}", partial(decode_child, CONFIG_MAPS.kind))
+        for kind in {job.ref.kind for job in described if job.blocked_reason}:
+            owned_objects |= await self._owned(
+                CONFIG_MAPS, f"{KIND_LABEL}={kind}", partial(decode_owned_object, CONFIG_MAPS.kind)
+            )
         references.clear()
         described = again(described)
         references.update(zip(list(references), await asyncio.gather(*map(self._find, references)), strict=True))
@@ -117,7 +119,7 @@ class Reader:
 
 def _version(found: Found, job: Job) -> object:
     """A whole description lasts until the spec changes. An incomplete one is tried again after any change."""
-    return found.body["metadata"].get("resourceVersion" if job.hold else "generation")
+    return found.body["metadata"].get("resourceVersion" if job.blocked_reason else "generation")
 
 
 async def view_of(session: Session, reference: str) -> JobView:

@@ -43,8 +43,8 @@ def _paragraphs(told: Explanation) -> Iterator[tuple[str, Text]]:
     def heading(title: str) -> list[tuple[str, Text]]:
         return [("", Text()), ("", Text(title, "bold"))]
 
-    ending = view.state.ending
-    age = view.seconds_since(ending.at) if ending else 0
+    terminal = view.state.terminal
+    age = view.seconds_since(terminal.at) if terminal else 0
     when = f" {brief_duration(age)} ago" if age >= _JUST_NOW_SECONDS else ""
     phase = (str(view.phase), f"bold {PHASE_STYLES.get(view.phase, '')}")
     reason = f" ({one_line(view.reason)})" if view.reason else ""

@@ -48,9 +48,9 @@ async def submit(
 ) -> list[Found]:
     """Apply all, or if the server objects to any, none. `aside` leaves standard output to the logs."""
     applier, tell = Applier(session), remark if aside else say
-    rehearsed = await applier.rehearse(manifests)
+    checked = await applier.dry_run(manifests)
     if dry_run:
-        for result in rehearsed:
+        for result in checked:
             tell(f"{result} (server dry run)")
         return []
     jobs = {}
@@ -60,6 +60,6 @@ async def submit(
         if kind := kind_of(manifest):
             found = Found(kind, result.body)
             jobs[found.uid] = found
-            if read_state(found)[0].ending:
+            if read_state(found)[0].terminal:
                 warn(f"{found.reference} has already ended and will not run again; delete it first, or rename it")
     return list(jobs.values())

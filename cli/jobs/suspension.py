@@ -14,7 +14,7 @@ from shunter.informers.client import PatchType
 async def set_suspended(session: Session, references: Sequence[str], *, suspend: bool) -> None:
     jobs = await find_jobs(session, references)
     verb = "suspended" if suspend else "resumed"
-    if ended := [found.reference for found in jobs if read_state(found)[0].ending]:
+    if ended := [found.reference for found in jobs if read_state(found)[0].terminal]:
         raise CommandError(f"{ended[0]} has ended, so it cannot be {verb}")
     for found in jobs:
         if found.kind.describe(found.body, Context()).suspend == suspend:

@@ -11,8 +11,8 @@ from shunter.cli.jobs.finding import Found
 from shunter.cli.jobs.reading import Reader, owner_uid, pod_selector
 from shunter.cli.jobs.session import Session
 from shunter.cli.jobs.view import JobView
-from shunter.controller.api.children import Pod, decode_pod
 from shunter.controller.api.kind import Kind
+from shunter.controller.api.owned_objects import Pod, decode_pod
 from shunter.informers.errors import ApiError, ForbiddenError
 from shunter.informers.informer import Informer
 from shunter.informers.objects import Document, decode_document
@@ -145,7 +145,7 @@ class JobTracker(Tracker):
             exists = any(each.uid == self._found.uid for each in self.jobs())
             (view,) = await self.views(lambda: [self._found])
             yield view
-            if view.state.ending or not exists:
+            if view.state.terminal or not exists:
                 return
             await self.next_change()
 

@@ -18,7 +18,7 @@ from shunter.cli.jobs.submitting import submit
 from shunter.cli.jobs.terminal import CommandError, warn
 from shunter.cli.jobs.view import JobView
 from shunter.cli.manifests import Manifest, ManifestError
-from shunter.controller.api.description import Incarnation, Job
+from shunter.controller.api.description import Job, PodRevision
 from shunter.controller.api.options import Options
 from shunter.controller.api.quantity import is_gpu, pod_requests
 from shunter.controller.planning.waiting import EXPECTED_REASONS
@@ -42,13 +42,13 @@ def check_limits(reviews: Sequence[Review]) -> None:
 
 
 def _obstacle(job: Job) -> str | None:
-    if job.hold:
+    if job.blocked_reason:
         return "its runtime is not among the files; give that manifest too"
     if job.suspend:
         return "it is suspended, and nothing here would resume it"
     ignored: dict[str, None] = {}
     for group in (group for group in job.groups if group.size):
-        spec = group.render_pod(0, Incarnation())["spec"]
+        spec = group.render_pod(0, PodRevision())["spec"]
         if gpus := [name for name, amount in pod_requests(spec).items() if amount and is_gpu(name)]:
             return f"{group.name} asks for {gpus[0]}, and the sandbox has no GPU"
         for container in (*spec.get("initContainers", ()), *spec["containers"]):

@@ -6,9 +6,9 @@ from datetime import datetime
 from typing import NamedTuple
 
 from shunter.cli.jobs.finding import Found
-from shunter.controller.api.children import Pod
-from shunter.controller.api.description import Group, Incarnation, Job, Slot
+from shunter.controller.api.description import Group, Job, PodRevision, ReplicaId
 from shunter.controller.api.ledger import Phase, UnreadableLedgerError
+from shunter.controller.api.owned_objects import Pod
 from shunter.controller.api.quantity import is_gpu, pod_requests
 from shunter.controller.api.state import JobState
 from shunter.controller.api.values import JsonObject, format_time, parse_time
@@ -28,8 +28,8 @@ class Progress(NamedTuple):
     reported_at: datetime | None
 
 
-def replica_name(slot: Slot) -> str:
-    return f"{slot.group.lower()}-{slot.position}"
+def replica_name(replica_id: ReplicaId) -> str:
+    return f"{replica_id.group.lower()}-{replica_id.position}"
 
 
 def read_state(found: Found) -> tuple[JobState, str]:
@@ -57,8 +57,8 @@ class JobView:
     @property
     def phase(self) -> str:
         state = self.state
-        if state.ending:
-            return Phase.SUCCEEDED if state.ending.succeeded else Phase.FAILED
+        if state.terminal:
+            return Phase.SUCCEEDED if state.terminal.succeeded else Phase.FAILED
         if state.suspended:
             return Phase.SUSPENDED
         return state.ledger.phase or (UNKNOWN if self.damage else Phase.RUNNING if self.ready else NEW)
@@ -66,30 +66,30 @@ class JobView:
     @property
     def reason(self) -> str:
         """One word for why it waits, restarts or failed."""
-        ending, ledger = self.state.ending, self.state.ledger
-        if ending and ending.succeeded:
+        terminal, ledger = self.state.terminal, self.state.ledger
+        if terminal and terminal.succeeded:
             return ""
-        if ledger.waiting and not ending:
+        if ledger.waiting and not terminal:
             return ledger.waiting.reason
         # An ending that an incident brought about quotes it.
         explained = ledger.incidents and (
-            ledger.incidents[-1].summary in ending.message if ending else self.phase == Phase.RESTARTING
+            ledger.incidents[-1].summary in terminal.message if terminal else self.phase == Phase.RESTARTING
         )
         if explained:
             first = ledger.incidents[-1].first
             return first.reason or first.cause
-        return ending.reason if ending else ""
+        return terminal.reason if terminal else ""
 
     @property
     def message(self) -> str:
         ledger = self.state.ledger
-        if cause := self.state.ending or ledger.waiting:
+        if cause := self.state.terminal or ledger.waiting:
             return cause.message
         return ledger.incidents[-1].summary if ledger.incidents and self.phase == Phase.RESTARTING else self.damage
 
     @property
     def size(self) -> int | None:
-        return None if self.job.hold and not self.job.groups else sum(group.size for group in self.job.groups)
+        return None if self.job.blocked_reason and not self.job.groups else sum(group.size for group in self.job.groups)
 
     @property
     def ready(self) -> int | None:
@@ -106,7 +106,7 @@ class JobView:
     @property
     def gpus(self) -> int | None:
         """How many all its pods ask for. The pods of an incomplete or invalid job cannot be rendered."""
-        if self.job.hold or self.job.problems:
+        if self.job.blocked_reason or self.job.problems:
             return None
         return sum(group.size * _gpus_of_a_pod(group) for group in self.job.groups if group.size)
 
@@ -125,8 +125,8 @@ class JobView:
         return max(int((self.now - moment).total_seconds()), 0) if moment else 0
 
     def as_data(self) -> JsonObject:
-        ref, ending, progress = self.job.ref, self.state.ending, self.progress
-        times = {"createdAt": ref.created_at, "startedAt": self.state.started_at, "endedAt": ending and ending.at}
+        ref, terminal, progress = self.job.ref, self.state.terminal, self.progress
+        times = {"createdAt": ref.created_at, "startedAt": self.state.started_at, "endedAt": terminal and terminal.at}
         return {
             "kind": ref.kind,
             "namespace": ref.namespace,
@@ -145,5 +145,5 @@ class JobView:
 
 
 def _gpus_of_a_pod(group: Group) -> int:
-    requests = pod_requests(group.render_pod(0, Incarnation())["spec"])
+    requests = pod_requests(group.render_pod(0, PodRevision())["spec"])
     return sum(int(amount) for name, amount in requests.items() if is_gpu(name))

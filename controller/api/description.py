@@ -11,11 +11,11 @@ from datetime import datetime
 from enum import Enum, StrEnum, auto
 from typing import NamedTuple
 
-from shunter.controller.api.children import Child, Pod
+from shunter.controller.api.events import Event, EventReason
 from shunter.controller.api.ledger import Failure, Waiting
-from shunter.controller.api.notices import Notice, Topic
-from shunter.controller.api.settings import Settings
-from shunter.controller.api.state import Ending, EndReason
+from shunter.controller.api.owned_objects import OwnedObject, Pod
+from shunter.controller.api.settings import JobSettings
+from shunter.controller.api.state import EndReason, TerminalCondition
 from shunter.controller.api.values import JsonObject, Problem, parse_time
 from shunter.informers.resources import Resource
 
@@ -46,14 +46,14 @@ class JobRef:
         )
 
 
-class Slot(NamedTuple):
+class ReplicaId(NamedTuple):
     """One replica's place in a job."""
 
     group: str
     position: int
 
 
-class Incarnation(NamedTuple):
+class PodRevision(NamedTuple):
     """Which of a replica's successive pods is meant."""
 
     generation: int = 0
@@ -62,18 +62,18 @@ class Incarnation(NamedTuple):
     """Whole-job restarts so far."""
 
 
-class Verdict(Enum):
-    RETRY = auto()
+class PodFailureAction(Enum):
+    COUNT = auto()
     """Replace the pod, and charge the group's budget."""
-    RETRY_FREE = auto()
-    ABANDON = auto()
+    IGNORE = auto()
+    FAIL_INDEX = auto()
     """Keep the pod and give up on this index; the other indexes go on."""
-    FATAL = auto()
+    FAIL_GROUP = auto()
     """The group fails."""
 
 
-class Judgement(NamedTuple):
-    verdict: Verdict
+class PodFailureDecision(NamedTuple):
+    action: PodFailureAction
     reason: str = ""
     """For FATAL: becomes the group failure's reason and message."""
     message: str = ""
@@ -94,18 +94,18 @@ class GroupFailure(NamedTuple):
     message: str
 
 
-class Remedy(Enum):
+class FailurePolicyAction(Enum):
     FAIL = auto()
     RESTART_JOB = auto()
     RESTART_GROUP = auto()
-    CARRY_ON = auto()
+    IGNORE = auto()
 
 
 @dataclass(frozen=True, slots=True)
-class Response:
+class FailureDecision:
     """What a job does about a failed group."""
 
-    remedy: Remedy
+    action: FailurePolicyAction
     failure: GroupFailure
     reason: str = ""
     """For FAIL, the ending's reason; for a restart, the event's."""
@@ -131,8 +131,8 @@ class Group:
     name: str
     """Stable, since it keys the ledger."""
     size: int
-    pod_name: Callable[[int, Incarnation], str]
-    render_pod: Callable[[int, Incarnation], JsonObject]
+    pod_name: Callable[[int, PodRevision], str]
+    render_pod: Callable[[int, PodRevision], JsonObject]
     """Gives fresh `metadata` and `spec`, which the engine may change. It adds the name, namespace and owner."""
     render_service: Callable[[int], JsonObject] | None = None
     """Gives the replica's own Service, with its name and with labels that `Job.locate` understands."""
@@ -140,9 +140,9 @@ class Group:
     first_rank: int | None = None
     """The rank of index 0, where ranks mean something."""
 
-    judge: Callable[[Failure, Pod | None], Judgement]
-    judges_after_exit: bool = False
-    """Judge a pod that was deleted from outside only once it has ended, because `judge` reads exit codes."""
+    pod_failure_policy: Callable[[Failure, Pod | None], PodFailureDecision]
+    waits_for_exit: bool = False
+    """Whether a pod deleted from outside must end first, because `pod_failure_policy` reads its exit code."""
     budget: str = JOB_BUDGET
     retries_per_index: int | None = None
     """An index that needs more replacements than this is abandoned."""
@@ -169,7 +169,7 @@ class Lifetime(Enum):
 
 
 @dataclass(frozen=True, slots=True, kw_only=True)
-class Support:
+class DependentObject:
     """An object that the pods need. Supports are written in order, before any pod."""
 
     resource: Resource
@@ -186,8 +186,12 @@ class Support:
     """Whether the pods wait while it cannot be written."""
     reuse: Callable[[JsonObject], str | None] | None = None
     """Lets an existing object of this name serve, whoever owns it. Returns why that one cannot, if so."""
-    holds_pods: Callable[[Child], Waiting | None] | None = None
+    blocks_pods: Callable[[OwnedObject], Waiting | None] | None = None
     """Says why no pod may be created yet."""
+
+
+Support = DependentObject
+"""Its former name, kept for the frameworks whose hooks use it."""
 
 
 class CleanPodPolicy(StrEnum):
@@ -199,21 +203,21 @@ class CleanPodPolicy(StrEnum):
 @dataclass(frozen=True, slots=True, kw_only=True)
 class Job:
     ref: JobRef
-    settings: Settings
+    settings: JobSettings
     groups: Sequence[Group] = ()
     """In start order."""
-    locate: Callable[[Mapping[str, str]], Slot | None]
+    locate: Callable[[Mapping[str, str]], ReplicaId | None]
     """Finds the replica that a pod's or Service's labels name."""
     selector: Mapping[str, str]
     """Labels on all its pods. An ownerless object in our way is adopted only if it has them."""
-    supports: Sequence[Support] = ()
+    dependent_objects: Sequence[DependentObject] = ()
 
     problems: Sequence[Problem] = ()
     """Invalid fields. They fail a job that never started; one that has started goes on without them."""
     invalid_reason: str = EndReason.INVALID
-    hold: Waiting | None = None
+    blocked_reason: Waiting | None = None
     """Why this description is incomplete. Outcomes are still recorded, but nothing is created or pruned."""
-    advice: Sequence[Notice] = ()
+    warnings: Sequence[Event] = ()
     """Warnings to give once, at the start."""
 
     running_groups: Sequence[str] = ()
@@ -224,7 +228,7 @@ class Job:
     """Which wins when both are seen in one sync."""
     budgets: Mapping[str, int] = field(default_factory=dict)
     """Retries allowed, by the budget's name. A budget that is not here has no limit."""
-    respond: Callable[[Sequence[GroupFailure]], Response]
+    failure_policy: Callable[[Sequence[GroupFailure]], FailureDecision]
     """Gets the failed groups, earliest first."""
     attempts_overlap: bool = False
     """Whether a group may start again while another group's old pods are still stopping."""
@@ -238,7 +242,7 @@ class Job:
     ttl_deletes_job: bool = True
     """Otherwise the time to live takes only the pods and the UNTIL_TTL supports."""
 
-    event_reasons: Mapping[Topic, str] = field(default_factory=dict)
+    event_reasons: Mapping[EventReason, str] = field(default_factory=dict)
     """Where this kind's event reasons differ from the topics' own."""
-    failure_is_warning: Callable[[Ending], bool] = lambda ending: True
+    failure_is_warning: Callable[[TerminalCondition], bool] = lambda terminal: True
     """The type of the event for a failed job."""

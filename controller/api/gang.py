@@ -2,9 +2,9 @@
 
 from collections.abc import Callable, Iterable
 
-from shunter.controller.api.children import Child
-from shunter.controller.api.description import Lifetime, Support
+from shunter.controller.api.description import DependentObject, Lifetime
 from shunter.controller.api.ledger import Waiting
+from shunter.controller.api.owned_objects import OwnedObject
 from shunter.controller.api.quantity import add_amounts, format_amounts, pod_requests, scale_amounts
 from shunter.controller.api.values import JsonObject, shorten
 from shunter.informers.resources import Resource
@@ -28,7 +28,7 @@ def pod_group(
     updated: bool = True,
     await_admission: bool = True,
     annotations: JsonObject | None = None,
-) -> Support:
+) -> DependentObject:
     """Describe a PodGroup. Fields of `spec()` that are None or empty are left to the scheduler's defaults.
 
     With `await_admission`, no pod is created until Volcano has let the group into its queue.
@@ -38,17 +38,17 @@ def pod_group(
         content = {"spec": {key: value for key, value in spec().items() if value not in (None, "", {})}}
         return {"metadata": {"annotations": dict(annotations)}, **content} if annotations else content
 
-    return Support(
+    return DependentObject(
         resource=resource,
         name=name,
         render=render,
         lifetime=lifetime,
         updated=updated,
-        holds_pods=volcano_admission if await_admission and resource == VOLCANO_POD_GROUPS else None,
+        blocks_pods=volcano_admission if await_admission and resource == VOLCANO_POD_GROUPS else None,
     )
 
 
-def volcano_admission(group: Child) -> Waiting | None:
+def volcano_admission(group: OwnedObject) -> Waiting | None:
     """Say why Volcano has not admitted a PodGroup yet."""
     status = group.content.get("status") or {}
     if status.get("phase") not in (None, "", "Pending"):

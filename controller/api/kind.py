@@ -5,10 +5,10 @@ from dataclasses import dataclass, field
 from datetime import datetime
 from typing import Protocol
 
-from shunter.controller.api.children import Child, Pod
 from shunter.controller.api.description import Job
 from shunter.controller.api.options import Options
-from shunter.controller.api.state import JobState, Tally
+from shunter.controller.api.owned_objects import OwnedObject, Pod
+from shunter.controller.api.state import JobState, ReplicaCounts
 from shunter.controller.api.values import JsonObject
 from shunter.informers.resources import Resource
 
@@ -38,7 +38,7 @@ class Context:
     options: Options = field(default_factory=Options)
     state: JobState = field(default_factory=JobState)
     pods: Collection[Pod] = ()
-    children: Collection[Child] = ()
+    owned_objects: Collection[OwnedObject] = ()
     """The job's Services and supporting objects."""
     lookup: Callable[[Resource, str, str], JsonObject | None] = lambda resource, namespace, name: None
     """Finds one of the kind's references. The namespace is ignored for a cluster-wide resource."""
@@ -75,10 +75,10 @@ class Kind(Protocol):
         """The label by which its pods and its replicas' Services are watched."""
 
     @property
-    def rival(self) -> Resource | None:
+    def foreign_owner(self) -> Resource | None:
         """If a job owns such an object under its own name, another controller is running it."""
 
-    def support_resources(self, options: Options) -> Sequence[Resource]: ...
+    def dependent_resources(self, options: Options) -> Sequence[Resource]: ...
 
     def references(self, options: Options) -> Sequence[Reference]: ...
 
@@ -97,6 +97,6 @@ class Kind(Protocol):
     def describe(self, body: JsonObject, context: Context) -> Job: ...
 
     def write_status(
-        self, body: JsonObject, job: Job, state: JobState, tallies: Mapping[str, Tally], now: datetime
+        self, body: JsonObject, job: Job, state: JobState, replica_counts: Mapping[str, ReplicaCounts], now: datetime
     ) -> JsonObject:
         """Return the whole new status. It must equal the old one when nothing has changed."""

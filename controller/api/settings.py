@@ -19,7 +19,7 @@ class RestartScope(StrEnum):
 
 
 @dataclass(frozen=True, slots=True, kw_only=True)
-class Settings:
+class JobSettings:
     worker_services: bool
     sidecars: frozenset[str]
     restart_scope: RestartScope = RestartScope.POD
@@ -80,7 +80,7 @@ def annotation_path(name: str) -> str:
     return f"metadata.annotations[{PREFIX}{name}]"
 
 
-def read_settings(annotations: Mapping[str, str] | None, options: Options) -> tuple[Settings, list[Problem]]:
+def read_settings(annotations: Mapping[str, str] | None, options: Options) -> tuple[JobSettings, list[Problem]]:
     """Return the settings, with the default in place of each bad value, and what was bad."""
     values: dict[str, Any] = {"worker_services": options.worker_services, "sidecars": options.sidecars}
     problems = []
@@ -97,4 +97,4 @@ def read_settings(annotations: Mapping[str, str] | None, options: Options) -> tu
             problems.append(Problem(annotation_path(name), str(error)))
     if values.get("restart_scope") is RestartScope.JOB:
         values.setdefault("max_disruptions", FREE_DISRUPTIONS_OF_A_GANG)
-    return Settings(**values), problems
+    return JobSettings(**values), problems

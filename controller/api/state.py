@@ -19,7 +19,7 @@ class EndReason(StrEnum):
 
 
 @dataclass(frozen=True, slots=True, kw_only=True)
-class Ending:
+class TerminalCondition:
     succeeded: bool
     reason: str
     message: str
@@ -34,11 +34,11 @@ class JobState:
     started_at: datetime | None = None
     """When its deadline began to run: the first start, or the last resume."""
     suspended: bool = False
-    ending: Ending | None = None
+    terminal: TerminalCondition | None = None
 
 
 @dataclass(frozen=True, slots=True, kw_only=True)
-class Tally:
+class ReplicaCounts:
     """One group's replicas, counted. Pods out of range and pods that we retired are left out."""
 
     live: int

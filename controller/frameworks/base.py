@@ -5,12 +5,12 @@ from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 from typing import ClassVar, NamedTuple
 
-from shunter.controller.api.description import CleanPodPolicy, EarlySuccess, JobRef, Support
+from shunter.controller.api.description import CleanPodPolicy, DependentObject, EarlySuccess, JobRef
+from shunter.controller.api.events import Event, EventReason
 from shunter.controller.api.fields import Fields
 from shunter.controller.api.kind import Context
-from shunter.controller.api.notices import Notice, Topic
 from shunter.controller.api.pod_spec import append
-from shunter.controller.api.settings import Settings
+from shunter.controller.api.settings import JobSettings
 from shunter.controller.api.values import JsonObject
 from shunter.informers.resources import Resource
 
@@ -46,7 +46,7 @@ class Workload:
     ref: JobRef
     spec: Fields
     roles: Mapping[str, Role]
-    settings: Settings
+    settings: JobSettings
     context: Context
     selector_of: Callable[[str], str]
     """Gives the label selector for a role's pods."""
@@ -72,14 +72,14 @@ def add_to_every_container(spec: JsonObject, env: Sequence[JsonObject]) -> None:
         append(container, "env", env)
 
 
-def long_variable_advice(name: str, length: int) -> list[Notice]:
+def long_variable_warnings(name: str, length: int) -> list[Event]:
     if length < LONGEST_VARIABLE:
         return []
     message = (
         f"{name} lists every replica and needs about {length // 1024} KiB, but most nodes start no program with a "
         f"variable over {LONGEST_VARIABLE // 1024} KiB; use fewer replicas or a shorter name"
     )
-    return [Notice("VariableTooLong", message, warning=True)]
+    return [Event("VariableTooLong", message, warning=True)]
 
 
 class Framework(ABC):
@@ -112,14 +112,22 @@ class Framework(ABC):
     default_restart_policy: ClassVar[str] = "Never"
     scalable: ClassVar[bool] = False
     """Whether it has the `scale` subresource."""
-    support_resources: ClassVar[Sequence[Resource]] = ()
-    event_reasons: ClassVar[Mapping[Topic, str]] = {}
+    dependent_resources: ClassVar[Sequence[Resource]] = ()
+    event_reasons: ClassVar[Mapping[EventReason, str]] = {}
     template_event_prefix: ClassVar[str] = "SetPodTemplate"
     """Begins the reasons of warnings about a template's restartPolicy and schedulerName."""
     failure_is_warning: ClassVar[bool] = False
     """Otherwise only a permanent exit code makes the job's last event a Warning."""
     always_reports_running: ClassVar[bool] = False
     """Whether a job that its pods ended has a Running condition even if it was never seen running."""
+
+    def __init_subclass__(cls, **keywords: object) -> None:
+        """Let a framework define a renamed hook under either of its names."""
+        super().__init_subclass__(**keywords)
+        for old, new in _RENAMED_HOOKS.items():
+            if defined := [vars(cls)[name] for name in (new, old) if name in vars(cls)]:
+                setattr(cls, old, defined[0])
+                setattr(cls, new, defined[0])
 
     def __init__(self, workload: Workload) -> None:
         self.workload = workload
@@ -169,8 +177,16 @@ class Framework(ABC):
         """Whether the job goes on without a pod of this role that failed under restartPolicy Never."""
         return False
 
-    def supports(self) -> Sequence[Support]:
+    def dependent_objects(self) -> Sequence[DependentObject]:
         return ()
 
-    def advice(self) -> Sequence[Notice]:
+    def warnings(self) -> Sequence[Event]:
         return ()
+
+    supports, advice, support_resources = dependent_objects, warnings, dependent_resources
+
+
+# Former names, which frameworks written for an earlier release still use.
+_RENAMED_HOOKS = {"supports": "dependent_objects", "advice": "warnings", "support_resources": "dependent_resources"}
+long_variable_advice = long_variable_warnings
+Notice, Settings, Support, Topic = Event, JobSettings, DependentObject, EventReason

@@ -2,7 +2,7 @@
 
 from dataclasses import dataclass
 
-from shunter.controller.api.description import JobRef, Lifetime, Support
+from shunter.controller.api.description import DependentObject, JobRef, Lifetime
 from shunter.controller.api.fields import Fields
 from shunter.controller.api.values import JsonObject, Problem
 from shunter.controller.frameworks.base import Workload
@@ -19,7 +19,7 @@ class ElasticPolicy:
     max_restarts: int | None
     metrics: list[JsonObject]
 
-    def autoscaler(self, ref: JobRef) -> list[Support]:
+    def autoscaler(self, ref: JobRef) -> list[DependentObject]:
         if not self.metrics:
             return []
         spec = {
@@ -29,7 +29,7 @@ class ElasticPolicy:
             "metrics": self.metrics,
         }
         return [
-            Support(
+            DependentObject(
                 resource=AUTOSCALERS,
                 name=ref.name,
                 render=lambda: {"spec": spec},

@@ -3,8 +3,8 @@
 from collections.abc import Sequence
 from typing import ClassVar
 
-from shunter.controller.api.description import CleanPodPolicy, Support
-from shunter.controller.api.notices import Notice, Topic
+from shunter.controller.api.description import CleanPodPolicy, DependentObject
+from shunter.controller.api.events import Event, EventReason
 from shunter.controller.api.pod_spec import append, container_named, env_vars, restricted_security_context
 from shunter.controller.api.values import JsonObject, deep_copy, shorten, suggestion
 from shunter.controller.frameworks import mpi_launch
@@ -27,8 +27,8 @@ class Mpi(Framework):
     main_container_required = False
     copied_metadata = ("annotations",)
     port = None
-    support_resources = mpi_launch.RESOURCES
-    event_reasons: ClassVar = {Topic.RUNNING: "MPIJobRunning", Topic.DISRUPTED: "MPIJobEvicted"}
+    dependent_resources = mpi_launch.RESOURCES
+    event_reasons: ClassVar = {EventReason.RUNNING: "MPIJobRunning", EventReason.DISRUPTED: "MPIJobEvicted"}
     template_event_prefix = "SettedPodTemplate"
     failure_is_warning = True
 
@@ -56,15 +56,15 @@ class Mpi(Framework):
     def has_service(self, role: Role) -> bool:
         return False
 
-    def supports(self) -> Sequence[Support]:
-        return self.launch.supports()
+    def dependent_objects(self) -> Sequence[DependentObject]:
+        return self.launch.dependent_objects()
 
-    def advice(self) -> Sequence[Notice]:
+    def warnings(self) -> Sequence[Event]:
         first = self.worker_containers[0] if self.worker_containers else {}
         if first.get("command") or not first.get("args"):
             return []
         message = "The workers have args but no command, so they run `sleep 365d`; add a command to keep the args"
-        return [Notice("WorkerArgsIgnored", message, warning=True)]
+        return [Event("WorkerArgsIgnored", message, warning=True)]
 
     def configure_pod(self, role: Role, index: int, spec: JsonObject) -> None:
         if role.name == "Launcher":

@@ -3,7 +3,7 @@
 from collections.abc import Callable
 from shlex import quote
 
-from shunter.controller.api.description import Lifetime, Support
+from shunter.controller.api.description import DependentObject, Lifetime
 from shunter.controller.api.values import JsonObject
 from shunter.controller.frameworks.base import Workload
 from shunter.informers.resources import CONFIG_MAPS, Resource
@@ -56,8 +56,8 @@ class Launch:
             for resource in (container.get("resources") or {}).get("limits") or ()
         )
 
-    def supports(self) -> list[Support]:
-        account = Support(
+    def dependent_objects(self) -> list[DependentObject]:
+        account = DependentObject(
             resource=SERVICE_ACCOUNTS,
             name=self.service_account,
             render=self._metadata,
@@ -74,8 +74,8 @@ class Launch:
     def _metadata(self) -> JsonObject:
         return {"metadata": {"labels": {"app": self._workload.ref.name}}}
 
-    def _kept_current(self, resource: Resource, name: str, content: Callable[[], JsonObject]) -> Support:
-        return Support(
+    def _kept_current(self, resource: Resource, name: str, content: Callable[[], JsonObject]) -> DependentObject:
+        return DependentObject(
             resource=resource,
             name=name,
             render=lambda: self._metadata() | content(),

@@ -2,8 +2,8 @@
 
 from collections.abc import Sequence
 
-from shunter.controller.api.description import EarlySuccess, Support
-from shunter.controller.api.notices import Notice
+from shunter.controller.api.description import DependentObject, EarlySuccess
+from shunter.controller.api.events import Event
 from shunter.controller.api.pod_spec import append, env_vars, restricted_security_context
 from shunter.controller.api.values import JsonObject, parse_count
 from shunter.controller.frameworks.base import Framework, Port, Role, Workload, add_to_every_container
@@ -33,7 +33,7 @@ class PyTorch(Framework):
     port = Port("pytorchjob-port", 23456)
     default_restart_policy = "OnFailure"
     scalable = True
-    support_resources = (AUTOSCALERS,)
+    dependent_resources = (AUTOSCALERS,)
 
     def __init__(self, workload: Workload) -> None:
         super().__init__(workload)
@@ -62,11 +62,11 @@ class PyTorch(Framework):
         # Workers leave an elastic job together, and one that never joined would hold it open.
         return [EarlySuccess(1)] if self.elastic and role.name == self.leading_role else []
 
-    def supports(self) -> Sequence[Support]:
+    def dependent_objects(self) -> Sequence[DependentObject]:
         return self.elastic.autoscaler(self.workload.ref) if self.elastic else []
 
-    def advice(self) -> Sequence[Notice]:
-        return self.rendezvous.advice() if self.rendezvous else []
+    def warnings(self) -> Sequence[Event]:
+        return self.rendezvous.warnings() if self.rendezvous else []
 
     def configure_pod(self, role: Role, index: int, spec: JsonObject) -> None:
         variables = {"PYTHONUNBUFFERED": 1, **self._static_rendezvous(self.first_rank(role) + index)}

@@ -2,7 +2,7 @@
 
 from msgspec import Struct
 
-from shunter.controller.api.notices import Notice
+from shunter.controller.api.events import Event
 from shunter.controller.frameworks.base import Workload
 from shunter.controller.frameworks.elastic import ElasticPolicy
 
@@ -43,6 +43,6 @@ class Rendezvous:
         }
         return {name: value for name, value in variables.items() if value is not None}
 
-    def advice(self) -> list[Notice]:
+    def warnings(self) -> list[Event]:
         message = f"{self._policy.fields.path_of('nProcPerNode')} is deprecated; use spec.nprocPerNode"
-        return [Notice("DeprecatedField", message, warning=True)] if self.processes_per_node else []
+        return [Event("DeprecatedField", message, warning=True)] if self.processes_per_node else []

@@ -6,10 +6,10 @@ from functools import cached_property
 import msgspec
 
 from shunter.controller.api.description import EarlySuccess
-from shunter.controller.api.notices import Notice
+from shunter.controller.api.events import Event
 from shunter.controller.api.pod_spec import append, container_named, env_vars
 from shunter.controller.api.values import JsonObject, suggestion
-from shunter.controller.frameworks.base import Framework, Port, Role, Workload, long_variable_advice
+from shunter.controller.frameworks.base import Framework, Port, Role, Workload, long_variable_warnings
 
 CHIEF_ROLES = ("Chief", "Master")
 
@@ -57,16 +57,16 @@ class TensorFlow(Framework):
         )
         append(main, "env", env_vars({"TF_CONFIG": msgspec.json.encode(config).decode()}))
 
-    def advice(self) -> Sequence[Notice]:
+    def warnings(self) -> Sequence[Event]:
         roles = self.workload.roles.values()
         listed = [role for role in roles if not (self.dynamic and role.name == "Worker")]
         length = sum(role.replicas * len(f'"{self._endpoint(role, role.replicas)}",') for role in listed)
         own_roles = [role.name for role in roles if role.name not in self.role_names]
-        return [*map(self._own_role_advice, own_roles), *long_variable_advice("TF_CONFIG", length)]
+        return [*map(self._own_role_warning, own_roles), *long_variable_warnings("TF_CONFIG", length)]
 
-    def _own_role_advice(self, name: str) -> Notice:
+    def _own_role_warning(self, name: str) -> Event:
         message = f"The pods of role {name} have no say in the job's outcome{suggestion(name, self.role_names)}"
-        return Notice("UnknownReplicaType", message, warning=True)
+        return Event("UnknownReplicaType", message, warning=True)
 
     def _endpoint(self, role: Role, index: int) -> str:
         domain = self.workload.context.options.cluster_domain

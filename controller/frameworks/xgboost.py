@@ -3,10 +3,10 @@
 from collections.abc import Sequence
 from functools import cached_property
 
-from shunter.controller.api.notices import Notice
+from shunter.controller.api.events import Event
 from shunter.controller.api.pod_spec import env_vars
 from shunter.controller.api.values import JsonObject
-from shunter.controller.frameworks.base import Framework, Port, Role, add_to_every_container, long_variable_advice
+from shunter.controller.frameworks.base import Framework, Port, Role, add_to_every_container, long_variable_warnings
 
 
 class XGBoost(Framework):
@@ -38,9 +38,9 @@ class XGBoost(Framework):
         }
         add_to_every_container(spec, env_vars(variables))
 
-    def advice(self) -> Sequence[Notice]:
+    def warnings(self) -> Sequence[Event]:
         workers = self.workload.replicas("Worker")
-        return long_variable_advice("WORKER_ADDRS", workers * len(f"{self.workload.address('Worker', workers)},"))
+        return long_variable_warnings("WORKER_ADDRS", workers * len(f"{self.workload.address('Worker', workers)},"))
 
     @cached_property
     def _workers(self) -> dict[str, object]:

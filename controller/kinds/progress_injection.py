@@ -1,6 +1,6 @@
 """What a pod needs in order to report its progress: an address, a token for this job alone, and our CA."""
 
-from shunter.controller.api.description import JobRef, Lifetime, Support
+from shunter.controller.api.description import DependentObject, JobRef, Lifetime
 from shunter.controller.api.kind import StatusEndpoint, token_audience
 from shunter.controller.api.ledger import Waiting
 from shunter.controller.api.pod_spec import env_vars, upsert
@@ -37,9 +37,9 @@ def inject_status_server(pod_spec: JsonObject, ref: JobRef, endpoint: StatusEndp
     upsert(pod_spec, "volumes", [{"name": _VOLUME, "projected": {"sources": sources}}])
 
 
-def tls_config_support(ref: JobRef, endpoint: StatusEndpoint) -> Support:
-    """Return the ConfigMap that carries the CA. Leave it out while `hold_for` holds, or it would be emptied."""
-    return Support(
+def tls_config_map(ref: JobRef, endpoint: StatusEndpoint) -> DependentObject:
+    """Return the ConfigMap that carries the CA. Leave it out while `blocked_by` holds, or it would be emptied."""
+    return DependentObject(
         resource=CONFIG_MAPS,
         name=_config_map_name(ref),
         render=lambda: {"data": {_CA_FILE: endpoint.ca}},
@@ -49,6 +49,6 @@ def tls_config_support(ref: JobRef, endpoint: StatusEndpoint) -> Support:
     )
 
 
-def hold_for(endpoint: StatusEndpoint) -> Waiting | None:
+def blocked_by(endpoint: StatusEndpoint) -> Waiting | None:
     """Say why no pod may start: clients read the CA once, so one that starts without it never reports."""
     return Waiting(reason="StatusServerUnavailable", message=endpoint.error) if endpoint.error else None

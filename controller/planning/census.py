@@ -4,10 +4,10 @@ from collections import Counter, defaultdict
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass
 
-from shunter.controller.api.children import Pod
-from shunter.controller.api.description import Group, Incarnation, Job, Slot
+from shunter.controller.api.description import Group, Job, PodRevision, ReplicaId
 from shunter.controller.api.ledger import GroupRecord, Ledger
-from shunter.controller.api.state import Tally
+from shunter.controller.api.owned_objects import Pod
+from shunter.controller.api.state import ReplicaCounts
 from shunter.controller.planning.outcome import Stage, stage_of
 from shunter.controller.planning.snapshot import Inquiry, Question, Snapshot
 
@@ -19,7 +19,7 @@ UNSTARTED = (Stage.ABSENT, Stage.UNSEEN, Stage.PENDING)
 class Replica:
     group: Group
     index: int
-    incarnation: Incarnation
+    revision: PodRevision
     """Of its current pod, or of the next one."""
     stage: Stage
     pod: Pod | None = None
@@ -29,11 +29,11 @@ class Replica:
 
     @property
     def pod_name(self) -> str:
-        return self.pod.name if self.pod else self.group.pod_name(self.index, self.incarnation)
+        return self.pod.name if self.pod else self.group.pod_name(self.index, self.revision)
 
     @property
     def existence(self) -> Inquiry:
-        return Inquiry(Question.POD_EXISTS, self.pod_name, str(self.incarnation.generation))
+        return Inquiry(Question.POD_EXISTS, self.pod_name, str(self.revision.generation))
 
 
 @dataclass(frozen=True, slots=True)
@@ -42,9 +42,9 @@ class Census:
     stages: Mapping[str, Counter[Stage]]
     complete: frozenset[str]
     """Groups whose success rule is met."""
-    retired: list[tuple[Slot, Pod]]
+    retired: list[tuple[ReplicaId, Pod]]
     """Pods that the ledger has accounted for."""
-    surplus: list[tuple[Slot, Pod]]
+    surplus: list[tuple[ReplicaId, Pod]]
     """Pods of replicas that the job no longer has, not accounted for yet."""
 
     def at(self, *stages: Stage) -> Iterator[Replica]:
@@ -80,35 +80,37 @@ def take_census(snapshot: Snapshot, ledger: Ledger) -> Census:
     job = snapshot.job
     sizes = {group.name: group.size for group in job.groups}
     current: dict[str, dict[int, Pod]] = defaultdict(dict)
-    occupied: set[Slot] = set()
+    occupied: set[ReplicaId] = set()
     retired, surplus = [], []
 
     for pod in snapshot.pods:
-        if (slot := job.locate(pod.labels)) is None:
+        if (replica_id := job.locate(pod.labels)) is None:
             continue
-        occupied.add(slot)
-        if pod.generation < ledger.group(slot.group).generation_of(slot.position):
-            retired.append((slot, pod))
-        elif slot.position >= sizes.get(slot.group, 0):
-            surplus.append((slot, pod))
-        elif (rival := current[slot.group].get(slot.position)) is None or _seniority(pod) < _seniority(rival):
-            current[slot.group][slot.position] = pod
+        occupied.add(replica_id)
+        if pod.generation < ledger.group(replica_id.group).generation_of(replica_id.position):
+            retired.append((replica_id, pod))
+        elif replica_id.position >= sizes.get(replica_id.group, 0):
+            surplus.append((replica_id, pod))
+        elif (foreign_owner := current[replica_id.group].get(replica_id.position)) is None or _seniority(
+            pod
+        ) < _seniority(foreign_owner):
+            current[replica_id.group][replica_id.position] = pod
 
-    departed: dict[Slot, Pod] = {}
+    departed: dict[ReplicaId, Pod] = {}
     for pod in snapshot.last_seen.values():
-        slot = job.locate(pod.labels)
-        if slot and pod.generation >= ledger.group(slot.group).generation_of(slot.position):
-            departed[slot] = pod
+        replica_id = job.locate(pod.labels)
+        if replica_id and pod.generation >= ledger.group(replica_id.group).generation_of(replica_id.position):
+            departed[replica_id] = pod
 
     groups: dict[str, list[Replica]] = {}
     for group in job.groups:
         record, pods = ledger.group(group.name), current[group.name]
         groups[group.name] = replicas = []
         for index in range(group.size):
-            slot = Slot(group.name, index)
-            incarnation = Incarnation(record.generation_of(index), ledger.attempt)
-            replica = Replica(group, index, incarnation, Stage.ABSENT, pods.get(index), slot in occupied)
-            _settle_stage(replica, snapshot, record, departed.get(slot))
+            replica_id = ReplicaId(group.name, index)
+            revision = PodRevision(record.generation_of(index), ledger.attempt)
+            replica = Replica(group, index, revision, Stage.ABSENT, pods.get(index), replica_id in occupied)
+            _settle_stage(replica, snapshot, record, departed.get(replica_id))
             replicas.append(replica)
 
     stages = {name: Counter(replica.stage for replica in replicas) for name, replicas in groups.items()}
@@ -145,11 +147,11 @@ def _is_complete(group: Group, replicas: list[Replica]) -> bool:
     )
 
 
-def tally(census: Census, group: Group, ledger: Ledger) -> Tally:
+def counts(census: Census, group: Group, ledger: Ledger) -> ReplicaCounts:
     stages, replicas = census.stages[group.name], census.groups[group.name]
     replacing = (replicas[index] for index in ledger.group(group.name).replacing if index < group.size)
     being_replaced = sum(1 for replica in replacing if replica.stage is Stage.ABSENT and replica.occupied)
-    return Tally(
+    return ReplicaCounts(
         live=stages[Stage.PENDING] + stages[Stage.RUNNING] + stages[Stage.UNSEEN],
         running=stages[Stage.RUNNING],
         ready=census.ready(group.name),

@@ -5,9 +5,9 @@ from dataclasses import dataclass
 from functools import partial
 from itertools import islice
 
-from shunter.controller.api.children import Child
-from shunter.controller.api.description import Group, Job, Lifetime, Slot, Support
+from shunter.controller.api.description import DependentObject, Group, Job, Lifetime, ReplicaId
 from shunter.controller.api.ledger import Ledger, Waiting
+from shunter.controller.api.owned_objects import OwnedObject
 from shunter.controller.api.state import JobState
 from shunter.controller.api.values import JsonObject
 from shunter.controller.planning.census import Census, Replica
@@ -26,61 +26,61 @@ MAX_WRITES_PER_SYNC = 500
 class Creation:
     resource: Resource
     build: Callable[[], JsonObject]
-    slot: Slot | None = None
+    replica_id: ReplicaId | None = None
     """For a pod."""
-    support: Support | None = None
+    dependent: DependentObject | None = None
 
 
 @dataclass(frozen=True, slots=True)
 class Update:
     resource: Resource
-    child: Child
+    child: OwnedObject
     merge_patch: JsonObject
-    support: Support
+    dependent: DependentObject
 
 
-def is_wanted(support: Support, state: JobState) -> bool:
-    return not state.suspended or support.lifetime in (Lifetime.WITH_JOB, Lifetime.UNTIL_TTL)
+def is_wanted(dependent: DependentObject, state: JobState) -> bool:
+    return not state.suspended or dependent.lifetime in (Lifetime.WITH_JOB, Lifetime.UNTIL_TTL)
 
 
 def support_writes(snapshot: Snapshot, state: JobState) -> list[Creation | Update]:
     job, writes = snapshot.job, list[Creation | Update]()
-    if state.ending or not job.supports:
+    if state.terminal or not job.dependent_objects:
         return writes
     existing = _by_name(snapshot)
-    for support in job.supports:
-        key = (support.resource.kind, support.name)
-        if not is_wanted(support, state) or key in snapshot.reused:
+    for dependent in job.dependent_objects:
+        key = (dependent.resource.kind, dependent.name)
+        if not is_wanted(dependent, state) or key in snapshot.reused:
             continue
         child = existing.get(key)
         if child is None:
-            writes.append(Creation(support.resource, partial(build_support, job, support), support=support))
-        elif support.updated and not child.terminating and (patch := patch_for(child, build_support(job, support))):
-            writes.append(Update(support.resource, child, patch, support))
+            writes.append(Creation(dependent.resource, partial(build_support, job, dependent), dependent=dependent))
+        elif dependent.updated and not child.terminating and (patch := patch_for(child, build_support(job, dependent))):
+            writes.append(Update(dependent.resource, child, patch, dependent))
     return writes
 
 
 def support_gate(snapshot: Snapshot) -> Waiting | None:
     """Say which support keeps pods from being created."""
-    existing = _by_name(snapshot) if snapshot.job.supports else {}
-    for support in snapshot.job.supports:
-        title = f"{support.resource.kind} {support.name}"
-        child = existing.get((support.resource.kind, support.name))
+    existing = _by_name(snapshot) if snapshot.job.dependent_objects else {}
+    for dependent in snapshot.job.dependent_objects:
+        title = f"{dependent.resource.kind} {dependent.name}"
+        child = existing.get((dependent.resource.kind, dependent.name))
         if child and child.terminating:
             return Waiting(reason="Terminating", message=f"{title} is still being deleted")
-        if support.holds_pods and child is None:
+        if dependent.blocks_pods and child is None:
             return Waiting(reason="GangNotAdmitted", message=f"{title} has not been admitted yet")
-        if support.holds_pods and child and (waiting := support.holds_pods(child)):
+        if dependent.blocks_pods and child and (waiting := dependent.blocks_pods(child)):
             return waiting
     return None
 
 
-def _by_name(snapshot: Snapshot) -> dict[tuple[str, str], Child]:
-    return {(child.kind, child.name): child for child in snapshot.children}
+def _by_name(snapshot: Snapshot) -> dict[tuple[str, str], OwnedObject]:
+    return {(child.kind, child.name): child for child in snapshot.owned_objects}
 
 
 def replica_creations(snapshot: Snapshot, census: Census, state: JobState) -> list[Creation]:
-    if state.ending or state.suspended or snapshot.job.hold or support_gate(snapshot):
+    if state.terminal or state.suspended or snapshot.job.blocked_reason or support_gate(snapshot):
         return []
     return list(islice(_missing(snapshot, census, state.ledger), MAX_WRITES_PER_SYNC))
 
@@ -107,28 +107,26 @@ def _missing(snapshot: Snapshot, census: Census, ledger: Ledger) -> Iterator[Cre
 
 def _missing_services(snapshot: Snapshot, census: Census, groups: list[Group]) -> Iterator[tuple[Replica, Creation]]:
     job = snapshot.job
-    served = {job.locate(child.labels) for child in snapshot.children if child.kind == SERVICES.kind}
+    served = {job.locate(child.labels) for child in snapshot.owned_objects if child.kind == SERVICES.kind}
     for group in groups:
         if render := group.render_service:
             for replica in census.groups[group.name]:
-                if Slot(group.name, replica.index) not in served:
+                if ReplicaId(group.name, replica.index) not in served:
                     yield replica, Creation(SERVICES, partial(build_service, job, render, replica.index))
 
 
 def pod_creation(snapshot: Snapshot, ledger: Ledger, replica: Replica) -> Creation:
-    build = partial(
-        build_pod, snapshot.job, snapshot.options, ledger, replica.group, replica.index, replica.incarnation
-    )
-    return Creation(PODS, build, Slot(replica.group.name, replica.index))
+    build = partial(build_pod, snapshot.job, snapshot.options, ledger, replica.group, replica.index, replica.revision)
+    return Creation(PODS, build, ReplicaId(replica.group.name, replica.index))
 
 
 def groups_draining(job: Job, census: Census, ledger: Ledger) -> set[str]:
     """The groups that must wait for pods of an earlier attempt to go, lest new pods join the old ones."""
     together = job.settings.restarts_together
     old = {
-        slot.group
-        for slot, pod in census.retired
-        if pod.generation < ledger.group(slot.group).generation
-        or (together and slot.position < len(census.groups.get(slot.group, ())))
+        replica_id.group
+        for replica_id, pod in census.retired
+        if pod.generation < ledger.group(replica_id.group).generation
+        or (together and replica_id.position < len(census.groups.get(replica_id.group, ())))
     }
     return set(census.groups) if old and (together or not job.attempts_overlap) else old

@@ -4,7 +4,7 @@ from hashlib import blake2b
 
 import msgspec
 
-from shunter.controller.api.children import DIGEST_ANNOTATION, Child
+from shunter.controller.api.owned_objects import DIGEST_ANNOTATION, OwnedObject
 from shunter.controller.api.quantity import parse_quantity
 from shunter.controller.api.values import JsonObject
 
@@ -15,7 +15,7 @@ def digest(body: JsonObject) -> str:
     return blake2b(msgspec.json.encode(_content(body), order="sorted"), digest_size=8).hexdigest()
 
 
-def patch_for(child: Child, wanted: JsonObject) -> JsonObject | None:
+def patch_for(child: OwnedObject, wanted: JsonObject) -> JsonObject | None:
     """Return a merge patch if we want something else than last time, or someone has changed what we wrote."""
     content, wanted_digest = _content(wanted), wanted["metadata"]["annotations"][DIGEST_ANNOTATION]
     if child.digest == wanted_digest and (not child.content or _contains(child.content, content)):

@@ -5,10 +5,10 @@ from typing import NamedTuple
 
 from msgspec.structs import replace
 
-from shunter.controller.api.children import Exit, Pod
 from shunter.controller.api.description import Group
 from shunter.controller.api.ledger import Cause, Failure
 from shunter.controller.api.options import FailureLog
+from shunter.controller.api.owned_objects import Exit, Pod
 from shunter.controller.api.values import shorten
 from shunter.controller.planning import outcome
 from shunter.controller.planning.census import Replica

@@ -7,7 +7,7 @@ from dataclasses import replace as evolve
 from msgspec.structs import replace
 
 from shunter.controller.api.ledger import Cause, Failure, Incident, Ledger
-from shunter.controller.api.state import Ending, JobState
+from shunter.controller.api.state import JobState, TerminalCondition
 from shunter.controller.planning.first_cause import Casualty, other_candidates, summarize
 from shunter.controller.planning.snapshot import Snapshot
 
@@ -73,5 +73,7 @@ def fail_job(
         incident = incident_of(snapshot, ledger, cause, "Failed the job")
         ledger = with_incident(ledger, incident)
         message = f"{message}. {incident.summary}"
-    ending = Ending(succeeded=False, reason=reason, message=message, at=snapshot.now, failed_groups=frozenset(groups))
-    return evolve(state, ledger=ledger, ending=ending)
+    terminal = TerminalCondition(
+        succeeded=False, reason=reason, message=message, at=snapshot.now, failed_groups=frozenset(groups)
+    )
+    return evolve(state, ledger=ledger, terminal=terminal)

@@ -6,7 +6,7 @@ from msgspec.structs import replace
 
 from shunter.controller.api.description import Job
 from shunter.controller.api.ledger import Phase
-from shunter.controller.api.state import Ending, EndReason, JobState
+from shunter.controller.api.state import EndReason, JobState, TerminalCondition
 from shunter.controller.api.values import shorten
 from shunter.controller.planning.census import Census
 from shunter.controller.planning.incidents import fail_job
@@ -21,7 +21,7 @@ MAX_PROBLEMS = 10
 
 def advance(snapshot: Snapshot, census: Census) -> JobState:
     job, state = snapshot.job, snapshot.state
-    if state.ending:
+    if state.terminal:
         return state
     problems = tuple(shorten(str(problem), 400) for problem in job.problems[:MAX_PROBLEMS])
     state = evolve(state, ledger=replace(state.ledger, problems=problems))
@@ -41,7 +41,7 @@ def advance(snapshot: Snapshot, census: Census) -> JobState:
         state = _resume(snapshot, state)
 
     recovered = recover(snapshot, census, state)
-    if recovered.ending or recovered.ledger.attempt > state.ledger.attempt:
+    if recovered.terminal or recovered.ledger.attempt > state.ledger.attempt:
         return recovered
     if succeeded and not any(census.at(Stage.FAILED)):
         return _succeed(snapshot, state)
@@ -69,8 +69,10 @@ def _has_succeeded(job: Job, census: Census) -> bool:
 
 
 def _succeed(snapshot: Snapshot, state: JobState) -> JobState:
-    ending = Ending(succeeded=True, reason=EndReason.COMPLETED, message="The job has succeeded", at=snapshot.now)
-    return evolve(state, ending=ending)
+    terminal = TerminalCondition(
+        succeeded=True, reason=EndReason.COMPLETED, message="The job has succeeded", at=snapshot.now
+    )
+    return evolve(state, terminal=terminal)
 
 
 def _suspend(snapshot: Snapshot, census: Census, state: JobState) -> JobState:
@@ -96,8 +98,8 @@ def _resume(snapshot: Snapshot, state: JobState) -> JobState:
 
 
 def phase_of(job: Job, census: Census, state: JobState) -> Phase:
-    if state.ending:
-        return Phase.SUCCEEDED if state.ending.succeeded else Phase.FAILED
+    if state.terminal:
+        return Phase.SUCCEEDED if state.terminal.succeeded else Phase.FAILED
     if state.suspended:
         return Phase.SUSPENDED
     if any(state.ledger.group(name).replacing for name in census.groups if name not in census.complete):

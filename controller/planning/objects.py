@@ -2,10 +2,10 @@
 
 from collections.abc import Callable
 
-from shunter.controller.api.children import DIGEST_ANNOTATION, GENERATION_ANNOTATION, KIND_LABEL
-from shunter.controller.api.description import Group, Incarnation, Job, JobRef, Support
+from shunter.controller.api.description import DependentObject, Group, Job, JobRef, PodRevision
 from shunter.controller.api.ledger import Ledger
 from shunter.controller.api.options import FailureLog, Options
+from shunter.controller.api.owned_objects import DIGEST_ANNOTATION, GENERATION_ANNOTATION, KIND_LABEL
 from shunter.controller.api.pod_spec import append, env_vars
 from shunter.controller.api.values import JsonObject
 from shunter.controller.planning.drift import digest
@@ -21,21 +21,21 @@ def owner_reference(ref: JobRef) -> JsonObject:
 
 
 def build_pod(
-    job: Job, options: Options, ledger: Ledger, group: Group, index: int, incarnation: Incarnation
+    job: Job, options: Options, ledger: Ledger, group: Group, index: int, revision: PodRevision
 ) -> JsonObject:
-    pod = _placed(job, PODS, group.render_pod(index, incarnation), name=group.pod_name(index, incarnation))
+    pod = _placed(job, PODS, group.render_pod(index, revision), name=group.pod_name(index, revision))
     metadata, spec = pod["metadata"], pod["spec"]
     # A template copied from a live pod may carry a generation that is not this pod's.
     (metadata.get("annotations") or {}).pop(GENERATION_ANNOTATION, None)
-    if incarnation.generation:
-        _merge(metadata, "annotations", {GENERATION_ANNOTATION: str(incarnation.generation)})
+    if revision.generation:
+        _merge(metadata, "annotations", {GENERATION_ANNOTATION: str(revision.generation)})
 
     for container in (*(spec.get("initContainers") or ()), *spec["containers"]):
         if options.failure_log is not FailureLog.OFF:
             container.setdefault("terminationMessagePolicy", "FallbackToLogsOnError")
         if job.settings.restarts_together:
             # First, so that the user's own variables can refer to it.
-            container["env"] = [*env_vars({ATTEMPT_VARIABLE: incarnation.attempt}), *(container.get("env") or ())]
+            container["env"] = [*env_vars({ATTEMPT_VARIABLE: revision.attempt}), *(container.get("env") or ())]
     if job.settings.restarts_together:
         spec["restartPolicy"] = "Never"
     if job.settings.max_disruptions is not None:
@@ -56,13 +56,13 @@ def build_service(job: Job, render: Callable[[int], JsonObject], index: int) -> 
     return _placed(job, SERVICES, render(index))
 
 
-def build_support(job: Job, support: Support) -> JsonObject:
-    built = _placed(job, support.resource, support.render(), name=support.name)
+def build_support(job: Job, dependent: DependentObject) -> JsonObject:
+    built = _placed(job, dependent.resource, dependent.render(), name=dependent.name)
     metadata = built["metadata"]
     _merge(metadata, "labels", {KIND_LABEL: job.ref.kind})
-    if support.updated:
+    if dependent.updated:
         _merge(metadata, "annotations", {DIGEST_ANNOTATION: digest(built)})
-    if not support.owned:
+    if not dependent.owned:
         del metadata["ownerReferences"]
     return built
 

@@ -4,10 +4,10 @@ import signal
 from datetime import datetime, timedelta
 from enum import Enum, auto
 
-from shunter.controller.api.children import Container, Exit, Pod
 from shunter.controller.api.description import Group
 from shunter.controller.api.ledger import Cause
-from shunter.controller.api.settings import Settings
+from shunter.controller.api.owned_objects import Container, Exit, Pod
+from shunter.controller.api.settings import JobSettings
 
 _SIGNAL_EXIT_BASE = 128
 
@@ -27,7 +27,7 @@ class Stage(Enum):
     ABANDONED = auto()
 
 
-def stage_of(pod: Pod, group: Group, settings: Settings, *, gone: bool = False) -> Stage:
+def stage_of(pod: Pod, group: Group, settings: JobSettings, *, gone: bool = False) -> Stage:
     work = working_containers(pod, group, settings)
     # Without sidecars the kubelet is about to set the phase; with them it never will.
     decided = pod.ended or (len(work) < len(pod.containers) and pod.restart_policy != "Always")
@@ -38,7 +38,7 @@ def stage_of(pod: Pod, group: Group, settings: Settings, *, gone: bool = False) 
     if pod.ended or gone:
         return Stage.FAILED
     if pod.terminating:
-        return Stage.STOPPING if group.judges_after_exit and not settings.restarts_together else Stage.FAILED
+        return Stage.STOPPING if group.waits_for_exit and not settings.restarts_together else Stage.FAILED
     crashed = pod.restart_policy == "Never" and any(exit_ and exit_.exit_code for exit_ in exits)
     # A gang cannot wait for an uploader beside a dead trainer: its peers are stuck.
     # But with nothing left running, the phase is a moment away, and may come with news of a disruption.
@@ -48,7 +48,7 @@ def stage_of(pod: Pod, group: Group, settings: Settings, *, gone: bool = False) 
     return Stage.RUNNING if pod.phase == "Running" else Stage.PENDING
 
 
-def working_containers(pod: Pod, group: Group, settings: Settings) -> list[Container]:
+def working_containers(pod: Pod, group: Group, settings: JobSettings) -> list[Container]:
     sidecars = settings.sidecars
     return [each for each in pod.containers if each.name == group.main_container or each.name not in sidecars]
 
@@ -95,7 +95,7 @@ def cause_of(pod: Pod, crash: Exit | None) -> Cause:
     return Cause.DISRUPTION if pod.grace_seconds or pod.condition("DisruptionTarget") else Cause.CRASH
 
 
-def first_crash(pod: Pod, group: Group, settings: Settings, *, restarted: bool = False) -> tuple[str, Exit] | None:
+def first_crash(pod: Pod, group: Group, settings: JobSettings, *, restarted: bool = False) -> tuple[str, Exit] | None:
     """Return the container that failed first. With `restarted`, also look at exits that the kubelet has retried."""
     for containers in (working_containers(pod, group, settings), pod.init_containers):
         crashes = [
@@ -114,7 +114,7 @@ def moment_key(moment: datetime | None) -> float:
     return moment.timestamp() if moment else 0.0
 
 
-def restart_count(pod: Pod, settings: Settings) -> int:
+def restart_count(pod: Pod, settings: JobSettings) -> int:
     if pod.restart_policy == "Never":
         return 0
     containers = pod.all_containers

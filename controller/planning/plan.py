@@ -6,10 +6,10 @@ from dataclasses import replace as evolve
 
 from msgspec.structs import replace
 
-from shunter.controller.api.description import Slot
+from shunter.controller.api.description import ReplicaId
 from shunter.controller.api.ledger import Phase, Waiting
-from shunter.controller.api.state import JobState, Tally
-from shunter.controller.planning.census import Census, take_census, tally
+from shunter.controller.api.state import JobState, ReplicaCounts
+from shunter.controller.planning.census import Census, counts, take_census
 from shunter.controller.planning.creation import Creation, Update, pod_creation, replica_creations, support_writes
 from shunter.controller.planning.incidents import fail_job
 from shunter.controller.planning.lifecycle import advance, mark_started, phase_of
@@ -28,7 +28,7 @@ class Report:
     """What goes into the job's status, and when to look again."""
 
     state: JobState
-    tallies: Mapping[str, Tally]
+    replica_counts: Mapping[str, ReplicaCounts]
     wake_in: float | None
     all_launched: bool
     """Every pod that is due has been created."""
@@ -40,7 +40,7 @@ class Plan:
     store_first: bool
     """Whether the report must be stored before any other write. Only a first start goes ahead without."""
     removals: Removals
-    supports: list[Creation | Update]
+    dependent_objects: list[Creation | Update]
     creations: list[Creation]
     reclaims: list[Creation]
     """Pods that exist but are missing from the cache, perhaps because someone has removed our labels."""
@@ -56,7 +56,7 @@ class Plan:
 class Outcome:
     """How a plan's creates went."""
 
-    launched: Collection[Slot] = ()
+    launched: Collection[ReplicaId] = ()
     refusal: Waiting | None = None
     invalid: bool = False
     """The refusal says that the object itself is malformed, so trying again is of no use."""
@@ -71,21 +71,21 @@ def plan_job(snapshot: Snapshot) -> Plan:
     if state.ledger.groups != before.groups and (snapshot.pods or before.groups or snapshot.last_seen):
         census = take_census(snapshot, state.ledger)
 
-    supports = support_writes(snapshot, state)
+    dependent_objects = support_writes(snapshot, state)
     creations = replica_creations(snapshot, census, state)
-    if not (supports or creations):
+    if not (dependent_objects or creations):
         state = evolve(state, ledger=replace(state.ledger, refusal=None))
-    if not (state.ending or state.suspended or snapshot.job.hold or any(census.groups.values())):
+    if not (state.terminal or state.suspended or snapshot.job.blocked_reason or any(census.groups.values())):
         state = mark_started(snapshot, state)  # There is no pod whose creation would.
 
-    active = not (state.ending or state.suspended)
-    unseen = census.at(Stage.UNSEEN) if active and not snapshot.job.hold else ()
+    active = not (state.terminal or state.suspended)
+    unseen = census.at(Stage.UNSEEN) if active and not snapshot.job.blocked_reason else ()
     undecided = census.at(Stage.FAILED, Stage.STOPPING) if active else ()
     return Plan(
         report=_report(snapshot, census, state),
-        store_first=before.phase is not None or bool(snapshot.pods or snapshot.children or state.ending),
+        store_first=before.phase is not None or bool(snapshot.pods or snapshot.owned_objects or state.terminal),
         removals=removals(snapshot, census, state),
-        supports=supports,
+        dependent_objects=dependent_objects,
         creations=creations,
         reclaims=[
             pod_creation(snapshot, state.ledger, each) for each in unseen if snapshot.answers.get(each.existence)
@@ -98,7 +98,7 @@ def plan_job(snapshot: Snapshot) -> Plan:
 
 def _inquiries(snapshot: Snapshot, census: Census, state: JobState) -> list[Inquiry]:
     nodes = list(dict.fromkeys(map(node_inquiry, overdue_pods(snapshot, census))))
-    if state.ending or state.suspended:
+    if state.terminal or state.suspended:
         return nodes
     starting = slow_start_inquiries(snapshot, census) + startup_inquiries(snapshot, census, state.ledger)
     return open_questions(snapshot, census) + starting + nodes
@@ -126,13 +126,15 @@ def _report(snapshot: Snapshot, census: Census, state: JobState) -> Report:
         phase=phase,
         has_run=ledger.has_run or phase is Phase.RUNNING,
         waiting=why_waiting(snapshot, census, state),
-        refusal=None if state.ending else ledger.refusal,
+        refusal=None if state.terminal else ledger.refusal,
     )
     state = evolve(state, ledger=ledger)
-    tallies = {group.name: tally(census, group, ledger) for group in job.groups}
+    replica_counts = {group.name: counts(census, group, ledger) for group in job.groups}
     return Report(
         state=state,
-        tallies=tallies,
+        replica_counts=replica_counts,
         wake_in=next_wake(snapshot, census, state),
-        all_launched=not any(census.stages[name][Stage.ABSENT] for name in tallies if tallies[name].unblocked),
+        all_launched=not any(
+            census.stages[name][Stage.ABSENT] for name in replica_counts if replica_counts[name].unblocked
+        ),
     )

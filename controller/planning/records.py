@@ -10,7 +10,7 @@ from datetime import datetime, timedelta
 
 from msgspec.structs import replace
 
-from shunter.controller.api.description import Group, Slot
+from shunter.controller.api.description import Group, ReplicaId
 from shunter.controller.api.ledger import Backoff, GroupRecord, Ledger, ReplicaRecord
 from shunter.controller.planning.census import Census, Replica
 from shunter.controller.planning.outcome import Stage
@@ -42,11 +42,11 @@ def record_observations(snapshot: Snapshot, census: Census, ledger: Ledger) -> L
     groups = dict(ledger.groups)
     for group in snapshot.job.groups:
         groups[group.name] = _observed(group, census, ledger.group(group.name), snapshot.now)
-    if snapshot.job.hold is None:
+    if snapshot.job.blocked_reason is None:
         wanted = {group.name: group.size for group in snapshot.job.groups}
         surplus: dict[str, dict[int, int]] = defaultdict(dict)
-        for slot, pod in census.surplus:
-            surplus[slot.group][slot.position] = pod.generation
+        for replica_id, pod in census.surplus:
+            surplus[replica_id.group][replica_id.position] = pod.generation
         for name in groups.keys() | surplus.keys():
             groups[name] = _resized(groups.get(name, GroupRecord()), wanted.get(name, 0), surplus[name])
     return replace(ledger, groups=groups)
@@ -85,9 +85,9 @@ def _resized(record: GroupRecord, size: int, surplus: dict[int, int]) -> GroupRe
     )
 
 
-def record_launches(ledger: Ledger, slots: Iterable[Slot]) -> Ledger:
+def record_launches(ledger: Ledger, replica_ids: Iterable[ReplicaId]) -> Ledger:
     indexes = defaultdict(set)
-    for name, index in slots:
+    for name, index in replica_ids:
         indexes[name].add(index)
     changed = {
         name: replace(ledger.group(name), launched=ledger.group(name).launched | new) for name, new in indexes.items()
@@ -151,7 +151,7 @@ def record_suspension(record: GroupRecord, replicas: list[Replica], *, keep_outc
 
 def _next_generation(replica: Replica) -> int:
     # An adopted pod may be ahead of the ledger.
-    return max(replica.incarnation.generation, replica.pod.generation if replica.pod else 0) + 1
+    return max(replica.revision.generation, replica.pod.generation if replica.pod else 0) + 1
 
 
 def _generation_above(record: GroupRecord, replicas: list[Replica]) -> int:

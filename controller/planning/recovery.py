@@ -6,7 +6,13 @@ from dataclasses import replace as evolve
 
 from msgspec.structs import replace
 
-from shunter.controller.api.description import GroupFailure, GroupFailureReason, Remedy, Response, Verdict
+from shunter.controller.api.description import (
+    FailureDecision,
+    FailurePolicyAction,
+    GroupFailure,
+    GroupFailureReason,
+    PodFailureAction,
+)
 from shunter.controller.api.ledger import Cause, Failure, Ledger
 from shunter.controller.api.state import EndReason, JobState
 from shunter.controller.api.values import counted
@@ -37,12 +43,12 @@ def recover(snapshot: Snapshot, census: Census, state: JobState) -> JobState:
         casualties, only_victims = [peer, *casualties], False
 
     rulings = list(rule_on(snapshot, state.ledger, casualties))
-    if snapshot.job.settings.restarts_together and rulings and rulings[0].verdict is not Verdict.ABANDON:
+    if snapshot.job.settings.restarts_together and rulings and rulings[0].action is not PodFailureAction.FAIL_INDEX:
         decided = _recover_gang(snapshot, census, state, rulings[0], casualties)
     else:
         decided = _recover_pods(snapshot, census, state, rulings)
 
-    drastic = decided.ending or decided.ledger.attempt > state.ledger.attempt
+    drastic = decided.terminal or decided.ledger.attempt > state.ledger.attempt
     if only_victims and drastic and any(census.at(Stage.RUNNING, Stage.STOPPING)):
         # The pod that brought them down may still be exiting, and it decides both the verdict and the explanation.
         since = state.ledger.unexplained_since or snapshot.now
@@ -56,9 +62,9 @@ def _recover_gang(
 ) -> JobState:
     """One incident, however many pods fell, judged by its first cause."""
     job = snapshot.job
-    if first.verdict is Verdict.FATAL:
-        return _respond(snapshot, census, state, job.respond([first.as_group_failure()]), casualties)
-    charged = first.verdict is Verdict.RETRY
+    if first.action is PodFailureAction.FAIL_GROUP:
+        return _respond(snapshot, census, state, job.failure_policy([first.as_group_failure()]), casualties)
+    charged = first.action is PodFailureAction.COUNT
     if charged and not can_restart(job, state.ledger):
         failed = [first.replica.group.name]
         return fail_job(
@@ -71,12 +77,12 @@ def _recover_gang(
 def _recover_pods(snapshot: Snapshot, census: Census, state: JobState, rulings: Sequence[Ruling]) -> JobState:
     job = snapshot.job
     casualties = [ruling.casualty for ruling in rulings]
-    abandoned = [ruling for ruling in rulings if ruling.verdict is Verdict.ABANDON]
+    abandoned = [ruling for ruling in rulings if ruling.action is PodFailureAction.FAIL_INDEX]
     ledger = _abandon(snapshot, state.ledger, abandoned)
     if job.settings.restarts_together:
         rulings = abandoned  # Any others make an incident of their own in the next sync.
 
-    failures = [ruling.as_group_failure() for ruling in rulings if ruling.verdict is Verdict.FATAL]
+    failures = [ruling.as_group_failure() for ruling in rulings if ruling.action is PodFailureAction.FAIL_GROUP]
     if looping := crash_looping(snapshot, census):
         casualties = in_order_of_blame([*casualties, *(examine(snapshot, each, restarted=True) for each in looping)])
         failures += [GroupFailure(each.group.name, OUT_OF_RETRIES.reason, OUT_OF_RETRIES.message) for each in looping]
@@ -84,9 +90,9 @@ def _recover_pods(snapshot: Snapshot, census: Census, state: JobState, rulings: 
     failures += filter(None, (group_failure(snapshot, census, ledger, group) for group in unfinished))
 
     state = evolve(state, ledger=ledger)
-    if failures and (response := job.respond(_one_per_group(failures))).remedy is not Remedy.CARRY_ON:
+    if failures and (response := job.failure_policy(_one_per_group(failures))).action is not FailurePolicyAction.IGNORE:
         return _respond(snapshot, census, state, response, casualties)
-    retried = [ruling for ruling in rulings if ruling.verdict in (Verdict.RETRY, Verdict.RETRY_FREE)]
+    retried = [ruling for ruling in rulings if ruling.action in (PodFailureAction.COUNT, PodFailureAction.IGNORE)]
     return evolve(state, ledger=_replace_pods(snapshot, ledger, retried))
 
 
@@ -114,9 +120,9 @@ def _replace_pods(snapshot: Snapshot, ledger: Ledger, rulings: Sequence[Ruling])
         return ledger
     failed: dict[str, list[tuple[Replica, bool]]] = defaultdict(list)
     for ruling in rulings:
-        failed[ruling.replica.group.name].append((ruling.replica, ruling.verdict is Verdict.RETRY))
+        failed[ruling.replica.group.name].append((ruling.replica, ruling.action is PodFailureAction.COUNT))
     groups = {name: record_replacements(ledger.group(name), each, snapshot.now) for name, each in failed.items()}
-    charges = Counter(ruling.replica.group.budget for ruling in rulings if ruling.verdict is Verdict.RETRY)
+    charges = Counter(ruling.replica.group.budget for ruling in rulings if ruling.action is PodFailureAction.COUNT)
     casualties = [ruling.casualty for ruling in rulings]
     incident = incident_of(snapshot, ledger, casualties, f"Replaced {counted(len(rulings), 'pod')}")
     return replace(
@@ -128,7 +134,7 @@ def _replace_pods(snapshot: Snapshot, ledger: Ledger, rulings: Sequence[Ruling])
 
 
 def _respond(
-    snapshot: Snapshot, census: Census, state: JobState, response: Response, casualties: Sequence[Casualty]
+    snapshot: Snapshot, census: Census, state: JobState, response: FailureDecision, casualties: Sequence[Casualty]
 ) -> JobState:
     job, failure = snapshot.job, response.failure
     message = f"{failure.group}: {failure.message}"
@@ -138,12 +144,12 @@ def _respond(
     elif not casualties and state.ledger.incidents:
         cause = state.ledger.incidents[-1].first
 
-    if response.remedy is Remedy.FAIL:
+    if response.action is FailurePolicyAction.FAIL:
         return fail_job(snapshot, state, response.reason, message, cause=cause, groups=[failure.group])
     if response.charged and not can_restart(job, state.ledger):
         message = f"{out_of_restarts(job)}. {message}"
         return fail_job(snapshot, state, EndReason.OUT_OF_RESTARTS, message, cause=cause, groups=[failure.group])
-    whole_job = response.remedy is Remedy.RESTART_JOB or job.settings.restarts_together
+    whole_job = response.action is FailurePolicyAction.RESTART_JOB or job.settings.restarts_together
     return restart(
         snapshot,
         census,

@@ -4,7 +4,13 @@ from collections import Counter
 from collections.abc import Iterator, Sequence
 from typing import NamedTuple
 
-from shunter.controller.api.description import Group, GroupFailure, GroupFailureReason, Judgement, Verdict
+from shunter.controller.api.description import (
+    Group,
+    GroupFailure,
+    GroupFailureReason,
+    PodFailureAction,
+    PodFailureDecision,
+)
 from shunter.controller.api.ledger import Ledger
 from shunter.controller.api.values import format_duration
 from shunter.controller.planning.census import LIVE, Census, Replica
@@ -13,14 +19,14 @@ from shunter.controller.planning.outcome import Stage, restart_count
 from shunter.controller.planning.snapshot import Snapshot
 
 # Users match this text in failure policies, so it is Kubernetes' own.
-OUT_OF_RETRIES = Judgement(
-    Verdict.FATAL, GroupFailureReason.OUT_OF_RETRIES, "Job has reached the specified backoff limit"
+OUT_OF_RETRIES = PodFailureDecision(
+    PodFailureAction.FAIL_GROUP, GroupFailureReason.OUT_OF_RETRIES, "Job has reached the specified backoff limit"
 )
 
 
 class Ruling(NamedTuple):
     casualty: Casualty
-    judgement: Judgement
+    judgement: PodFailureDecision
     free_disruption: bool = False
 
     @property
@@ -28,8 +34,8 @@ class Ruling(NamedTuple):
         return self.casualty.replica
 
     @property
-    def verdict(self) -> Verdict:
-        return self.judgement.verdict
+    def action(self) -> PodFailureAction:
+        return self.judgement.action
 
     def as_group_failure(self) -> GroupFailure:
         return GroupFailure(self.replica.group.name, self.judgement.reason, self.judgement.message)
@@ -44,14 +50,14 @@ def rule_on(snapshot: Snapshot, ledger: Ledger, casualties: Sequence[Casualty]) 
         replica, group = casualty.replica, casualty.replica.group
         if casualty.failure.is_disruption and free > 0:
             free -= 1
-            yield Ruling(casualty, Judgement(Verdict.RETRY_FREE), free_disruption=True)
+            yield Ruling(casualty, PodFailureDecision(PodFailureAction.IGNORE), free_disruption=True)
             continue
-        judgement = group.judge(casualty.failure, replica.pod)
+        judgement = group.pod_failure_policy(casualty.failure, replica.pod)
         # A gang's retries spend the job's budget, which the restart itself checks.
-        if judgement.verdict is Verdict.RETRY and not job.settings.restarts_together:
+        if judgement.action is PodFailureAction.COUNT and not job.settings.restarts_together:
             record = ledger.group(group.name).replicas.get(replica.index)
             if group.retries_per_index is not None and (record.retries if record else 0) >= group.retries_per_index:
-                judgement = Judgement(Verdict.ABANDON)
+                judgement = PodFailureDecision(PodFailureAction.FAIL_INDEX)
             elif group.budget in job.budgets and spent[group.budget] >= job.budgets[group.budget]:
                 judgement = OUT_OF_RETRIES
             else:

@@ -6,9 +6,9 @@ from datetime import datetime
 from enum import Enum, auto
 from typing import NamedTuple
 
-from shunter.controller.api.children import Child, Pod
 from shunter.controller.api.description import Job
 from shunter.controller.api.options import Options
+from shunter.controller.api.owned_objects import OwnedObject, Pod
 from shunter.controller.api.state import JobState
 
 
@@ -39,7 +39,7 @@ class Snapshot:
     now: datetime
     options: Options = field(default_factory=Options)
     pods: Collection[Pod] = ()
-    children: Collection[Child] = ()
+    owned_objects: Collection[OwnedObject] = ()
 
     last_seen: Mapping[str, Pod] = field(default_factory=dict)
     """By UID, the most telling state of pods that are being deleted or are gone."""

@@ -6,7 +6,7 @@ from itertools import islice
 
 from msgspec.structs import replace
 
-from shunter.controller.api.description import Verdict
+from shunter.controller.api.description import PodFailureAction
 from shunter.controller.api.ledger import Cause, Failure, Ledger
 from shunter.controller.api.state import EndReason, JobState
 from shunter.controller.api.values import format_duration
@@ -25,9 +25,9 @@ def until_deadline(snapshot: Snapshot, state: JobState) -> float | None:
 
 def until_ttl(snapshot: Snapshot, state: JobState) -> float | None:
     job = snapshot.job
-    if job.ttl is None or state.ending is None or (job.suspend and job.ttl_deletes_job):
+    if job.ttl is None or state.terminal is None or (job.suspend and job.ttl_deletes_job):
         return None
-    return job.ttl - snapshot.seconds_since(state.ending.at)
+    return job.ttl - snapshot.seconds_since(state.terminal.at)
 
 
 def until_startup_timeout(snapshot: Snapshot, ledger: Ledger) -> float | None:
@@ -65,7 +65,7 @@ def track_startup(snapshot: Snapshot, census: Census, state: JobState) -> JobSta
         return evolve(state, ledger=replace(ledger, starting_since=None))
     due = {group.name for group in job.groups if census.is_unblocked(group)}
     unstarted = list(census.at(*UNSTARTED))
-    starting = (job.hold is not None and not job.groups) or any(
+    starting = (job.blocked_reason is not None and not job.groups) or any(
         each.group.name in due and not is_backing_off(ledger.group(each.group.name), each.index, snapshot.now)
         for each in unstarted
     )
@@ -108,7 +108,10 @@ def _answer_hang(snapshot: Snapshot, census: Census, state: JobState) -> JobStat
     message = f"Training reported no progress for {format_duration(job.settings.progress_timeout or 0)}"
     hang = Failure(cause=Cause.HANG, message=message, at=snapshot.now)
     leader = next(group for group in job.groups if group.name in job.running_groups)
-    if leader.judge(hang, None).verdict in (Verdict.RETRY, Verdict.RETRY_FREE) and can_restart(job, state.ledger):
+    if leader.pod_failure_policy(hang, None).action in (
+        PodFailureAction.COUNT,
+        PodFailureAction.IGNORE,
+    ) and can_restart(job, state.ledger):
         return restart(snapshot, census, state, gang(job, census), hang, charged=True)
     message = "The job hung and may not restart"
     return fail_job(

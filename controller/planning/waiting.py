@@ -7,8 +7,8 @@ import re
 from collections import defaultdict
 from typing import NamedTuple
 
-from shunter.controller.api.children import Container, Pod
 from shunter.controller.api.ledger import Waiting
+from shunter.controller.api.owned_objects import Container, Pod
 from shunter.controller.api.state import JobState
 from shunter.controller.api.values import counted, format_time, shorten
 from shunter.controller.planning.census import LIVE, Census
@@ -42,11 +42,11 @@ class Obstacle(NamedTuple):
 
 
 def why_waiting(snapshot: Snapshot, census: Census, state: JobState) -> Waiting | None:
-    if state.ending or state.suspended:
+    if state.terminal or state.suspended:
         return None
     lacks_pods = any(census.at(Stage.ABSENT, Stage.STOPPING))
     return (
-        snapshot.job.hold
+        snapshot.job.blocked_reason
         or state.ledger.refusal
         or (support_gate(snapshot) if lacks_pods else None)
         or _pod_obstacles(snapshot, census, state.ledger.waiting)

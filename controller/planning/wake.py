@@ -31,7 +31,7 @@ def _timers(snapshot: Snapshot, census: Census, state: JobState) -> Iterator[flo
         yield OVERDUE_SECONDS - since(due)
         if snapshot.options.force_delete_after is not None:
             yield snapshot.options.force_delete_after - since(due)
-    if state.ending or state.suspended:
+    if state.terminal or state.suspended:
         return
 
     yield timeouts.until_deadline(snapshot, state)

@@ -40,7 +40,7 @@ class RefusalError(Exception):
         return {"metadata": {}, "status": "Failure", "message": str(self), "reason": reason, "code": self.code}
 
 
-class Target(NamedTuple):
+class ReportTarget(NamedTuple):
     """The job that a request's path names."""
 
     resource: Resource
@@ -55,12 +55,12 @@ class Target(NamedTuple):
         return f"{self.resource.kind} {self.namespace}/{self.name}"
 
 
-def parse_target(method: str, path: str, resources: Iterable[Resource]) -> Target:
+def parse_target(method: str, path: str, resources: Iterable[Resource]) -> ReportTarget:
     if method == "POST" and (match := _PATH.fullmatch(path)):
         group_path, namespace, plural, name = match.groups()
         for resource in resources:
             if resource.plural == plural and resource.group_path == group_path:
-                return Target(resource, namespace, name)
+                return ReportTarget(resource, namespace, name)
     raise RefusalError(404, "reports are POSTed to the address in KUBEFLOW_TRAINER_SERVER_URL; nothing else is served")
 
 

@@ -7,12 +7,12 @@ from datetime import datetime, timedelta
 import anyio
 import msgspec
 
-from shunter.controller.api.children import Pod, decode_pod
 from shunter.controller.api.kind import Context
 from shunter.controller.api.ledger import UnreadableLedgerError, load_ledger
+from shunter.controller.api.owned_objects import Pod, decode_pod
 from shunter.controller.api.values import JsonObject
 from shunter.controller.kinds.registry import KINDS
-from shunter.controller.progress.protocol import RefusalError, Target
+from shunter.controller.progress.protocol import RefusalError, ReportTarget
 from shunter.controller.progress.tokens import PodIdentity
 from shunter.informers.client import ApiClient
 from shunter.informers.errors import ApiError, NotFoundError
@@ -38,9 +38,9 @@ class Senders:
         self._find_pod = find_pod
         self._now = now
         # Pods that the API server said are gone or someone else's. Asking again each time would spend our budget.
-        self._strangers: OrderedDict[tuple[Target, str], None] = OrderedDict()
+        self._strangers: OrderedDict[tuple[ReportTarget, str], None] = OrderedDict()
 
-    async def live_pod(self, target: Target, identity: PodIdentity) -> Pod:
+    async def live_pod(self, target: ReportTarget, identity: PodIdentity) -> Pod:
         pod = self._find_pod(target.namespace, identity.name)
         if (pod is None or pod.uid != identity.uid) and (target, identity.uid) not in self._strangers:
             body = await self._read(PODS, target.namespace, identity.name)
@@ -54,15 +54,15 @@ class Senders:
             raise RefusalError(403, f"pod {pod.name} has ended")
         return pod
 
-    async def job_of(self, target: Target, pod: Pod) -> Document:
+    async def job_of(self, target: ReportTarget, pod: Pod) -> Document:
         job = self._find_job(*target)
         if job is None or not _owns(job, pod):
             body = await self._read(*target)
             if body is None:
                 raise RefusalError(404, f"{target} does not exist")
             job = Document.of(body)
-        if objection := objection_to(pod, job, target.resource):
-            raise RefusalError(403, objection)
+        if denial := denial_reason(pod, job, target.resource):
+            raise RefusalError(403, denial)
         return job
 
     def _has_just_ended(self, pod: Pod) -> bool:
@@ -79,7 +79,7 @@ class Senders:
             raise RefusalError(500, f"{resource.kind} {name} could not be read: {str(error) or 'timed out'}") from error
 
 
-def objection_to(pod: Pod, job: Document, resource: Resource) -> str | None:
+def denial_reason(pod: Pod, job: Document, resource: Resource) -> str | None:
     """Say why this pod's report must not be stored in the job as it now stands."""
     if not _owns(job, pod):
         return f"pod {pod.name} belongs to an earlier {resource.kind} of this name"
@@ -88,7 +88,7 @@ def objection_to(pod: Pod, job: Document, resource: Resource) -> str | None:
     return None
 
 
-def _names_as_owner(pod: Pod, target: Target) -> bool:
+def _names_as_owner(pod: Pod, target: ReportTarget) -> bool:
     return pod.owner is not None and (pod.owner.kind, pod.owner.name) == (target.resource.kind, target.name)
 
 
@@ -104,5 +104,5 @@ def _is_retired(pod: Pod, job: Document, resource: Resource) -> bool:
     # Most jobs have retired nothing, and then need no describing.
     if not any(group.replicas or group.generation > pod.generation for group in ledger.groups.values()):
         return False
-    slot = KINDS[resource.kind].describe(job.body, Context()).locate(pod.labels)
-    return slot is not None and pod.generation < ledger.group(slot.group).generation_of(slot.position)
+    replica_id = KINDS[resource.kind].describe(job.body, Context()).locate(pod.labels)
+    return replica_id is not None and pod.generation < ledger.group(replica_id.group).generation_of(replica_id.position)

@@ -16,7 +16,7 @@ import structlog
 from anyio.abc import TaskGroup
 
 from shunter.controller.api.values import JsonObject, shorten
-from shunter.controller.progress.protocol import RefusalError, Target
+from shunter.controller.progress.protocol import RefusalError, ReportTarget
 from shunter.informers.client import ApiClient
 from shunter.informers.errors import ApiError
 from shunter.informers.resources import Resource
@@ -68,10 +68,10 @@ class TokenReviewer:
         self._now = now
         self._known: OrderedDict[bytes, _Known] = OrderedDict()
         self._reviews: dict[bytes, _Review] = {}
-        self._reviews_by_job: Counter[Target] = Counter()
+        self._reviews_by_job: Counter[ReportTarget] = Counter()
         self._quiet_until = -math.inf
 
-    async def identify(self, target: Target, token: str) -> PodIdentity:
+    async def identify(self, target: ReportTarget, token: str) -> PodIdentity:
         self._check_claims(target, token)
         key = hashlib.sha256(f"{target.audience} {token}".encode()).digest()
         moment = anyio.current_time()
@@ -87,7 +87,7 @@ class TokenReviewer:
             return review.outcome
         raise RefusalError(*review.outcome)
 
-    def _check_claims(self, target: Target, token: str) -> None:
+    def _check_claims(self, target: ReportTarget, token: str) -> None:
         """Refuse what no review would accept. The claims are unverified, so they can only count against a token."""
         try:
             _, payload, _ = token.encode("ascii").split(b".")
@@ -99,7 +99,7 @@ class TokenReviewer:
         if claims.exp <= self._now().timestamp():
             raise RefusalError(403, "the token has expired; read its file again")
 
-    def _start_review(self, key: bytes, target: Target, token: str) -> _Review | None:
+    def _start_review(self, key: bytes, target: ReportTarget, token: str) -> _Review | None:
         has_room = len(self._reviews) < MAX_REVIEWS and self._reviews_by_job[target] < MAX_REVIEWS_PER_JOB
         if key not in self._reviews and has_room:
             self._reviews[key] = _Review()
@@ -107,7 +107,7 @@ class TokenReviewer:
             self._tasks.start_soon(self._review, key, target, token)
         return self._reviews.get(key)
 
-    async def _review(self, key: bytes, target: Target, token: str) -> None:
+    async def _review(self, key: bytes, target: ReportTarget, token: str) -> None:
         review = self._reviews[key]
         request = {
             "apiVersion": TOKEN_REVIEWS.api_version,
@@ -144,7 +144,7 @@ class TokenReviewer:
             self._known.popitem(last=False)
 
 
-def _pod_in(status: JsonObject, target: Target) -> PodIdentity:
+def _pod_in(status: JsonObject, target: ReportTarget) -> PodIdentity:
     if not status.get("authenticated") or target.audience not in (status.get("audiences") or ()):
         raise RefusalError(403, f"the token was refused: {shorten(status.get('error') or 'it is not valid here', 200)}")
     user = status.get("user") or {}

@@ -10,10 +10,10 @@ import anyio
 import structlog
 from anyio.abc import TaskGroup
 
-from shunter.controller.api.children import Pod
+from shunter.controller.api.owned_objects import Pod
 from shunter.controller.api.values import JsonObject
-from shunter.controller.progress.protocol import REPORT_FIELDS, Target
-from shunter.controller.progress.senders import FindJob, objection_to
+from shunter.controller.progress.protocol import REPORT_FIELDS, ReportTarget
+from shunter.controller.progress.senders import FindJob, denial_reason
 from shunter.informers.client import ApiClient, PatchType
 from shunter.informers.errors import ApiError, ConflictError, InvalidError, NotFoundError
 from shunter.informers.objects import Document
@@ -38,7 +38,7 @@ class _Pending:
 
 @dataclass(slots=True)
 class _Outbox:
-    target: Target
+    target: ReportTarget
     pending: _Pending | None = None
     written: JsonObject | None = None
     wait: anyio.CancelScope = field(default_factory=anyio.CancelScope)
@@ -59,7 +59,7 @@ class ReportWriter:
         self._in_flight = anyio.Semaphore(_MAX_WRITES_IN_FLIGHT)
         self._outboxes: dict[str, _Outbox] = {}
 
-    def submit(self, target: Target, job: Document, pod: Pod, report: JsonObject) -> None:
+    def submit(self, target: ReportTarget, job: Document, pod: Pod, report: JsonObject) -> None:
         """Take a report in place of the job's unwritten one, if any."""
         outbox = self._outboxes.get(job.uid)
         if outbox is None:
@@ -115,11 +115,11 @@ class ReportWriter:
     async def _store(self, outbox: _Outbox, pending: _Pending) -> None:
         target = outbox.target
         job = self._find_job(*target)
-        if job and objection_to(pending.pod, job, target.resource):
+        if job and denial_reason(pending.pod, job, target.resource):
             job = None  # The cache may be the one that is behind.
         for conflicts_left in reversed(range(_MAX_CONFLICTS)):
             job = job or Document.of(await self._client.get(*target))
-            if objection_to(pending.pod, job, target.resource) or _is_overtaken(pending, job, outbox.written):
+            if denial_reason(pending.pod, job, target.resource) or _is_overtaken(pending, job, outbox.written):
                 return
             # The resourceVersion makes those checks, the UID's too, hold at the write. Nulls remove omitted fields.
             patch = {

@@ -7,8 +7,15 @@ from typing import Any, Protocol, TypeVar
 import msgspec
 from anyio.abc import TaskGroup
 
-from shunter.controller.api.children import KIND_LABEL, Child, Pod, decode_child, decode_pod, keeps_content
 from shunter.controller.api.kind import Kind, Reference
+from shunter.controller.api.owned_objects import (
+    KIND_LABEL,
+    OwnedObject,
+    Pod,
+    decode_owned_object,
+    decode_pod,
+    keeps_content,
+)
 from shunter.controller.api.values import JsonObject
 from shunter.controller.sync.memory import JobKey
 from shunter.informers.client import ApiClient
@@ -23,12 +30,12 @@ _BY_OWNER = "owner"
 class Listener(Protocol):
     def job_changed(self, kind: Kind, old: Document | None, new: Document | None) -> None: ...
 
-    def child_changed(self, old: Child | None, new: Child | None) -> None: ...
+    def child_changed(self, old: OwnedObject | None, new: OwnedObject | None) -> None: ...
 
     def reference_changed(self, reference: Reference, old: Document | None, new: Document | None) -> None: ...
 
 
-def _owner_key(child: Child) -> str | None:
+def _owner_key(child: OwnedObject) -> str | None:
     # With the namespace, because anyone can write any UID into an owner reference.
     return f"{child.namespace}/{child.owner.uid}" if child.owner else None
 
@@ -48,7 +55,7 @@ class Caches:
         self._jobs: dict[Resource, Informer[Document]] = {}
         self._references: dict[Resource, Informer[Document]] = {}
         self._pods: dict[str, Informer[Pod]] = {}
-        self._children: dict[tuple[Resource, str], Informer[Child]] = {}
+        self._children: dict[tuple[Resource, str], Informer[OwnedObject]] = {}
         self.enabled: dict[str, Kind] = {}
         """The kinds whose jobs may be synced."""
         self.rivals: set[Resource] = set()
@@ -65,7 +72,7 @@ class Caches:
 
     def watch_children(self, resource: Resource, tasks: TaskGroup, listener: Listener, label: str = KIND_LABEL) -> None:
         if (resource, label) not in self._children:
-            decode = partial(decode_child, resource.kind)
+            decode = partial(decode_owned_object, resource.kind)
             self._children[resource, label] = self._start(tasks, resource, decode, listener.child_changed, label)
 
     def watch_reference(self, reference: Reference, tasks: TaskGroup, listener: Listener) -> None:
@@ -134,13 +141,13 @@ class Caches:
     def pod(self, namespace: str, name: str) -> Pod | None:
         return next(filter(None, (informer.store.get(namespace, name) for informer in self._pods.values())), None)
 
-    def child(self, kind: str, namespace: str, name: str) -> Child | None:
+    def child(self, kind: str, namespace: str, name: str) -> OwnedObject | None:
         if kind == PODS.kind:
             return self.pod(namespace, name)
         stores = (informer.store for informer in self._children.values() if informer.resource.kind == kind)
         return next(filter(None, (store.get(namespace, name) for store in stores)), None)
 
-    def resource_of(self, child: Child) -> Resource:
+    def resource_of(self, child: OwnedObject) -> Resource:
         if child.kind == PODS.kind:
             return PODS
         # Both gang schedulers have a kind named PodGroup.
@@ -153,7 +160,7 @@ class Caches:
     def pods_of(self, kind: Kind, namespace: str, uid: str) -> Collection[Pod]:
         return self._pods[kind.pod_label[0]].store.by_index(_BY_OWNER, f"{namespace}/{uid}")
 
-    def children_of(self, namespace: str, uid: str) -> list[Child]:
+    def children_of(self, namespace: str, uid: str) -> list[OwnedObject]:
         key = f"{namespace}/{uid}"
         return [child for informer in self._children.values() for child in informer.store.by_index(_BY_OWNER, key)]
 

@@ -2,9 +2,16 @@
 
 import msgspec
 
-from shunter.controller.api.children import GENERATION_ANNOTATION, KIND_LABEL, Child, Pod, decode_child, decode_pod
+from shunter.controller.api.events import EventReason
 from shunter.controller.api.ledger import Waiting
-from shunter.controller.api.notices import Topic
+from shunter.controller.api.owned_objects import (
+    GENERATION_ANNOTATION,
+    KIND_LABEL,
+    OwnedObject,
+    Pod,
+    decode_owned_object,
+    decode_pod,
+)
 from shunter.controller.api.values import JsonObject
 from shunter.controller.planning.creation import Creation
 from shunter.controller.planning.objects import owner_reference
@@ -25,7 +32,7 @@ class RefusedError(Exception):
 
 async def claim(errand: Errand, creation: Creation, wanted: JsonObject) -> bool:
     """Make the existing object serve the job, or raise RefusedError. Return whether it now belongs to the job."""
-    resource, support, ref = creation.resource, creation.support, errand.job.ref
+    resource, dependent, ref = creation.resource, creation.dependent, errand.job.ref
     name, labels = wanted["metadata"]["name"], wanted["metadata"].get("labels") or {}
     live = await errand.client.get(resource, ref.namespace, name)
     child, title = _view(resource.kind, live), f"{resource.kind} {name}"
@@ -34,11 +41,11 @@ async def claim(errand: Errand, creation: Creation, wanted: JsonObject) -> bool:
 
     if child.terminating or of_predecessor or (ours and _is_older(child, wanted)):
         raise RefusedError("Terminating", f"an earlier {title} is still being deleted")
-    if not ours and support and support.reuse:
-        if objection := support.reuse(live):
+    if not ours and dependent and dependent.reuse:
+        if objection := dependent.reuse(live):
             raise _name_taken(errand, f"{title} exists and cannot be used: {objection}")
         return False
-    identity = {KIND_LABEL: ref.kind} if support else errand.job.selector
+    identity = {KIND_LABEL: ref.kind} if dependent else errand.job.selector
     if not ours and (child.owner or not identity.items() <= child.labels.items()):
         holder = f"{child.owner.kind} {child.owner.name}" if child.owner else "something else"
         raise _name_taken(errand, f"{title} belongs to {holder}; delete it, or give the job another name")
@@ -53,18 +60,18 @@ async def claim(errand: Errand, creation: Creation, wanted: JsonObject) -> bool:
     return not _is_older(child, wanted)
 
 
-def _view(kind: str, body: JsonObject) -> Child:
+def _view(kind: str, body: JsonObject) -> OwnedObject:
     raw = msgspec.json.encode(body)
-    return decode_pod(raw) if kind == PODS.kind else decode_child(kind, raw)
+    return decode_pod(raw) if kind == PODS.kind else decode_owned_object(kind, raw)
 
 
-def _is_older(child: Child, wanted: JsonObject) -> bool:
+def _is_older(child: OwnedObject, wanted: JsonObject) -> bool:
     annotations = wanted["metadata"].get("annotations") or {}
     return isinstance(child, Pod) and child.generation < int(annotations.get(GENERATION_ANNOTATION, 0))
 
 
 def _name_taken(errand: Errand, message: str) -> RefusedError:
-    return RefusedError(Topic.NAME_TAKEN.reason(errand.job.ref.kind, errand.job.event_reasons), message)
+    return RefusedError(EventReason.NAME_TAKEN.text(errand.job.ref.kind, errand.job.event_reasons), message)
 
 
 async def _check_job_is_alive(errand: Errand) -> None:

@@ -23,8 +23,8 @@ def count_changes(
     ref, framework = errand.job.ref, errand.kind.framework
     if first_write:
         metrics.count_job("created", ref.namespace, framework)
-    if after.ending and not before.ending:
-        metrics.count_job("successful" if after.ending.succeeded else "failed", ref.namespace, framework)
+    if after.terminal and not before.terminal:
+        metrics.count_job("successful" if after.terminal.succeeded else "failed", ref.namespace, framework)
     for cause, number in (Counter(after.ledger.restarts) - Counter(before.ledger.restarts)).items():
         metrics.count_job("restarted", ref.namespace, framework, number)
         metrics.restarted(ref.kind, _RESTART_CAUSES[cause], number)

@@ -4,8 +4,8 @@ from collections.abc import Iterable, Iterator
 from contextlib import contextmanager, suppress
 from itertools import groupby
 
-from shunter.controller.api.description import Slot
-from shunter.controller.api.notices import Topic
+from shunter.controller.api.description import ReplicaId
+from shunter.controller.api.events import EventReason
 from shunter.controller.api.values import JsonObject, shorten
 from shunter.controller.planning.creation import Creation, Update
 from shunter.controller.planning.plan import Outcome, Plan
@@ -30,7 +30,7 @@ class Creator:
     def __init__(self, errand: Errand, rush: Rush) -> None:
         self._errand = errand
         self._rush = rush
-        self._launched: list[Slot] = []
+        self._launched: list[ReplicaId] = []
         self._created: list[tuple[str, str]] = []
         self._refused: RefusedError | None = None
         self.error: Exception | None = None
@@ -38,7 +38,7 @@ class Creator:
 
     async def carry_out(self, plan: Plan) -> Outcome:
         try:
-            for writes in _in_steps(plan.supports):
+            for writes in _in_steps(plan.dependent_objects):
                 await concurrently(writes, self._write_support)
             await concurrently(plan.reclaims, self._reclaim)
             for _, alike in groupby(plan.creations, lambda creation: creation.resource):
@@ -50,7 +50,7 @@ class Creator:
         if self.error and _may_have_landed(self.error):
             self._errand.memory.expectations.review_in(0)
         if self._created:
-            self._errand.tell(Topic.CREATED, f"Created {enumerate_objects(self._created)}")
+            self._errand.tell(EventReason.CREATED, f"Created {enumerate_objects(self._created)}")
         return Outcome(
             launched=self._launched,
             refusal=self._refused.waiting if self._refused else None,
@@ -65,13 +65,13 @@ class Creator:
                 raise self._refusal(write.resource, f"the cluster has no {what}, or the operator may not list them")
             await (self._update(write) if isinstance(write, Update) else self._create(write))
         except RefusedError as refused:
-            if write.support is None or write.support.essential:
+            if write.dependent is None or write.dependent.essential:
                 raise
             refused.invalid = False
             self.error = self._refused = refused
 
     async def _create(self, creation: Creation) -> None:
-        errand, resource, support = self._errand, creation.resource, creation.support
+        errand, resource, dependent = self._errand, creation.resource, creation.dependent
         if errand.memory.gone:
             return
         body = creation.build()
@@ -88,9 +88,9 @@ class Creator:
             cached = errand.caches.child(resource.kind, errand.namespace, name) if may_exist else None
             if not may_exist or (cached and cached.owner and cached.owner.uid == errand.document.uid):
                 pending.withdraw_create(resource, name)
-        if ours and creation.slot:
-            self._launched.append(creation.slot)
-        elif support and not ours:
+        if ours and creation.replica_id:
+            self._launched.append(creation.replica_id)
+        elif dependent and not ours:
             errand.memory.reused |= {(resource.kind, name)}
 
     async def _create_or_claim(self, creation: Creation, body: JsonObject) -> bool:
@@ -101,14 +101,14 @@ class Creator:
             return await claim(self._errand, creation, body)
         except ApiError as error:
             # Quota and admission come before the name is checked, so they also refuse an object that exists.
-            if creation.support and creation.support.reuse and error.status in _REFUSED_UNSEEN:
+            if creation.dependent and creation.dependent.reuse and error.status in _REFUSED_UNSEEN:
                 with suppress(NotFoundError):
                     return await claim(self._errand, creation, body)
             raise
         self._rush.note_create()
-        if creation.support is None:
+        if creation.dependent is None:
             self._created.append((creation.resource.kind, body["metadata"]["name"]))
-        return creation.support is None or creation.support.owned
+        return creation.dependent is None or creation.dependent.owned
 
     async def _reclaim(self, creation: Creation) -> None:
         # If it has gone or is going, the next inquiry will say so.
@@ -150,14 +150,14 @@ class Creator:
 
     def _refusal(self, resource: Resource, message: str, *, invalid: bool = False) -> RefusedError:
         job = self._errand.job
-        reason = Topic.CREATE_FAILED.reason(job.ref.kind, job.event_reasons, resource.kind)
+        reason = EventReason.CREATE_FAILED.text(job.ref.kind, job.event_reasons, resource.kind)
         return RefusedError(reason, shorten(message, _MAX_REFUSAL_CHARACTERS), invalid=invalid)
 
 
 def _in_steps(writes: Iterable[Creation | Update]) -> list[list[Creation | Update]]:
     steps: list[list[Creation | Update]] = []
     for write in writes:
-        if steps and write.support and write.support.independent:
+        if steps and write.dependent and write.dependent.independent:
             steps[0].append(write)
         else:
             steps.append([write])

@@ -129,9 +129,9 @@ class Discovery:
     async def _watch_needs(self, apis: ServedApis, kind: Kind, informers: TaskGroup) -> bool:
         """Watch whatever the kind can use and the cluster offers. Return whether any of it is new."""
         caches, grown = self._caches, False
-        if kind.rival and kind.rival not in caches.rivals and await apis.serves(kind.rival):
-            caches.rivals.add(kind.rival)
-        for resource in kind.support_resources(self._options):
+        if kind.foreign_owner and kind.foreign_owner not in caches.rivals and await apis.serves(kind.foreign_owner):
+            caches.rivals.add(kind.foreign_owner)
+        for resource in kind.dependent_resources(self._options):
             if not caches.is_watching(resource) and await apis.serves(resource) and await self._may_list(resource):
                 caches.watch_children(resource, informers, self._listener)
                 grown = True

@@ -3,17 +3,17 @@
 from dataclasses import dataclass
 
 from shunter.controller.api.description import Job
+from shunter.controller.api.events import Event, EventReason
 from shunter.controller.api.kind import Kind
-from shunter.controller.api.notices import Notice, Topic
 from shunter.controller.planning.transitions import notice
 from shunter.controller.sync.caches import Caches
-from shunter.controller.sync.events import EventRecorder, EventSubject
 from shunter.controller.sync.memory import JobMemory
+from shunter.controller.sync.recorder import EventRecorder, EventSubject
 from shunter.informers.client import ApiClient
 from shunter.informers.objects import Document
 
 
-def announce(events: EventRecorder, kind: Kind, job: Document, what: Notice) -> None:
+def announce(events: EventRecorder, kind: Kind, job: Document, what: Event) -> None:
     resource = kind.resource
     subject = EventSubject(resource.api_version, resource.kind, job.namespace, job.name, job.uid, kind.component)
     events.record(subject, warning=what.warning, reason=what.reason, message=what.message)
@@ -34,9 +34,9 @@ class Errand:
     def namespace(self) -> str:
         return self.document.namespace
 
-    def announce(self, what: Notice) -> None:
+    def announce(self, what: Event) -> None:
         if not self.memory.gone:
             announce(self.events, self.kind, self.document, what)
 
-    def tell(self, topic: Topic, message: str, *, warning: bool = False, child: str = "Pod") -> None:
+    def tell(self, topic: EventReason, message: str, *, warning: bool = False, child: str = "Pod") -> None:
         self.announce(notice(self.job, topic, message, warning=warning, child=child))

@@ -4,17 +4,17 @@ from collections.abc import Awaitable, Callable, Hashable
 
 import anyio
 
-from shunter.controller.api.children import Child
+from shunter.controller.api.owned_objects import OwnedObject
 from shunter.informers.resources import Resource
 
 PATIENCE_SECONDS = 30.0
 
 
-def deleted(child: Child) -> Hashable:
+def deleted(child: OwnedObject) -> Hashable:
     return ("deleted", child.uid)
 
 
-def changed(child: Child) -> Hashable:
+def changed(child: OwnedObject) -> Hashable:
     return ("changed", child.uid)
 
 
@@ -45,7 +45,7 @@ class Expectations:
     def withdraw(self, change: Hashable) -> None:
         self._changes.discard(change)
 
-    def observe(self, child: Child, *, gone: bool) -> None:
+    def observe(self, child: OwnedObject, *, gone: bool) -> None:
         self._creates.pop((child.kind, child.name), None)
         self._changes.discard(changed(child))
         if gone or child.terminating:

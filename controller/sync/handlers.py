@@ -5,13 +5,13 @@ from datetime import datetime
 
 from msgspec.structs import replace
 
-from shunter.controller.api.children import Child, Pod
 from shunter.controller.api.kind import Kind, Reference
+from shunter.controller.api.owned_objects import OwnedObject, Pod
 from shunter.controller.planning.drift import digest
 from shunter.controller.sync.caches import Caches
-from shunter.controller.sync.events import EventRecorder
 from shunter.controller.sync.finalizers import FinalizerRemover
 from shunter.controller.sync.memory import JobKey, Memories
+from shunter.controller.sync.recorder import EventRecorder
 from shunter.informers.objects import Document
 from shunter.metrics.collectors import Metrics
 from shunter.queue.rate_limiters import RateLimiter
@@ -91,7 +91,7 @@ class Handlers:
         memory.freshest(new)
         return memory.conflicted or _essence(known or old) != _essence(new)
 
-    def child_changed(self, old: Child | None, new: Child | None) -> None:
+    def child_changed(self, old: OwnedObject | None, new: OwnedObject | None) -> None:
         if not self.active:
             return
         if old and (new is None or new.owner != old.owner):
@@ -103,7 +103,7 @@ class Handlers:
         if isinstance(old, Pod) and isinstance(new, Pod) and new.owner and new.owner.kind in self._caches.enabled:
             self._metrics.restarted(new.owner.kind, "container", _restarts(new) - _restarts(old))
 
-    def _tell_owner(self, child: Child, *, gone: bool, news: bool) -> None:
+    def _tell_owner(self, child: OwnedObject, *, gone: bool, news: bool) -> None:
         owner = child.owner
         if owner is None or (kind := self._caches.enabled.get(owner.kind)) is None:
             return

@@ -6,8 +6,8 @@ from collections.abc import Sequence
 import anyio
 import structlog
 
-from shunter.controller.api.children import KIND_LABEL
 from shunter.controller.api.kind import Kind
+from shunter.controller.api.owned_objects import KIND_LABEL
 from shunter.controller.api.values import JsonObject
 from shunter.controller.planning.snapshot import Inquiry, Question
 from shunter.controller.sync.batches import concurrently

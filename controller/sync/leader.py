@@ -145,8 +145,8 @@ class LeaderElector:
     async def _acquire(self) -> None:
         announced = None
         while not await self._try_to_hold():
-            if self._rival not in (None, announced):
-                announced = self._rival
+            if self._other_holder not in (None, announced):
+                announced = self._other_holder
                 self._log.info("standing_by", leader=announced)
             await self._pause()
         self._log.info("leading", identity=self._identity)
@@ -164,8 +164,8 @@ class LeaderElector:
                 renewed = await self._try_to_hold()
             if attempt.cancelled_caught:
                 break
-            if self._rival:
-                return f"the Lease was taken by {self._rival}"
+            if self._other_holder:
+                return f"the Lease was taken by {self._other_holder}"
         cause = f": {self._problem}" if self._problem else ""
         return f"the Lease was not renewed within {self._timings.renew_deadline:g}s{cause}"
 
@@ -173,7 +173,7 @@ class LeaderElector:
         await anyio.sleep(self._timings.retry / _POLLS_PER_RETRY * random.uniform(1, _JITTER))
 
     @property
-    def _rival(self) -> str | None:
+    def _other_holder(self) -> str | None:
         holder = self._seen.get("holderIdentity")
         return str(holder) if holder and holder != self._identity else None
 
@@ -208,7 +208,7 @@ class LeaderElector:
             lease = await self._client.get(LEASES, self._namespace, self._name)
             self._observe(lease)
         duration = self._seen.get("leaseDurationSeconds") or self._timings.lease
-        if self._rival and anyio.current_time() - self._seen_at < duration:
+        if self._other_holder and anyio.current_time() - self._seen_at < duration:
             return False
         await self._take(lease)
         return True

@@ -5,7 +5,7 @@ from dataclasses import dataclass, field
 from datetime import datetime
 from typing import NamedTuple
 
-from shunter.controller.api.children import Pod
+from shunter.controller.api.owned_objects import Pod
 from shunter.controller.planning.snapshot import Inquiry, Snapshot
 from shunter.controller.sync.expectations import Expectations
 from shunter.informers.objects import Document, is_newer_or_same

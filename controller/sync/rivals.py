@@ -8,9 +8,9 @@ from shunter.informers.resources import Resource
 
 async def is_run_by_rival(client: ApiClient, resource: Resource, job: Document) -> bool:
     try:
-        rival = await client.get(resource, job.namespace, job.name)
+        foreign_owner = await client.get(resource, job.namespace, job.name)
     except NotFoundError:
         return False
     except ForbiddenError:
         return bool(job.body.get("status"))  # Someone wrote it, and it was not us.
-    return any(owner.get("uid") == job.uid for owner in rival["metadata"].get("ownerReferences") or ())
+    return any(owner.get("uid") == job.uid for owner in foreign_owner["metadata"].get("ownerReferences") or ())

@@ -24,7 +24,7 @@ class PruningSchemaError(Exception):
 async def store(errand: Errand, before: JobState, report: Report, now: datetime, metrics: Metrics) -> None:
     """Raises ConflictError if the job has changed since it was read: the report must then be worked out again."""
     old, resource = errand.document, errand.kind.resource
-    status = errand.kind.write_status(old.body, errand.job, report.state, report.tallies, now)
+    status = errand.kind.write_status(old.body, errand.job, report.state, report.replica_counts, now)
     if status == old.body.get("status"):
         return
     # The server takes nothing but the status from this write, so the spec need not travel.
@@ -44,6 +44,8 @@ async def store(errand: Errand, before: JobState, report: Report, now: datetime,
     for notice in transitions(errand.job, before, report.state):
         errand.announce(notice)
     if report.state.ledger.phase != before.ledger.phase:
-        ending = report.state.ending
-        log.info("job_state_changed", state=report.state.ledger.phase, **({"why": ending.message} if ending else {}))
+        terminal = report.state.terminal
+        log.info(
+            "job_state_changed", state=report.state.ledger.phase, **({"why": terminal.message} if terminal else {})
+        )
     count_changes(errand, before, report.state, now, metrics, first_write=not old.body.get("status"))

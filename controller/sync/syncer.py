@@ -5,9 +5,9 @@ from dataclasses import dataclass
 from datetime import datetime
 from functools import partial
 
+from shunter.controller.api.events import Event, EventReason
 from shunter.controller.api.kind import Context, Kind, StatusEndpoint
 from shunter.controller.api.ledger import UnreadableLedgerError
-from shunter.controller.api.notices import Notice, Topic
 from shunter.controller.api.options import Options
 from shunter.controller.api.state import JobState
 from shunter.controller.planning.plan import Plan, plan_job, report_after
@@ -19,10 +19,10 @@ from shunter.controller.sync.counting import time_launch
 from shunter.controller.sync.creates import Creator
 from shunter.controller.sync.deletes import delete_job, remove
 from shunter.controller.sync.errand import Errand, announce
-from shunter.controller.sync.events import EventRecorder
 from shunter.controller.sync.handlers import report_id
 from shunter.controller.sync.memory import JobKey, JobMemory, Memories
 from shunter.controller.sync.presence import Presence
+from shunter.controller.sync.recorder import EventRecorder
 from shunter.controller.sync.rivals import is_run_by_rival
 from shunter.controller.sync.rush import Rush
 from shunter.controller.sync.status import store
@@ -93,24 +93,26 @@ class Syncer:
             state = kind.read_state(document.body)
         except UnreadableLedgerError as error:
             announce(
-                self.events, kind, document, Notice("UnreadableStatus", f"The job is left alone: {error}", warning=True)
+                self.events, kind, document, Event("UnreadableStatus", f"The job is left alone: {error}", warning=True)
             )
             return None
-        rival = kind.rival if state.ledger.phase is None and kind.rival in self.caches.rivals else None
-        if rival and await is_run_by_rival(self.client, rival, document):
-            message = f"The job is left alone, since it already has a {rival.kind} that another controller runs"
-            announce(self.events, kind, document, Notice("ManagedElsewhere", message, warning=True))
+        foreign_owner = (
+            kind.foreign_owner if state.ledger.phase is None and kind.foreign_owner in self.caches.rivals else None
+        )
+        if foreign_owner and await is_run_by_rival(self.client, foreign_owner, document):
+            message = f"The job is left alone, since it already has a {foreign_owner.kind} that another controller runs"
+            announce(self.events, kind, document, Event("ManagedElsewhere", message, warning=True))
             return None
         return state
 
     def _take_snapshot(self, kind: Kind, document: Document, state: JobState, memory: JobMemory) -> Snapshot:
         pods = list(self.caches.pods_of(kind, document.namespace, document.uid))
-        children = self.caches.children_of(document.namespace, document.uid)
+        owned_objects = self.caches.children_of(document.namespace, document.uid)
         context = Context(
             options=self.options,
             state=state,
             pods=pods,
-            children=children,
+            owned_objects=owned_objects,
             lookup=self.caches.lookup,
             can_see=self.caches.can_see,
             status_endpoint=self.status_endpoint(),
@@ -121,7 +123,7 @@ class Syncer:
             now=self.now(),
             options=self.options,
             pods=pods,
-            children=children,
+            owned_objects=owned_objects,
             last_seen=dict(memory.last_seen),
             answers={inquiry: answer.text for inquiry, answer in memory.answers.items()},
             reused=memory.reused,
@@ -132,14 +134,14 @@ class Syncer:
 
     async def _carry_out(self, key: JobKey, errand: Errand, snapshot: Snapshot, plan: Plan) -> None:
         stored = snapshot.state
-        creating = plan.supports or plan.creations or plan.reclaims
+        creating = plan.dependent_objects or plan.creations or plan.reclaims
         if plan.store_first or not creating:
             await store(errand, stored, plan.report, snapshot.now, self.metrics)
             stored = plan.report.state
             errand.memory.forget_departed(snapshot, keep=plan.evidence)
 
         if plan.removals.job and await delete_job(errand):
-            errand.tell(Topic.DELETED, "Deleted the job, whose time to live is over", child="Job")
+            errand.tell(EventReason.DELETED, "Deleted the job, whose time to live is over", child="Job")
             self.metrics.count_job("deleted", key.namespace, errand.kind.framework)
         elif plan.removals:
             await remove(errand, plan.removals)

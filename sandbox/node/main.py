@@ -20,7 +20,7 @@ from shunter.sandbox.node.container import Container
 from shunter.sandbox.node.identity import NODE_NAME, node_object
 from shunter.sandbox.node.log_server import serving_logs
 from shunter.sandbox.node.names import BY_NAMESPACE, Names
-from shunter.sandbox.node.worker import PodWorker, insist
+from shunter.sandbox.node.worker import PodWorker, retry
 
 
 class Node:
@@ -62,7 +62,7 @@ async def run_node(kubeconfig: str, authority: Path, identity: KeyPair) -> None:
         node = Node(client, tasks)
         async with serving_logs(node.find_container, identity, authority) as port:
             await node.start()
-            await insist(partial(client.create, NODES, None, node_object(port)))
+            await retry(partial(client.create, NODES, None, node_object(port)))
             await anyio.sleep_forever()
 
 

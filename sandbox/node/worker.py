@@ -59,10 +59,10 @@ class PodWorker:
             await self._deleted.wait()
             delete = partial(self._client.delete, PODS, self._namespace, self._name, uid=self._uid, grace_seconds=0)
             with suppress(NotFoundError, ConflictError):
-                await insist(delete)
+                await retry(delete)
 
     async def _is_manual(self) -> bool:
-        namespace = await insist(partial(self._client.get, NAMESPACES, None, self._namespace))
+        namespace = await retry(partial(self._client.get, NAMESPACES, None, self._namespace))
         annotations = namespace["metadata"].get("annotations", {}) | self.pod.body["metadata"].get("annotations", {})
         return bool(annotations.get(MANUAL_ANNOTATION) == "true")
 
@@ -96,7 +96,7 @@ class PodWorker:
                 patch = {"metadata": {"uid": self._uid}, "status": status}
                 send = partial(self._client.patch, patch_type=PatchType.STRATEGIC, subresource="status")
                 with suppress(NotFoundError):
-                    await insist(partial(send, PODS, self._namespace, self._name, patch))
+                    await retry(partial(send, PODS, self._namespace, self._name, patch))
                 reported = status
 
     async def _warn(self, reason: str, message: str) -> None:
@@ -112,10 +112,10 @@ class PodWorker:
             "lastTimestamp": timestamp(),
         }
         with suppress(ApiError):
-            await insist(partial(self._client.create, EVENTS, self._namespace, event))
+            await retry(partial(self._client.create, EVENTS, self._namespace, event))
 
 
-async def insist(request: Callable[[], Awaitable[T]]) -> T:
+async def retry(request: Callable[[], Awaitable[T]]) -> T:
     """Repeat a request until the API server is there to answer it."""
     while True:
         try:

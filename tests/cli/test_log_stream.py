@@ -12,7 +12,7 @@ from shunter.cli.jobs.log_lines import MAX_LINE_BYTES, Bookmark, Line, LineReade
 from shunter.cli.jobs.log_printing import LogPrinter
 from shunter.cli.jobs.log_sources import LogOptions, Source
 from shunter.cli.jobs.log_stream import LogStream
-from shunter.controller.api.children import decode_pod
+from shunter.controller.api.owned_objects import decode_pod
 from shunter.informers.transport import TransportError
 from tests.support.virtual_time import now, on_virtual_time
 

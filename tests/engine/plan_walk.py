@@ -7,8 +7,8 @@ from datetime import timedelta
 
 import msgspec
 
-from shunter.controller.api.children import decode_pod
 from shunter.controller.api.kind import Context
+from shunter.controller.api.owned_objects import decode_pod
 from shunter.controller.api.values import format_time
 from shunter.controller.kinds.registry import KINDS
 from shunter.controller.planning.plan import Outcome, plan_job, report_after
@@ -62,12 +62,12 @@ class Walk:
                 self._delete(self.pods[doomed.name])
         launched = []
         for creation in plan.creations:
-            if creation.slot and self.chance.random() < 0.8:
+            if creation.replica_id and self.chance.random() < 0.8:
                 pod = merge_patch(creation.build(), {"metadata": {"uid": f"pod-{next(self._serials)}"}})
                 self.pods[pod["metadata"]["name"]] = pod | {"status": {"phase": "Pending"}}
-                launched.append(creation.slot)
+                launched.append(creation.replica_id)
         report = report_after(snapshot, plan, Outcome(launched=launched))
-        status = self.kind.write_status(self.body, snapshot.job, report.state, report.tallies, self.now)
+        status = self.kind.write_status(self.body, snapshot.job, report.state, report.replica_counts, self.now)
         self.body = self.body | {"status": status}
 
     def _delete(self, pod):

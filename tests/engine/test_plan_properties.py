@@ -17,7 +17,7 @@ def plans():
 
 
 def new_pods(plan):
-    return [creation.slot for creation in plan.creations if creation.slot]
+    return [creation.replica_id for creation in plan.creations if creation.replica_id]
 
 
 def test_the_histories_reach_every_phase(plans):
@@ -34,19 +34,19 @@ def test_the_order_of_the_pods_does_not_matter(plans):
 def test_an_ending_is_final_and_a_job_at_rest_gets_no_pod(plans):
     for seed, snapshot, plan in plans:
         state = plan.report.state
-        assert snapshot.state.ending in (None, state.ending), seed
-        assert not ((state.ending or snapshot.job.suspend) and plan.creations), seed
+        assert snapshot.state.terminal in (None, state.terminal), seed
+        assert not ((state.terminal or snapshot.job.suspend) and plan.creations), seed
 
 
 def test_a_pod_is_created_only_for_an_empty_place_with_work_left(plans):
     for seed, snapshot, plan in plans:
         sizes = {group.name: group.size for group in snapshot.job.groups}
         taken = {snapshot.job.locate(pod.labels) for pod in snapshot.pods}
-        for slot in new_pods(plan):
-            assert slot not in taken, seed
-            assert slot.position in range(sizes[slot.group]), seed
-            assert slot.position not in plan.report.state.ledger.group(slot.group).succeeded, seed
-            taken.add(slot)
+        for replica_id in new_pods(plan):
+            assert replica_id not in taken, seed
+            assert replica_id.position in range(sizes[replica_id.group]), seed
+            assert replica_id.position not in plan.report.state.ledger.group(replica_id.group).succeeded, seed
+            taken.add(replica_id)
 
 
 def test_no_pod_is_deleted_twice_or_before_the_status_accounts_for_it(plans):
@@ -56,7 +56,7 @@ def test_no_pod_is_deleted_twice_or_before_the_status_accounts_for_it(plans):
             group, index = snapshot.job.locate(pod.labels)
             assert plan.store_first, seed
             assert not pod.terminating, seed
-            assert state.ending or pod.generation < state.ledger.group(group).generation_of(index), seed
+            assert state.terminal or pod.generation < state.ledger.group(group).generation_of(index), seed
 
 
 def test_planning_again_from_the_stored_result_counts_nothing_again(plans):

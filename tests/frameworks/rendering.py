@@ -26,8 +26,8 @@ def problems(job):
     return {problem.path: problem.message for problem in describe(job).problems}
 
 
-def advice(job, **context):
-    return {notice.reason: notice.message for notice in describe(job, **context).advice}
+def warnings(job, **context):
+    return {event.reason: event.message for event in describe(job, **context).warnings}
 
 
 def render(job, kind="Pod", **context):

@@ -2,9 +2,9 @@
 
 import pytest
 
-from shunter.controller.api.children import Child
 from shunter.controller.api.options import Options
-from tests.frameworks.rendering import SMALL, advice, pod_spec, render
+from shunter.controller.api.owned_objects import OwnedObject
+from tests.frameworks.rendering import SMALL, pod_spec, render, warnings
 from tests.support.jobs import IMAGE, pytorch_job, v1_job
 
 VOLCANO = Options(gang_scheduler="Volcano")
@@ -75,9 +75,11 @@ def test_resources_are_those_of_the_pods_of_highest_priority(worker_class, expec
 
 
 def test_a_volcano_group_stays_in_its_queue():
-    present = Child(kind="PodGroup", namespace="default", name="j", uid="1", content={"spec": {"queue": "moved"}})
+    present = OwnedObject(kind="PodGroup", namespace="default", name="j", uid="1", content={"spec": {"queue": "moved"}})
 
-    assert group(pytorch_job("j", scheduling_policy=POLICY), VOLCANO, children=[present])["spec"]["queue"] == "moved"
+    assert (
+        group(pytorch_job("j", scheduling_policy=POLICY), VOLCANO, owned_objects=[present])["spec"]["queue"] == "moved"
+    )
 
 
 def test_the_group_gets_the_jobs_annotations_but_not_kubectls_record():
@@ -93,12 +95,12 @@ def test_the_group_gets_the_jobs_annotations_but_not_kubectls_record():
 def test_a_templates_own_scheduler_is_kept_with_a_warning():
     job = pytorch_job("j")
     pod_spec(job, "Master")["schedulerName"] = "volcano"
-    assert advice(job, options=VOLCANO) == {}
+    assert warnings(job, options=VOLCANO) == {}
 
     pod_spec(job, "Worker")["schedulerName"] = "other"
-    assert list(advice(job, options=VOLCANO)) == ["SetPodTemplateSchedulerName"]
+    assert list(warnings(job, options=VOLCANO)) == ["SetPodTemplateSchedulerName"]
     assert render(job, options=VOLCANO)["j-worker-0"]["spec"]["schedulerName"] == "other"
 
 
 def test_a_gang_larger_than_its_job_draws_a_warning():
-    assert list(advice(pytorch_job("j", scheduling_policy={"minAvailable": 4}), options=VOLCANO)) == ["GangTooLarge"]
+    assert list(warnings(pytorch_job("j", scheduling_policy={"minAvailable": 4}), options=VOLCANO)) == ["GangTooLarge"]

@@ -6,17 +6,17 @@ from datetime import UTC, datetime
 
 import pytest
 
-from shunter.controller.api.children import Pod
 from shunter.controller.api.options import Options
+from shunter.controller.api.owned_objects import Pod
 from tests.frameworks.rendering import (
     LABEL,
-    advice,
     describe,
     owned_by,
     pod_spec,
     render,
     replica_labels,
     variables,
+    warnings,
 )
 from tests.support.jobs import IMAGE, env, role, v1_job
 
@@ -101,10 +101,10 @@ def test_a_workers_args_are_kept_with_a_command_and_lost_with_a_warning_without(
     job = mpi_job()
     container = pod_spec(job, "Worker")["containers"][0]
     container["args"] = ["mine"]
-    assert list(advice(job)) == ["WorkerArgsIgnored"]
+    assert list(warnings(job)) == ["WorkerArgsIgnored"]
 
     container["command"] = ["serve"]
-    assert advice(job) == {}
+    assert warnings(job) == {}
     assert render(job)["j-worker-0"]["spec"]["containers"][0]["args"] == ["mine"]
 
 

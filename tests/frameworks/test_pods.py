@@ -5,13 +5,13 @@ import pytest
 from tests.frameworks.rendering import (
     LABEL,
     SMALL,
-    advice,
     masters,
     owned_by,
     pod_spec,
     render,
     replica_labels,
     variables,
+    warnings,
 )
 from tests.support.jobs import IMAGE, V1_KINDS, env, role, v1_job
 
@@ -152,7 +152,7 @@ def test_the_replicas_restart_policy_overrules_the_templates_with_a_warning(kind
     pod_spec(job, "Worker")["restartPolicy"] = "Always"
 
     assert render(job)["j-worker-0"]["spec"]["restartPolicy"] == "Never"
-    assert list(advice(job)) == [reason]
+    assert list(warnings(job)) == [reason]
 
 
 def test_a_service_gets_ports_that_the_api_server_accepts():
@@ -210,5 +210,5 @@ def test_paddles_elastic_policy_has_no_effect():
 
 @pytest.mark.parametrize(("kind", "leader"), [("TFJob", "Chief"), ("XGBoostJob", "Master")])
 def test_a_list_of_replicas_too_long_for_a_variable_draws_a_warning(kind, leader):
-    assert list(advice(v1_job(kind, "j" * 30, {leader: 1, "Worker": 4000}))) == ["VariableTooLong"]
-    assert advice(v1_job(kind, "j" * 30, {leader: 1, "Worker": 2000})) == {}
+    assert list(warnings(v1_job(kind, "j" * 30, {leader: 1, "Worker": 4000}))) == ["VariableTooLong"]
+    assert warnings(v1_job(kind, "j" * 30, {leader: 1, "Worker": 2000})) == {}

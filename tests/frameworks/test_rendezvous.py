@@ -2,7 +2,7 @@
 
 import pytest
 
-from tests.frameworks.rendering import advice, render, variables
+from tests.frameworks.rendering import render, variables, warnings
 from tests.support.jobs import env, pytorch_job
 
 CPU = {"type": "Resource", "resource": {"name": "cpu", "target": {"type": "Utilization", "averageUtilization": 80}}}
@@ -47,7 +47,7 @@ def test_every_field_reaches_torchrun():
         ("PET_RDZV_CONF", "b=1,a=2"),
         ("PET_STANDALONE", "1"),
     ]
-    assert advice(job) == {"DeprecatedField": "spec.elasticPolicy.nProcPerNode is deprecated; use spec.nprocPerNode"}
+    assert warnings(job) == {"DeprecatedField": "spec.elasticPolicy.nProcPerNode is deprecated; use spec.nprocPerNode"}
 
 
 @pytest.mark.parametrize(("policy", "nodes"), [({"minReplicas": 2}, "2:2"), ({"maxReplicas": 5}, "5:5")])

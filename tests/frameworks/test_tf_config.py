@@ -5,7 +5,7 @@ import json
 import pytest
 
 from shunter.controller.api.options import Options
-from tests.frameworks.rendering import advice, pod_spec, render
+from tests.frameworks.rendering import pod_spec, render, warnings
 from tests.support.jobs import env, v1_job
 
 SERVERS = ["j-ps-0.ns.svc:2222", "j-ps-1.ns.svc:2222"]
@@ -65,4 +65,4 @@ def test_a_misspelt_role_runs_with_a_warning():
     job = tf_job({"Chief": 1, "Wroker": 1})
 
     assert list(render(job)) == ["j-chief-0", "j-wroker-0"]
-    assert advice(job)["UnknownReplicaType"].endswith("did you mean Worker?")
+    assert warnings(job)["UnknownReplicaType"].endswith("did you mean Worker?")

@@ -122,6 +122,6 @@ def test_no_value_in_any_field_breaks_the_translation(kind):
 
         described = describe(job, options=Options(gang_scheduler="volcano"))
 
-        assert described.problems if described.hold else list(objects_of(described)), before
+        assert described.problems if described.blocked_reason else list(objects_of(described)), before
         assert job == before
         parent[key] = original

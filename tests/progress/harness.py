@@ -14,7 +14,7 @@ from urllib.parse import urlsplit
 import anyio
 from anyio.from_thread import start_blocking_portal
 
-from shunter.controller.api.children import decode_pod
+from shunter.controller.api.owned_objects import decode_pod
 from shunter.controller.progress.certificates import renew
 from shunter.controller.progress.service import ProgressConfig, ProgressService
 from shunter.informers.client import ApiClient

@@ -91,7 +91,7 @@ def test_pods_are_untouched_when_no_role_is_the_trainer():
     job = describe(body, runtime)
 
     assert rendered(job, "Pod") == [plain]
-    assert "mnist-tls-config" in [support.name for support in job.supports]
+    assert "mnist-tls-config" in [dependent.name for dependent in job.dependent_objects]
 
 
 def test_a_v1_job_is_equipped_only_if_it_asks():
@@ -105,17 +105,19 @@ def test_a_v1_job_is_equipped_only_if_it_asks():
 @pytest.mark.parametrize("body", [train_job(), pytorch_job(settings={"report-progress": "true"})], ids=["v2", "v1"])
 class TestTheCa:
     def test_is_in_a_config_map_that_follows_it(self, body):
-        (support,) = (each for each in describe(body, training_runtime()).supports if each.name == "mnist-tls-config")
+        (dependent,) = (
+            each for each in describe(body, training_runtime()).dependent_objects if each.name == "mnist-tls-config"
+        )
 
-        assert (support.resource.kind, support.owned, support.updated) == ("ConfigMap", True, True)
-        assert support.render() == {"data": {"ca.crt": "the CA"}}
+        assert (dependent.resource.kind, dependent.owned, dependent.updated) == ("ConfigMap", True, True)
+        assert dependent.render() == {"data": {"ca.crt": "the CA"}}
 
     def test_holds_the_job_while_it_is_missing(self, body):
         error = "failed to look up status server tls secret kubeflow-system/tls: not found"
         job = describe(body, training_runtime(), StatusEndpoint(base_url=ENDPOINT.base_url, error=error))
 
-        assert job.hold == Waiting(reason="StatusServerUnavailable", message=error)
-        assert "mnist-tls-config" not in [support.name for support in job.supports]
+        assert job.blocked_reason == Waiting(reason="StatusServerUnavailable", message=error)
+        assert "mnist-tls-config" not in [dependent.name for dependent in job.dependent_objects]
 
 
 def test_a_template_copied_from_another_jobs_pod_is_pointed_at_this_job():

@@ -10,7 +10,7 @@ from structlog.testing import capture_logs
 
 from shunter.controller.kinds.registry import KINDS
 from shunter.controller.progress import tokens
-from shunter.controller.progress.protocol import RefusalError, Target
+from shunter.controller.progress.protocol import RefusalError, ReportTarget
 from shunter.controller.progress.tokens import PodIdentity, TokenReviewer
 from shunter.informers.transport import TransportError
 from tests.support.virtual_time import now, on_virtual_time
@@ -44,7 +44,7 @@ async def reviewing():
         reviewer = TokenReviewer(api, tasks, now)
 
         async def identify(job="mnist", pod=0):
-            target = Target(KINDS["PyTorchJob"].resource, "default", job)
+            target = ReportTarget(KINDS["PyTorchJob"].resource, "default", job)
             claims = json.dumps({"aud": [target.audience], "exp": 2**40}).encode()
             try:
                 return await reviewer.identify(target, f"head.{urlsafe_b64encode(claims).decode().rstrip('=')}.{pod}")

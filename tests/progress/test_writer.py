@@ -7,10 +7,10 @@ from itertools import pairwise
 import anyio
 import pytest
 
-from shunter.controller.api.children import Owner, Pod
+from shunter.controller.api.owned_objects import Owner, Pod
 from shunter.controller.kinds.registry import KINDS
 from shunter.controller.kinds.v1 import labels
-from shunter.controller.progress.protocol import Target
+from shunter.controller.progress.protocol import ReportTarget
 from shunter.controller.progress.writer import ReportWriter
 from shunter.informers.client import ApiClient
 from shunter.informers.objects import Document
@@ -40,7 +40,7 @@ class Replica:
         master = labels.role_labels("PyTorchJob", name, "Master") | {labels.INDEX: "0"}
         pod = Pod(namespace="default", name="pod", uid="uid", labels=master, owner=Owner("PyTorchJob", name, job.uid))
         report = {"progressPercentage": percent, "lastUpdatedTime": f"2030-01-01T00:00:{second:02}Z"}
-        self.writer.submit(Target(RESOURCE, "default", name), job, pod, report)
+        self.writer.submit(ReportTarget(RESOURCE, "default", name), job, pod, report)
 
 
 @asynccontextmanager

@@ -5,8 +5,8 @@ from datetime import UTC, datetime
 import pytest
 from structlog.testing import capture_logs
 
-from shunter.controller.sync import events
-from shunter.controller.sync.events import EventRecorder, EventSubject
+from shunter.controller.sync import recorder as recorder_module
+from shunter.controller.sync.recorder import EventRecorder, EventSubject
 from shunter.informers.client import ApiClient
 from shunter.informers.connection import connect
 from tests.support.fake import faults
@@ -140,7 +140,7 @@ async def test_a_burst_from_2000_jobs_is_written_whole():
 
 @on_virtual_time
 async def test_overflow_is_dropped_and_logged_once(monkeypatch):
-    monkeypatch.setattr(events, "MAX_PENDING", 2)
+    monkeypatch.setattr(recorder_module, "MAX_PENDING", 2)
     cluster, recorder = recording()
     for message in "abcde":
         recorder.record(JOB, warning=False, reason="Reason", message=message)

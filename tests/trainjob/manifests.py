@@ -1,6 +1,6 @@
 """Runtimes of any shape, and what a job on one is translated into."""
 
-from shunter.controller.api.description import Incarnation
+from shunter.controller.api.description import PodRevision
 from shunter.controller.api.kind import Context
 from shunter.controller.kinds.trainjob.kind import TRAIN_JOB
 from tests.support.jobs import IMAGE, train_job
@@ -75,7 +75,7 @@ def describe(runtime_body, body=None, *, context=None, **spec):
 
 def pod_of(job, group="node-0", index=0):
     assert not job.problems
-    return next(entry for entry in job.groups if entry.name == group).render_pod(index, Incarnation())
+    return next(entry for entry in job.groups if entry.name == group).render_pod(index, PodRevision())
 
 
 def container_of(job, group="node-0"):
@@ -89,7 +89,7 @@ def variables(container):
 
 
 def support(job, name):
-    return next(entry for entry in job.supports if entry.name == name)
+    return next(entry for entry in job.dependent_objects if entry.name == name)
 
 
 def sizes(job):

@@ -5,7 +5,7 @@ from pathlib import Path
 import pytest
 import yaml
 
-from shunter.controller.kinds.trainjob.supports import CLAIMS
+from shunter.controller.kinds.trainjob.dependents import CLAIMS
 from shunter.informers.resources import CONFIG_MAPS, SECRETS
 from tests.support.helm import Helm
 from tests.support.jobs import env, train_job

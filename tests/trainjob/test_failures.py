@@ -2,7 +2,7 @@
 
 import pytest
 
-from shunter.controller.api.description import GroupFailure, Remedy, Response
+from shunter.controller.api.description import FailureDecision, FailurePolicyAction, GroupFailure
 from tests.support.virtual_time import on_virtual_time
 from tests.trainjob.manifests import describe, initializer, never_restarted, role, runtime, trainer
 from tests.trainjob.scenario import running
@@ -162,7 +162,7 @@ async def test_with_the_job_as_restart_scope_max_restarts_is_the_budget():
 
 EARLY = GroupFailure("data-loader-0", "BackoffLimitExceeded", "Job has reached the specified backoff limit")
 LATE = GroupFailure("node-0", "PodFailurePolicy", "Container node for pod a/b failed with exit code 143 matching")
-RESTART = Response(Remedy.RESTART_JOB, EARLY, "RestartJobSetFailurePolicyAction")
+RESTART = FailureDecision(FailurePolicyAction.RESTART_JOB, EARLY, "RestartJobSetFailurePolicyAction")
 RULES = {
     "no rule matches": ([{"action": "FailJobSet", "onJobFailureReasons": ["DeadlineExceeded"]}], RESTART),
     "every filter must match": (
@@ -177,11 +177,13 @@ RULES = {
     ),
     "the first rule beats the first failure": (
         [{"action": "FailJobSet", "targetReplicatedJobs": ["node"]}, {"action": "RestartJob"}],
-        Response(Remedy.FAIL, LATE, "FailJobSetFailurePolicyAction"),
+        FailureDecision(FailurePolicyAction.FAIL, LATE, "FailJobSetFailurePolicyAction"),
     ),
     "any one pattern, anywhere": (
         [{"action": "RestartJobSetAndIgnoreMaxRestarts", "onJobFailureMessagePatterns": ["(.*)*x$", r"code 1\d\d"]}],
-        Response(Remedy.RESTART_JOB, LATE, "RestartJobSetAndIgnoreMaxRestartsFailurePolicyAction", charged=False),
+        FailureDecision(
+            FailurePolicyAction.RESTART_JOB, LATE, "RestartJobSetAndIgnoreMaxRestartsFailurePolicyAction", charged=False
+        ),
     ),
 }
 
@@ -189,4 +191,4 @@ RULES = {
 @pytest.mark.parametrize(("rules", "expected"), RULES.values(), ids=RULES)
 def test_the_first_matching_rule_of_the_failure_policy_acts(rules, expected):
     job = describe(runtime(role("data-loader"), trainer(), failurePolicy={"rules": rules}))
-    assert job.respond([EARLY, LATE]) == expected
+    assert job.failure_policy([EARLY, LATE]) == expected

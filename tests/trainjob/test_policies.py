@@ -223,7 +223,7 @@ def test_each_mpi_job_gets_a_new_key_pair():
 
 
 def pod_group(job):
-    return next(entry for entry in job.supports if entry.resource.kind == "PodGroup")
+    return next(entry for entry in job.dependent_objects if entry.resource.kind == "PodGroup")
 
 
 def test_a_gang_counts_every_replica_and_what_limits_imply():

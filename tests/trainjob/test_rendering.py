@@ -5,7 +5,7 @@ from hashlib import sha1
 
 import pytest
 
-from shunter.controller.api.description import Dependency, Incarnation, Slot
+from shunter.controller.api.description import Dependency, PodRevision, ReplicaId
 from shunter.controller.api.kind import StatusEndpoint
 from shunter.controller.api.values import deep_copy
 from tests.support.jobs import IMAGE, train_job
@@ -63,7 +63,7 @@ def test_a_pod_has_the_identity_that_jobset_and_job_gave_it():
         }.items()
     } | {INDEX: "1"}
     names = {"batch.kubernetes.io/job-name": "mnist-worker-1", "job-name": "mnist-worker-1"}
-    pod = job.groups[4].render_pod(1, Incarnation(generation=5, attempt=2))
+    pod = job.groups[4].render_pod(1, PodRevision(generation=5, attempt=2))
     assert pod == {
         "metadata": {
             "labels": identity | names | {"team": "a", "shunter.dev/kind": "TrainJob"},
@@ -77,7 +77,7 @@ def test_a_pod_has_the_identity_that_jobset_and_job_gave_it():
             "containers": [{"name": "node", "image": IMAGE, "env": [INDEX_VARIABLE]}],
         },
     }
-    assert job.locate(pod["metadata"]["labels"]) == Slot("worker-1", 1)
+    assert job.locate(pod["metadata"]["labels"]) == ReplicaId("worker-1", 1)
     assert sizes(job) == {"driver-0": 1, "cache-0": 1, "cache-1": 1, "worker-0": 2, "worker-1": 2, "worker-2": 2}
 
 
@@ -85,7 +85,7 @@ def test_a_pods_name_repeats_only_for_the_same_job_and_generation():
     def name(uid, generation):
         body = train_job()
         body["metadata"]["uid"] = uid
-        return describe(runtime(), body).groups[0].pod_name(2, Incarnation(generation))
+        return describe(runtime(), body).groups[0].pod_name(2, PodRevision(generation))
 
     assert re.fullmatch("mnist-node-0-2-[a-z0-9]{5}", name("a", 0))
     assert name("a", 0) == name("a", 0)
@@ -101,7 +101,7 @@ def test_pods_of_a_non_indexed_group_have_no_index_but_can_be_told_apart():
         "restartPolicy": "OnFailure",
         "subdomain": "mnist",
     }
-    assert job.locate(pod["metadata"]["labels"]) == Slot("node-0", 1)
+    assert job.locate(pod["metadata"]["labels"]) == ReplicaId("node-0", 1)
 
 
 @pytest.mark.parametrize(
@@ -184,7 +184,7 @@ def test_the_service_is_named_after_the_subdomain():
 
 def test_without_dns_hostnames_there_is_no_service():
     job = describe(runtime(network={"enableDNSHostnames": False}))
-    assert [entry.name for entry in job.supports] == ["mnist-runtime-snapshot"]
+    assert [entry.name for entry in job.dependent_objects] == ["mnist-runtime-snapshot"]
     assert "subdomain" not in pod_of(job)["spec"]
 
 
@@ -206,8 +206,8 @@ def test_without_a_trainer_role_the_status_server_leaves_the_pods_untouched():
 
 def test_a_missing_ca_holds_the_job_and_leaves_its_config_map_alone():
     job = describe(runtime(), context={"status_endpoint": StatusEndpoint(base_url="https://operator", error="no CA")})
-    assert job.hold.message == "no CA"
-    assert "mnist-tls-config" not in [entry.name for entry in job.supports]
+    assert job.blocked_reason.message == "no CA"
+    assert "mnist-tls-config" not in [entry.name for entry in job.dependent_objects]
 
 
 def toleration(key):

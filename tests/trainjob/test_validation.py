@@ -8,10 +8,10 @@ import yaml
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from shunter.controller.api.children import Child
-from shunter.controller.api.description import Incarnation
+from shunter.controller.api.description import PodRevision
 from shunter.controller.api.kind import Context, StatusEndpoint
 from shunter.controller.api.options import Options
+from shunter.controller.api.owned_objects import OwnedObject
 from shunter.controller.api.state import JobState
 from shunter.controller.api.values import deep_copy
 from shunter.controller.kinds.trainjob.kind import TRAIN_JOB
@@ -153,7 +153,7 @@ def test_a_name_must_leave_room_for_the_longest_pod_name(first_role, nodes, long
         return describe(runtime(first_role, trainer()), train_job("j" * length, nodes=nodes))
 
     assert not described(longest).problems
-    assert max(len(group.pod_name(group.size - 1, Incarnation())) for group in described(longest).groups) == 63
+    assert max(len(group.pod_name(group.size - 1, PodRevision())) for group in described(longest).groups) == 63
     assert_only_problem(described(longest + 1), f"metadata.name: shorten it to {longest} characters")
 
 
@@ -167,12 +167,12 @@ def test_a_bad_part_costs_only_itself():
     patches = [patch("nodes"), patch(manager="example.com/b", nodeSelector={"zone": "a"}, volumes="none")]
     job = describe(TORCH, trainer={"numNodes": 4, "numProcPerNode": "auto"}, runtime_patches=patches)
     assert (len(job.problems), sizes(job)) == (3, {"node-0": 4})
-    assert job.groups[0].render_pod(0, Incarnation())["spec"]["nodeSelector"] == {"zone": "a"}
+    assert job.groups[0].render_pod(0, PodRevision())["spec"]["nodeSelector"] == {"zone": "a"}
 
 
 def snapshot(text):
     content = {"data": {"runtime": text}}
-    return Child(kind="ConfigMap", namespace="default", name="mnist-runtime-snapshot", uid="u", content=content)
+    return OwnedObject(kind="ConfigMap", namespace="default", name="mnist-runtime-snapshot", uid="u", content=content)
 
 
 def with_snapshot(text):
@@ -199,7 +199,7 @@ UNUSABLE = {
 @pytest.mark.parametrize("text", UNUSABLE.values(), ids=UNUSABLE)
 def test_an_unusable_snapshot_holds_the_job_and_is_not_overwritten(text):
     job = with_snapshot(text)
-    assert (job.hold.reason, job.supports, job.problems) == ("RuntimeSnapshotInvalid", (), [])
+    assert (job.blocked_reason.reason, job.dependent_objects, job.problems) == ("RuntimeSnapshotInvalid", (), [])
 
 
 def places(value):
@@ -254,13 +254,13 @@ def test_any_json_is_described_and_rendered_without_an_exception_or_a_change(pol
     before = deep_copy(body)
 
     endpoint = StatusEndpoint(base_url="https://operator", ca="PEM")
-    job = TRAIN_JOB.describe(body, Context(children=[snapshot(json.dumps(blueprint))], status_endpoint=endpoint))
+    job = TRAIN_JOB.describe(body, Context(owned_objects=[snapshot(json.dumps(blueprint))], status_endpoint=endpoint))
     for group in job.groups:
-        assert job.locate(group.render_pod(0, Incarnation())["metadata"]["labels"]) or job.problems
-    for entry in job.supports:
+        assert job.locate(group.render_pod(0, PodRevision())["metadata"]["labels"]) or job.problems
+    for entry in job.dependent_objects:
         entry.render()
     TRAIN_JOB.write_status(body, job, JobState(), {}, datetime(2030, 1, 1, tzinfo=UTC))
-    assert job.groups or job.problems or job.hold
+    assert job.groups or job.problems or job.blocked_reason
     assert body == before
 
 

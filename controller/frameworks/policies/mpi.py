@@ -6,7 +6,7 @@ from typing import Annotated, Literal
 
 from msgspec import Meta
 
-from shunter.controller.api.description import Lifetime, Support
+from shunter.controller.api.description import DependentObject, Lifetime
 from shunter.controller.api.pod_spec import container_named, env_vars, upsert
 from shunter.controller.api.quantity import gpu_count
 from shunter.controller.api.values import JsonObject, Problem
@@ -103,9 +103,11 @@ class MpiPolicy(Policy):
         }
         return {key: value for key, value in waiter.items() if value}
 
-    def supports(self) -> Sequence[Support]:
+    def dependent_objects(self) -> Sequence[DependentObject]:
         return [
-            Support(resource=resource, name=self._object_name(suffix), render=render, lifetime=Lifetime.WITH_JOB)
+            DependentObject(
+                resource=resource, name=self._object_name(suffix), render=render, lifetime=Lifetime.WITH_JOB
+            )
             for resource, suffix, render in ((SECRETS, _KEYS, _new_key), (CONFIG_MAPS, _HOSTFILE, self._hostfile))
         ]
 

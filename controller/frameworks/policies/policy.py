@@ -4,7 +4,7 @@ from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any, ClassVar, NamedTuple
 
-from shunter.controller.api.description import Support
+from shunter.controller.api.description import DependentObject
 from shunter.controller.api.pod_spec import append, container_named
 from shunter.controller.api.values import JsonObject, Problem
 from shunter.controller.frameworks.policies.trainer import StrictStruct, Trainer
@@ -89,7 +89,7 @@ class Policy:
     def configure(self, role: str, pod_spec: JsonObject) -> None:
         """Add the framework's settings to a role's pod."""
 
-    def supports(self) -> Sequence[Support]:
+    def dependent_objects(self) -> Sequence[DependentObject]:
         return ()
 
     def problems(self) -> Iterator[Problem]:

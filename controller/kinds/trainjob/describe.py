@@ -4,22 +4,23 @@ from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 from functools import partial
 
-from shunter.controller.api.description import JOB_BUDGET, CleanPodPolicy, Dependency, Group, Incarnation, Job, JobRef
+from shunter.controller.api.description import JOB_BUDGET, CleanPodPolicy, Dependency, Group, Job, JobRef, PodRevision
+from shunter.controller.api.events import Event, EventReason
 from shunter.controller.api.kind import Context
 from shunter.controller.api.ledger import Waiting
-from shunter.controller.api.notices import Notice, Topic
 from shunter.controller.api.pod_spec import container_named
-from shunter.controller.api.settings import Settings, annotation_path, read_settings
+from shunter.controller.api.settings import JobSettings, annotation_path, read_settings
 from shunter.controller.api.state import EndReason
 from shunter.controller.api.values import JsonObject, Problem
 from shunter.controller.api.well_known import queue_of
 from shunter.controller.frameworks.policies.policy import NODE
 from shunter.controller.frameworks.policies.trainer import Trainer
-from shunter.controller.kinds.progress_injection import hold_for, tls_config_support
-from shunter.controller.kinds.trainjob.failure import judge, respond
+from shunter.controller.kinds.progress_injection import blocked_by, tls_config_map
+from shunter.controller.kinds.trainjob.dependents import claims, services
+from shunter.controller.kinds.trainjob.failure import failure_policy, pod_failure_policy
 from shunter.controller.kinds.trainjob.gang import Gang
 from shunter.controller.kinds.trainjob.job_checks import job_problems, size_problem
-from shunter.controller.kinds.trainjob.layout import Layout, Role, lay_out
+from shunter.controller.kinds.trainjob.layout import Layout, RuntimeRole, lay_out
 from shunter.controller.kinds.trainjob.names import NAME_LABEL, locate, pod_name
 from shunter.controller.kinds.trainjob.pods import PodRenderer
 from shunter.controller.kinds.trainjob.reading import read
@@ -27,15 +28,14 @@ from shunter.controller.kinds.trainjob.runtime_spec import CONTAINER_OF_STEP, ST
 from shunter.controller.kinds.trainjob.snapshot import RuntimeSnapshot, find_snapshot
 from shunter.controller.kinds.trainjob.spec import GROUP, TRAIN_JOBS, JobSpec
 from shunter.controller.kinds.trainjob.success import usable_rules
-from shunter.controller.kinds.trainjob.supports import claims, services
 
 _DEFAULT_BACKOFF_LIMIT = 6
-_EVENT_REASONS = {Topic.CREATE_FAILED: "TrainJobResourcesCreationFailed"}
+_EVENT_REASONS = {EventReason.CREATE_FAILED: "TrainJobResourcesCreationFailed"}
 
 
 @dataclass(frozen=True, slots=True, kw_only=True)
 class TrainJob(Job):
-    roles: Mapping[str, Role] = field(default_factory=dict)
+    roles: Mapping[str, RuntimeRole] = field(default_factory=dict)
     """Empty while the runtime is unknown. `jobsStatus` lists even the roles that have no group."""
 
 
@@ -54,7 +54,7 @@ def describe(body: JsonObject, context: Context) -> TrainJob:
         locate=locate,
         selector={NAME_LABEL: ref.name},
         problems=problems,
-        respond=partial(respond, None),
+        failure_policy=partial(failure_policy, None),
         suspend=spec.suspend,
         suspension_keeps_successes=True,
         deadline=spec.active_deadline_seconds,
@@ -65,8 +65,10 @@ def describe(body: JsonObject, context: Context) -> TrainJob:
 
     def held(cause: Waiting | Problem, invalid_reason: str = EndReason.INVALID) -> TrainJob:
         """A problem fails only a job that never started. Any other keeps its pods, and gets no new ones."""
-        hold = cause if isinstance(cause, Waiting) else Waiting(reason=EndReason.INVALID, message=str(cause))
-        return outline(hold=hold, groups=list(_remembered_groups(ref, context)), invalid_reason=invalid_reason)
+        blocked_reason = cause if isinstance(cause, Waiting) else Waiting(reason=EndReason.INVALID, message=str(cause))
+        return outline(
+            blocked_reason=blocked_reason, groups=list(_remembered_groups(ref, context)), invalid_reason=invalid_reason
+        )
 
     resource = spec.runtime_ref.resource
     if resource is None:
@@ -101,12 +103,12 @@ def _remembered_groups(ref: JobRef, context: Context) -> Iterator[Group]:
             pod_name=partial(pod_name, ref, name),
             render_pod=_cannot_render,
             main_container=NODE,
-            judge=partial(judge, (), ()),
+            pod_failure_policy=partial(pod_failure_policy, (), ()),
             budget=name,
         )
 
 
-def _cannot_render(index: int, incarnation: Incarnation) -> JsonObject:
+def _cannot_render(index: int, revision: PodRevision) -> JsonObject:
     raise LookupError("a pod cannot be rendered without its runtime")
 
 
@@ -115,41 +117,40 @@ def _complete(
     layout: Layout,
     snapshot: RuntimeSnapshot,
     gang: Gang | None,
-    settings: Settings,
+    settings: JobSettings,
     context: Context,
 ) -> TrainJob:
     template, endpoint = layout.template, context.status_endpoint
-    hold = hold_for(endpoint) if endpoint else None
-    supports = [snapshot.support, *services(layout), *claims(layout), *layout.policy.supports()]
-    if endpoint and not hold:
-        supports.append(tls_config_support(layout.ref, endpoint))
+    blocked_reason = blocked_by(endpoint) if endpoint else None
+    dependent_objects = [snapshot.dependent, *services(layout), *claims(layout), *layout.policy.dependent_objects()]
+    if endpoint and not blocked_reason:
+        dependent_objects.append(tls_config_map(layout.ref, endpoint))
     if gang:
-        supports.append(gang.support())
+        dependent_objects.append(gang.dependent())
 
     renderer = PodRenderer(layout, gang, endpoint)
     names = {name: role.group_names() for name, role in layout.roles.items()}
     groups = [group for role in layout.roles.values() for group in _groups(layout, role, names, renderer, settings)]
-    failure_policy = template.failure_policy or FailurePolicy()
+    restarts = template.failure_policy or FailurePolicy()
     limits = ((name, _backoff_limit(role)) for role in layout.roles.values() for name in names[role.name])
     return outline(
         roles=layout.roles,
         groups=groups,
-        supports=supports,
-        hold=hold or (gang.hold(context) if gang else None),
-        advice=list(_advice(layout)),
+        dependent_objects=dependent_objects,
+        blocked_reason=blocked_reason or (gang.blocked_reason(context) if gang else None),
+        warnings=list(_warnings(layout)),
         running_groups=names.get(layout.runtime.trainer_role or "") or [group.name for group in groups],
         success_groups=[name for role in layout.success_roles() for name in names[role.name]],
         success_needs_all=template.success_policy.operator == "All",
-        budgets={JOB_BUDGET: failure_policy.max_restarts}
-        | {name: limit for name, limit in limits if limit is not None},
-        respond=partial(respond, template.failure_policy),
-        attempts_overlap=failure_policy.restart_strategy == "Recreate",
+        budgets={JOB_BUDGET: restarts.max_restarts} | {name: limit for name, limit in limits if limit is not None},
+        failure_policy=partial(failure_policy, template.failure_policy),
+        attempts_overlap=restarts.restart_strategy == "Recreate",
         ttl=template.ttl_seconds_after_finished,
     )
 
 
 def _groups(
-    layout: Layout, role: Role, names: Mapping[str, Sequence[str]], renderer: PodRenderer, settings: Settings
+    layout: Layout, role: RuntimeRole, names: Mapping[str, Sequence[str]], renderer: PodRenderer, settings: JobSettings
 ) -> Iterator[Group]:
     spec = role.group_spec
     rules = spec.pod_failure_policy.rules
@@ -166,8 +167,8 @@ def _groups(
             render_pod=partial(renderer.render, role, replica),
             main_container=main_container,
             first_rank=0 if ranked else None,
-            judge=partial(judge, rules, settings.sidecars),
-            judges_after_exit=bool(rules) or spec.pod_replacement_policy == "Failed",
+            pod_failure_policy=partial(pod_failure_policy, rules, settings.sidecars),
+            waits_for_exit=bool(rules) or spec.pod_replacement_policy == "Failed",
             budget=name,
             retries_per_index=spec.backoff_limit_per_index,
             max_abandoned=spec.max_failed_indexes,
@@ -177,25 +178,25 @@ def _groups(
         )
 
 
-def _backoff_limit(role: Role) -> int | None:
+def _backoff_limit(role: RuntimeRole) -> int | None:
     spec = role.group_spec
     if spec.backoff_limit is None and spec.backoff_limit_per_index is None:
         return _DEFAULT_BACKOFF_LIMIT
     return spec.backoff_limit
 
 
-def _main_container(role: Role) -> str:
+def _main_container(role: RuntimeRole) -> str:
     pod_spec = role.template["spec"]
     expected = CONTAINER_OF_STEP.get(role.spec.step, NODE)
     first = next((container["name"] for container in pod_spec.get("containers", ())), expected)
     return expected if container_named(pod_spec, expected) else first
 
 
-def _advice(layout: Layout) -> Iterator[Notice]:
+def _warnings(layout: Layout) -> Iterator[Event]:
     runtime = layout.runtime
     named = f"{runtime.kind} {runtime.metadata.name}"
     if runtime.metadata.labels.get(f"{GROUP}/support") == "deprecated":
-        yield Notice("DeprecatedRuntime", f"{named} is deprecated and will be removed", warning=True)
+        yield Event("DeprecatedRuntime", f"{named} is deprecated and will be removed", warning=True)
     if runtime.trainer_role is None and layout.spec.trainer != Trainer():
         message = f"{named} has no role labelled {STEP_LABEL}: trainer, so spec.trainer reaches no container"
-        yield Notice("NoTrainerRole", message, warning=True)
+        yield Event("NoTrainerRole", message, warning=True)

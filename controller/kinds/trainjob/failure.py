@@ -5,20 +5,30 @@ from typing import Any
 
 import re2
 
-from shunter.controller.api.children import Pod
-from shunter.controller.api.description import GroupFailure, Judgement, Remedy, Response, Verdict
+from shunter.controller.api.description import (
+    FailureDecision,
+    FailurePolicyAction,
+    GroupFailure,
+    PodFailureAction,
+    PodFailureDecision,
+)
 from shunter.controller.api.ledger import Failure
+from shunter.controller.api.owned_objects import Pod
 from shunter.controller.api.values import shorten
 from shunter.controller.kinds.trainjob.names import role_of
 from shunter.controller.kinds.trainjob.runtime_spec import FailurePolicy, FailureRule, PodFailureRule
 
-_VERDICTS = {
-    "FailJob": Verdict.FATAL,
-    "FailIndex": Verdict.ABANDON,
-    "Ignore": Verdict.RETRY_FREE,
-    "Count": Verdict.RETRY,
+_POD_ACTIONS = {
+    "FailJob": PodFailureAction.FAIL_GROUP,
+    "FailIndex": PodFailureAction.FAIL_INDEX,
+    "Ignore": PodFailureAction.IGNORE,
+    "Count": PodFailureAction.COUNT,
 }
-_REMEDIES = {"FailJobSet": Remedy.FAIL, "RestartJobSet": Remedy.RESTART_JOB, "RestartJob": Remedy.RESTART_GROUP}
+_JOB_ACTIONS = {
+    "FailJobSet": FailurePolicyAction.FAIL,
+    "RestartJobSet": FailurePolicyAction.RESTART_JOB,
+    "RestartJob": FailurePolicyAction.RESTART_GROUP,
+}
 _FREE_OF_CHARGE = "AndIgnoreMaxRestarts"
 
 # RE2 is the dialect that runtimes are written in, and it takes linear time whatever the pattern.
@@ -27,14 +37,16 @@ _PATTERN_OPTIONS.log_errors = False
 _PATTERN_OPTIONS.max_mem = 1 << 18
 
 
-def judge(rules: Sequence[PodFailureRule], sidecars: Collection[str], failure: Failure, pod: Pod | None) -> Judgement:
+def pod_failure_policy(
+    rules: Sequence[PodFailureRule], sidecars: Collection[str], failure: Failure, pod: Pod | None
+) -> PodFailureDecision:
     """The first rule that matches decides. A failure that none matches is counted, as is one without a pod."""
     for position, rule in enumerate(rules):
         if pod and (evidence := _evidence(rule, pod, sidecars)):
             # Failure policies match these words, which are those of Kubernetes' Job.
             message = f"{evidence} matching {rule.action} rule at index {position}"
-            return Judgement(_VERDICTS[rule.action], "PodFailurePolicy", message)
-    return Judgement(Verdict.RETRY)
+            return PodFailureDecision(_POD_ACTIONS[rule.action], "PodFailurePolicy", message)
+    return PodFailureDecision(PodFailureAction.COUNT)
 
 
 def _evidence(rule: PodFailureRule, pod: Pod, sidecars: Collection[str]) -> str | None:
@@ -51,14 +63,14 @@ def _evidence(rule: PodFailureRule, pod: Pod, sidecars: Collection[str]) -> str 
     return None
 
 
-def respond(policy: FailurePolicy | None, failures: Sequence[GroupFailure]) -> Response:
+def failure_policy(policy: FailurePolicy | None, failures: Sequence[GroupFailure]) -> FailureDecision:
     """The first rule that matches any failed group acts, on the earliest group that it matches."""
     if policy is None:
-        return Response(Remedy.FAIL, failures[0], "FailedJobs")
+        return FailureDecision(FailurePolicyAction.FAIL, failures[0], "FailedJobs")
     matches = ((rule.action, failure) for rule in policy.rules for failure in failures if _matches(rule, failure))
-    action, failure = next(matches, ("RestartJobSet", failures[0]))
-    remedy = _REMEDIES[action.removesuffix(_FREE_OF_CHARGE)]
-    return Response(remedy, failure, f"{action}FailurePolicyAction", charged=not action.endswith(_FREE_OF_CHARGE))
+    name, failure = next(matches, ("RestartJobSet", failures[0]))
+    action = _JOB_ACTIONS[name.removesuffix(_FREE_OF_CHARGE)]
+    return FailureDecision(action, failure, f"{name}FailurePolicyAction", charged=not name.endswith(_FREE_OF_CHARGE))
 
 
 def _matches(rule: FailureRule, failure: GroupFailure) -> bool:

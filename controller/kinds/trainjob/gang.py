@@ -7,7 +7,7 @@ that runs before the gang, or after it has completed, stays outside: inside, it 
 from collections.abc import Iterator
 from dataclasses import dataclass
 
-from shunter.controller.api.description import Lifetime, Support
+from shunter.controller.api.description import DependentObject, Lifetime
 from shunter.controller.api.gang import (
     COSCHEDULING_POD_GROUPS,
     PRIORITY_CLASSES,
@@ -20,7 +20,7 @@ from shunter.controller.api.kind import Context
 from shunter.controller.api.ledger import Waiting
 from shunter.controller.api.values import JsonObject, Problem
 from shunter.controller.frameworks.policies.policy import NODE
-from shunter.controller.kinds.trainjob.layout import Layout, Role
+from shunter.controller.kinds.trainjob.layout import Layout, RuntimeRole
 from shunter.informers.resources import Resource
 
 _BUILT_IN_PRIORITIES = ("system-cluster-critical", "system-node-critical")
@@ -31,7 +31,7 @@ _QUEUE_ANNOTATION = "scheduling.volcano.sh/queue-name"
 class Gang:
     layout: Layout
     resource: Resource
-    members: list[Role]
+    members: list[RuntimeRole]
     marked: frozenset[str]
     """The members, and the roles that join them while they run."""
 
@@ -53,11 +53,11 @@ class Gang:
             layout, VOLCANO_POD_GROUPS if policy.volcano else COSCHEDULING_POD_GROUPS, members, frozenset(marked)
         )
 
-    def support(self) -> Support:
+    def dependent(self) -> DependentObject:
         name = self.layout.ref.name
         return pod_group(self.resource, name, self._spec, lifetime=Lifetime.WITH_JOB, await_admission=False)
 
-    def mark(self, role: Role, metadata: JsonObject) -> None:
+    def mark(self, role: RuntimeRole, metadata: JsonObject) -> None:
         if role.name in self.marked:
             join_pod_group(metadata, self.resource, self.layout.ref.name)
         elif queue := self._queue():
@@ -70,7 +70,7 @@ class Gang:
                 f"runtime.spec.template.metadata.annotations[{_QUEUE_ANNOTATION}]", "name a queue, or remove it"
             )
 
-    def hold(self, context: Context) -> Waiting | None:
+    def blocked_reason(self, context: Context) -> Waiting | None:
         name = self._priority_class()
         if not name or name in _BUILT_IN_PRIORITIES or not context.can_see(PRIORITY_CLASSES):
             return None
@@ -99,7 +99,7 @@ class Gang:
             spec["scheduleTimeoutSeconds"] = policy.coscheduling.schedule_timeout_seconds
         return spec
 
-    def _with_resources(self, role: Role) -> JsonObject:
+    def _with_resources(self, role: RuntimeRole) -> JsonObject:
         pod_spec: JsonObject = role.template["spec"]
         merged = {"resources": self.layout.policy.resources(role.name)}
         containers = [merged if entry["name"] == NODE else entry for entry in pod_spec.get("containers", ())]

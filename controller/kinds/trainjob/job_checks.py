@@ -6,11 +6,11 @@ from shunter.controller.api.pod_spec import container_named
 from shunter.controller.api.quantity import parse_quantity
 from shunter.controller.api.values import MAX_LABEL_LENGTH, JsonObject, Problem, counted, is_dns_1035_label
 from shunter.controller.frameworks.policies.trainer import Resources
-from shunter.controller.kinds.trainjob.layout import Layout, Role
+from shunter.controller.kinds.trainjob.dependents import mounted_names
+from shunter.controller.kinds.trainjob.layout import Layout, RuntimeRole
 from shunter.controller.kinds.trainjob.names import SUFFIX_LENGTH
 from shunter.controller.kinds.trainjob.runtime_checks import ROLES_PATH, TEMPLATE_PATH
 from shunter.controller.kinds.trainjob.success import early_success
-from shunter.controller.kinds.trainjob.supports import mounted_names
 
 _INITIALIZER_MOUNT = "initializer"
 
@@ -110,7 +110,7 @@ def _claim_problems(layout: Layout) -> Iterator[Problem]:
             taken.add(name)
 
 
-def _role_problems(layout: Layout, role: Role, path: str) -> Iterator[Problem]:
+def _role_problems(layout: Layout, role: RuntimeRole, path: str) -> Iterator[Problem]:
     group = role.group_spec
     configured = layout.runtime.policy and role.name in (layout.runtime.trainer_role, layout.policy.main_role())
     if configured and group.completion_mode != "Indexed":

@@ -3,13 +3,14 @@
 from collections.abc import Mapping, Sequence
 from datetime import datetime
 
-from shunter.controller.api.children import KIND_LABEL
 from shunter.controller.api.description import Job
 from shunter.controller.api.gang import COSCHEDULING_POD_GROUPS, PRIORITY_CLASSES, VOLCANO_POD_GROUPS
 from shunter.controller.api.kind import Context, Kind, Reference
 from shunter.controller.api.options import Options
-from shunter.controller.api.state import JobState, Tally
+from shunter.controller.api.owned_objects import KIND_LABEL
+from shunter.controller.api.state import JobState, ReplicaCounts
 from shunter.controller.api.values import JsonObject
+from shunter.controller.kinds.trainjob.dependents import CLAIMS
 from shunter.controller.kinds.trainjob.describe import TrainJob, describe
 from shunter.controller.kinds.trainjob.names import NAME_LABEL
 from shunter.controller.kinds.trainjob.spec import (
@@ -20,7 +21,6 @@ from shunter.controller.kinds.trainjob.spec import (
     TRAINING_RUNTIMES,
 )
 from shunter.controller.kinds.trainjob.status import read_state, write_status
-from shunter.controller.kinds.trainjob.supports import CLAIMS
 from shunter.informers.resources import CONFIG_MAPS, SECRETS, SERVICES, Resource
 
 _IN_USE_FINALIZER = f"{GROUP}/resource-in-use"
@@ -31,9 +31,9 @@ class TrainJobKind:
     framework = "trainjob"
     component = "trainer-trainjob-controller"
     pod_label = (KIND_LABEL, TRAIN_JOBS.kind)
-    rival = Resource("jobset.x-k8s.io/v1alpha2", "JobSet", "jobsets")
+    foreign_owner = Resource("jobset.x-k8s.io/v1alpha2", "JobSet", "jobsets")
 
-    def support_resources(self, options: Options) -> Sequence[Resource]:
+    def dependent_resources(self, options: Options) -> Sequence[Resource]:
         return (CONFIG_MAPS, SERVICES, CLAIMS, SECRETS, VOLCANO_POD_GROUPS, COSCHEDULING_POD_GROUPS)
 
     def references(self, options: Options) -> Sequence[Reference]:
@@ -60,9 +60,9 @@ class TrainJobKind:
         return describe(body, context)
 
     def write_status(
-        self, body: JsonObject, job: Job, state: JobState, tallies: Mapping[str, Tally], now: datetime
+        self, body: JsonObject, job: Job, state: JobState, replica_counts: Mapping[str, ReplicaCounts], now: datetime
     ) -> JsonObject:
-        return write_status(body, job.roles if isinstance(job, TrainJob) else {}, state, tallies, now)
+        return write_status(body, job.roles if isinstance(job, TrainJob) else {}, state, replica_counts, now)
 
 
 TRAIN_JOB: Kind = TrainJobKind()

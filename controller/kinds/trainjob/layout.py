@@ -15,7 +15,7 @@ from shunter.controller.kinds.trainjob.spec import JobSpec
 
 
 @dataclass(frozen=True, slots=True, kw_only=True)
-class Role:
+class RuntimeRole:
     spec: RoleSpec
     size: int
     """Pods in each group. Zero for the workers of an MPI job that its launcher runs alone."""
@@ -46,7 +46,7 @@ class Layout:
     spec: JobSpec
     runtime: Runtime
     policy: Policy
-    roles: Mapping[str, Role]
+    roles: Mapping[str, RuntimeRole]
     annotations: Mapping[str, str]
     """Those of the patched `template.metadata`."""
 
@@ -63,7 +63,7 @@ class Layout:
         pod = self.template.coordinator
         return self.policy.training.address(pod.replicated_job, pod.job_index, pod.pod_index) if pod else None
 
-    def success_roles(self) -> list[Role]:
+    def success_roles(self) -> list[RuntimeRole]:
         targets = self.template.success_policy.target_replicated_jobs
         return [role for role in self.roles.values() if role.pod_count and (not targets or role.name in targets)]
 
@@ -87,15 +87,17 @@ def lay_out(ref: JobRef, spec: JobSpec, runtime: Runtime, problems: list[Problem
     )
     policy = policy_for(runtime.policy, runtime.policy_settings, training)
     in_order = template.startup_policy.startup_policy_order == "InOrder"
-    roles: dict[str, Role] = {}
+    roles: dict[str, RuntimeRole] = {}
     for role, _ in runtime.roles:
         wanted = [DependsOn(name=next(reversed(roles)), status="Ready")] if in_order and roles else role.depends_on
         after = frozenset(_on_roles_with_pods(wanted, roles))
-        roles[role.name] = Role(spec=role, size=policy.size(role.name), template=pod_templates[role.name], after=after)
+        roles[role.name] = RuntimeRole(
+            spec=role, size=policy.size(role.name), template=pod_templates[role.name], after=after
+        )
     return Layout(ref=ref, spec=spec, runtime=runtime, policy=policy, roles=roles, annotations=annotations)
 
 
-def _on_roles_with_pods(wanted: Sequence[DependsOn], earlier: Mapping[str, Role]) -> Iterator[DependsOn]:
+def _on_roles_with_pods(wanted: Sequence[DependsOn], earlier: Mapping[str, RuntimeRole]) -> Iterator[DependsOn]:
     for dependency in wanted:
         if role := earlier.get(dependency.name):
             # An empty role is ready as soon as it could have started.

@@ -3,7 +3,7 @@
 from collections.abc import Mapping
 from hashlib import sha256
 
-from shunter.controller.api.description import Incarnation, JobRef, Slot
+from shunter.controller.api.description import JobRef, PodRevision, ReplicaId
 from shunter.controller.api.values import parse_count
 from shunter.controller.frameworks.policies.policy import INDEX_KEY
 
@@ -26,14 +26,14 @@ def role_of(group: str) -> str:
     return group.rpartition("-")[0]
 
 
-def pod_name(ref: JobRef, group: str, index: int, incarnation: Incarnation) -> str:
+def pod_name(ref: JobRef, group: str, index: int, revision: PodRevision) -> str:
     """Name a pod so that creating it twice is harmless, and no earlier pod or job has had the name."""
-    digest = sha256(f"{ref.uid}/{incarnation.generation}".encode()).digest()
+    digest = sha256(f"{ref.uid}/{revision.generation}".encode()).digest()
     suffix = "".join(_ALPHABET[byte % len(_ALPHABET)] for byte in digest[:SUFFIX_LENGTH])
     return f"{ref.name}-{group}-{index}-{suffix}"
 
 
-def locate(labels: Mapping[str, str]) -> Slot | None:
+def locate(labels: Mapping[str, str]) -> ReplicaId | None:
     role, replica = labels.get(f"{JOBSET}replicatedjob-name"), labels.get(f"{JOBSET}job-index")
     index = parse_count(labels.get(POSITION_LABEL) or labels.get(INDEX_KEY))
-    return Slot(group_name(role, replica), index) if role and replica and index is not None else None
+    return ReplicaId(group_name(role, replica), index) if role and replica and index is not None else None

@@ -2,18 +2,18 @@
 
 from hashlib import sha1
 
-from shunter.controller.api.children import KIND_LABEL
-from shunter.controller.api.description import Incarnation
+from shunter.controller.api.description import PodRevision
 from shunter.controller.api.kind import StatusEndpoint
+from shunter.controller.api.owned_objects import KIND_LABEL
 from shunter.controller.api.pod_spec import all_containers, append, container_named, env_vars, field_env, upsert
 from shunter.controller.api.values import JsonObject, deep_copy
 from shunter.controller.frameworks.policies.policy import INDEX_KEY, NODE
 from shunter.controller.frameworks.policies.trainer import plain_env
 from shunter.controller.kinds.progress_injection import inject_status_server
+from shunter.controller.kinds.trainjob.dependents import claim_volumes
 from shunter.controller.kinds.trainjob.gang import Gang
-from shunter.controller.kinds.trainjob.layout import Layout, Role
+from shunter.controller.kinds.trainjob.layout import Layout, RuntimeRole
 from shunter.controller.kinds.trainjob.names import JOBSET, POSITION_LABEL
-from shunter.controller.kinds.trainjob.supports import claim_volumes
 
 _INDEX_VARIABLE = "JOB_COMPLETION_INDEX"
 
@@ -27,13 +27,13 @@ class PodRenderer:
         self._endpoint = endpoint
         self._templates: dict[str, JsonObject] = {}
 
-    def render(self, role: Role, replica: int, index: int, incarnation: Incarnation) -> JsonObject:
+    def render(self, role: RuntimeRole, replica: int, index: int, revision: PodRevision) -> JsonObject:
         if role.name not in self._templates:
             self._templates[role.name] = self._template(role)
         pod = deep_copy(self._templates[role.name])
         ref = self._layout.ref
         group = f"{ref.name}-{role.name}-{replica}"
-        identity = self._jobset_identity(role, replica, incarnation)
+        identity = self._jobset_identity(role, replica, revision)
         labels = {"batch.kubernetes.io/job-name": group, "job-name": group, KIND_LABEL: ref.kind}
         if role.group_spec.completion_mode == "Indexed":
             identity[INDEX_KEY] = str(index)
@@ -45,7 +45,7 @@ class PodRenderer:
         pod["metadata"]["annotations"] |= identity
         return pod
 
-    def _jobset_identity(self, role: Role, replica: int, incarnation: Incarnation) -> dict[str, str]:
+    def _jobset_identity(self, role: RuntimeRole, replica: int, revision: PodRevision) -> dict[str, str]:
         ref = self._layout.ref
         roles = [entry.spec for entry in self._layout.roles.values()]
         earlier = roles[: list(self._layout.roles).index(role.name)]
@@ -63,12 +63,12 @@ class PodRenderer:
             "group-replicas": sum(entry.replicas for entry in roles if entry.group_name == family),
             "job-group-index": sum(entry.replicas for entry in earlier if entry.group_name == family) + replica,
             "job-key": sha1(key.encode(), usedforsecurity=False).hexdigest(),
-            "restart-attempt": incarnation.attempt,
+            "restart-attempt": revision.attempt,
             "coordinator": self._layout.coordinator,
         }
         return {JOBSET + name: str(value) for name, value in values.items() if value is not None}
 
-    def _template(self, role: Role) -> JsonObject:
+    def _template(self, role: RuntimeRole) -> JsonObject:
         """A later step wins over an earlier one."""
         layout = self._layout
         spec = deep_copy(role.template["spec"])
@@ -94,7 +94,7 @@ class PodRenderer:
                     append(container, "env", [field_env(_INDEX_VARIABLE, f"metadata.labels['{INDEX_KEY}']")])
         return {"metadata": metadata, "spec": spec}
 
-    def _apply_initializer(self, role: Role, spec: JsonObject) -> None:
+    def _apply_initializer(self, role: RuntimeRole, spec: JsonObject) -> None:
         step = role.spec.step
         initializer, container = self._layout.spec.initializers().get(step), container_named(spec, step)
         if initializer is None or container is None:
@@ -105,7 +105,7 @@ class PodRenderer:
         if initializer.secret_ref:
             append(container, "envFrom", [{"secretRef": {"name": initializer.secret_ref.name}}])
 
-    def _apply_trainer(self, role: Role, spec: JsonObject) -> None:
+    def _apply_trainer(self, role: RuntimeRole, spec: JsonObject) -> None:
         container = container_named(spec, NODE)
         if container is None:
             return
@@ -120,7 +120,7 @@ class PodRenderer:
             container["resources"] = resources
         self._add_trainer_env(role, spec)
 
-    def _add_trainer_env(self, role: Role, spec: JsonObject) -> None:
+    def _add_trainer_env(self, role: RuntimeRole, spec: JsonObject) -> None:
         policy, container = self._layout.policy, container_named(spec, NODE)
         if container is not None and policy.overrides(role.name).env_and_resources:
             allowed = [variable for variable in self._layout.spec.trainer.env if variable.name not in policy.reserved]

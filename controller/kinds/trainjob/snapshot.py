@@ -6,7 +6,7 @@ from functools import lru_cache
 import msgspec
 import yaml
 
-from shunter.controller.api.description import JobRef, Lifetime, Support
+from shunter.controller.api.description import DependentObject, JobRef, Lifetime
 from shunter.controller.api.kind import Context
 from shunter.controller.api.ledger import Waiting
 from shunter.controller.api.values import JsonObject
@@ -21,14 +21,16 @@ _MAX_YAML_DEPTH = 64
 @dataclass(frozen=True, slots=True)
 class RuntimeSnapshot:
     runtime: Runtime
-    support: Support
+    dependent: DependentObject
     stored: bool
 
 
 def find_snapshot(ref: JobRef, resource: Resource, name: str, context: Context) -> RuntimeSnapshot | Waiting:
     """Return the stored copy; else a copy of the live runtime, yet to be stored; else why there is neither."""
     own_name = f"{ref.name}-runtime-snapshot"
-    stored = next((child for child in context.children if child.name == own_name and child.kind == "ConfigMap"), None)
+    stored = next(
+        (child for child in context.owned_objects if child.name == own_name and child.kind == "ConfigMap"), None
+    )
     if stored:
         text = (stored.content.get("data") or {}).get(_KEY) or ""
     elif live := context.lookup(resource, ref.namespace, name):
@@ -46,8 +48,8 @@ def find_snapshot(ref: JobRef, resource: Resource, name: str, context: Context) 
             "delete the ConfigMap to have the runtime copied again",
         )
     content = {"data": {_KEY: text}}
-    support = Support(resource=CONFIG_MAPS, name=own_name, render=content.copy, lifetime=Lifetime.WITH_JOB)
-    return RuntimeSnapshot(runtime, support, stored is not None)
+    dependent = DependentObject(resource=CONFIG_MAPS, name=own_name, render=content.copy, lifetime=Lifetime.WITH_JOB)
+    return RuntimeSnapshot(runtime, dependent, stored is not None)
 
 
 def _serialize(resource: Resource, name: str, live: JsonObject) -> str:

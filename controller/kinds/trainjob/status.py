@@ -8,9 +8,9 @@ from collections.abc import Mapping
 from datetime import datetime
 
 from shunter.controller.api.ledger import dump_ledger, load_ledger
-from shunter.controller.api.state import Ending, JobState, Tally
+from shunter.controller.api.state import JobState, ReplicaCounts, TerminalCondition
 from shunter.controller.api.values import JsonObject, format_time, parse_time, shorten
-from shunter.controller.kinds.trainjob.layout import Role
+from shunter.controller.kinds.trainjob.layout import RuntimeRole
 
 _SUSPENDED, _COMPLETE, _FAILED = "Suspended", "Complete", "Failed"
 _START_TIME = "startTime"
@@ -34,7 +34,7 @@ def read_state(body: JsonObject) -> JobState:
         ledger=ledger,
         started_at=started_at,
         suspended=_holds(suspension),
-        ending=_ending(final, started_at) if final else None,
+        terminal=_terminal_condition(final, started_at) if final else None,
     )
 
 
@@ -50,8 +50,8 @@ def _created_at(body: JsonObject) -> datetime | None:
     return parse_time((body.get("metadata") or {}).get("creationTimestamp"))
 
 
-def _ending(condition: JsonObject, started_at: datetime | None) -> Ending:
-    return Ending(
+def _terminal_condition(condition: JsonObject, started_at: datetime | None) -> TerminalCondition:
+    return TerminalCondition(
         succeeded=condition["type"] == _COMPLETE,
         reason=condition.get("reason", ""),
         message=condition.get("message", ""),
@@ -60,7 +60,11 @@ def _ending(condition: JsonObject, started_at: datetime | None) -> Ending:
 
 
 def write_status(
-    body: JsonObject, roles: Mapping[str, Role], state: JobState, tallies: Mapping[str, Tally], now: datetime
+    body: JsonObject,
+    roles: Mapping[str, RuntimeRole],
+    state: JobState,
+    replica_counts: Mapping[str, ReplicaCounts],
+    now: datetime,
 ) -> JsonObject:
     old = body.get("status") or {}
     old_conditions = _conditions_by_type(old)
@@ -68,10 +72,10 @@ def write_status(
 
     counters = old.get("jobsStatus") or []
     if roles and not had_ended:
-        counters = [_count(role, state, tallies) for role in roles.values()]
+        counters = [_count(role, state, replica_counts) for role in roles.values()]
     elif state.suspended:
         counters = [entry | {"ready": 0, "active": 0} for entry in counters]
-    if state.ending:
+    if state.terminal:
         counters = [entry | _AT_REST for entry in counters]
 
     stored = dump_ledger(state.ledger)
@@ -93,9 +97,9 @@ def _conditions(old: Mapping[str, JsonObject], state: JobState, now: datetime) -
     if state.suspended:
         fresh = _condition(_SUSPENDED, _SUSPENDED, "TrainJob is suspended", now)
         conditions.append(old[_SUSPENDED] if _holds(old.get(_SUSPENDED)) else fresh)
-    if ending := state.ending:
-        type_, reason = (_COMPLETE, "AllJobsCompleted") if ending.succeeded else (_FAILED, ending.reason)
-        conditions.append(_condition(type_, reason, ending.message, ending.at))
+    if terminal := state.terminal:
+        type_, reason = (_COMPLETE, "AllJobsCompleted") if terminal.succeeded else (_FAILED, terminal.reason)
+        conditions.append(_condition(type_, reason, terminal.message, terminal.at))
     return conditions
 
 
@@ -109,20 +113,20 @@ def _condition(type_: str, reason: str, message: str, at: datetime) -> JsonObjec
     }
 
 
-def _count(role: Role, state: JobState, tallies: Mapping[str, Tally]) -> JsonObject:
+def _count(role: RuntimeRole, state: JobState, replica_counts: Mapping[str, ReplicaCounts]) -> JsonObject:
     """Count groups, not pods, and each under at most one of ready, succeeded and failed: Kueue adds them up."""
-    counts = dict.fromkeys(("ready", "succeeded", "failed", "active", "suspended"), 0)
+    groups = dict.fromkeys(("ready", "succeeded", "failed", "active", "suspended"), 0)
     if not role.size:
         # Kueue waits until every replica of every role is ready, even one that has no pods.
-        counts["suspended" if state.suspended else "ready"] = role.spec.replicas
+        groups["suspended" if state.suspended else "ready"] = role.spec.replicas
     for name in role.group_names():
-        tally = tallies.get(name)
-        if state.ending and name in state.ending.failed_groups:
-            counts["failed"] += 1
-        elif tally and tally.complete:
-            counts["succeeded"] += 1
-        elif tally:
-            counts["ready"] += tally.ready + tally.succeeded >= role.size
-            counts["active"] += tally.live > 0
-            counts["suspended"] += state.suspended and tally.unblocked
-    return {"name": role.name, **counts}
+        counts = replica_counts.get(name)
+        if state.terminal and name in state.terminal.failed_groups:
+            groups["failed"] += 1
+        elif counts and counts.complete:
+            groups["succeeded"] += 1
+        elif counts:
+            groups["ready"] += counts.ready + counts.succeeded >= role.size
+            groups["active"] += counts.live > 0
+            groups["suspended"] += state.suspended and counts.unblocked
+    return {"name": role.name, **groups}

@@ -3,29 +3,29 @@
 from collections.abc import Mapping, Sequence
 from functools import partial
 
-from shunter.controller.api.children import Pod
 from shunter.controller.api.description import (
     JOB_BUDGET,
     CleanPodPolicy,
+    FailureDecision,
+    FailurePolicyAction,
     Group,
     GroupFailure,
     GroupFailureReason,
     Job,
     JobRef,
-    Judgement,
-    Remedy,
-    Response,
-    Slot,
-    Verdict,
+    PodFailureAction,
+    PodFailureDecision,
+    ReplicaId,
 )
+from shunter.controller.api.events import Event
 from shunter.controller.api.fields import Fields
 from shunter.controller.api.kind import MULTIKUEUE, Context
 from shunter.controller.api.ledger import Cause, Failure, Waiting
-from shunter.controller.api.notices import Notice
+from shunter.controller.api.owned_objects import Pod
 from shunter.controller.api.settings import annotation_path, read_settings
 from shunter.controller.api.values import MAX_LABEL_LENGTH, JsonObject, Problem, is_dns_1035_label, parse_count
 from shunter.controller.frameworks.base import Framework, Role, Workload
-from shunter.controller.kinds.progress_injection import hold_for, tls_config_support
+from shunter.controller.kinds.progress_injection import blocked_by, tls_config_map
 from shunter.controller.kinds.v1 import gang, labels
 from shunter.controller.kinds.v1.render import render_pod, render_service
 from shunter.controller.kinds.v1.roles import read_replica_map
@@ -54,12 +54,12 @@ def describe(framework_type: type[Framework], body: JsonObject, context: Context
     scheduling = gang.Gang(framework, policy.section("schedulingPolicy"), annotations)
     clean_pod_policy = policy.choice("cleanPodPolicy", list(CleanPodPolicy)) or framework.default_clean_pod_policy
     leaders = [framework.leading_role] if framework.leading_role in roles else []
-    supports = [*framework.supports(), *scheduling.supports()] if usable else []
-    hold = hold_for(endpoint) if endpoint else None
-    if endpoint and not hold:
-        supports.append(tls_config_support(ref, endpoint))
+    dependent_objects = [*framework.dependent_objects(), *scheduling.dependent_objects()] if usable else []
+    blocked_reason = blocked_by(endpoint) if endpoint else None
+    if endpoint and not blocked_reason:
+        dependent_objects.append(tls_config_map(ref, endpoint))
     if not usable:
-        hold = Waiting(
+        blocked_reason = Waiting(
             reason="InvalidSpec", message=f"no pod is created until {spec.path_of(framework.replica_map)} is mended"
         )
 
@@ -69,21 +69,21 @@ def describe(framework_type: type[Framework], body: JsonObject, context: Context
         groups=[_group(framework, role) for role in roles.values()],
         locate=partial(_locate, framework, {name.lower(): name for name in (*framework.role_names, *roles)}),
         selector=labels.job_labels(ref.kind, ref.name),
-        supports=supports,
+        dependent_objects=dependent_objects,
         problems=problems,
-        hold=hold,
-        advice=[*_restart_policy_advice(framework), *framework.advice(), *scheduling.advice()],
+        blocked_reason=blocked_reason,
+        warnings=[*_restart_policy_warnings(framework), *framework.warnings(), *scheduling.warnings()],
         running_groups=leaders,
         success_groups=leaders,
         success_beats_failure=True,
         budgets={} if backoff_limit is None else {JOB_BUDGET: backoff_limit},
-        respond=_respond,
+        failure_policy=_failure_policy,
         suspend=policy.get("suspend", bool) or False,
         deadline=policy.integer("activeDeadlineSeconds"),
         clean_pod_policy=CleanPodPolicy(clean_pod_policy),
         ttl=policy.integer("ttlSecondsAfterFinished"),
         event_reasons=framework.event_reasons,
-        failure_is_warning=lambda ending: framework.failure_is_warning or ending.reason == PERMANENT_EXIT,
+        failure_is_warning=lambda terminal: framework.failure_is_warning or terminal.reason == PERMANENT_EXIT,
     )
 
 
@@ -96,41 +96,49 @@ def _group(framework: Framework, role: Role) -> Group:
         render_service=partial(render_service, framework, role) if framework.has_service(role) else None,
         main_container=role.main_container,
         first_rank=framework.first_rank(role),
-        judge=partial(_judge, framework, role),
+        pod_failure_policy=partial(_pod_failure_policy, framework, role),
         early_success=framework.early_success(role),
     )
 
 
-def _locate(framework: Framework, roles: Mapping[str, str], pod_labels: Mapping[str, str]) -> Slot | None:
+def _locate(framework: Framework, roles: Mapping[str, str], pod_labels: Mapping[str, str]) -> ReplicaId | None:
     label = pod_labels.get(labels.ROLE, "")
     # A role of the job's own that was removed is known only by its pods, which must be found to be deleted.
     role = roles.get(label, label if framework.any_role else "")
     index = 0 if role in framework.unindexed_roles else parse_count(pod_labels.get(labels.INDEX))
-    return Slot(role, index) if role and index is not None else None
+    return ReplicaId(role, index) if role and index is not None else None
 
 
-def _judge(framework: Framework, role: Role, failure: Failure, pod: Pod | None) -> Judgement:
+def _pod_failure_policy(framework: Framework, role: Role, failure: Failure, pod: Pod | None) -> PodFailureDecision:
     policy, main_container = role.restart_policy, role.main_container
     if failure.cause is Cause.VANISHED or policy in ("OnFailure", "Always"):
-        return Judgement(Verdict.RETRY)
+        return PodFailureDecision(PodFailureAction.COUNT)
     if policy == "Never" and framework.tolerates_failure(role):
-        return Judgement(Verdict.ABANDON)
+        return PodFailureDecision(PodFailureAction.FAIL_INDEX)
     if policy == "Never":
-        return Judgement(Verdict.FATAL, REPLICA_FAILED, "A replica failed and its restartPolicy is Never")
+        return PodFailureDecision(
+            PodFailureAction.FAIL_GROUP, REPLICA_FAILED, "A replica failed and its restartPolicy is Never"
+        )
     ended = next((c.state.terminated for c in pod.containers if c.name == main_container), None) if pod else None
     # A deleted pod is judged as soon as it is seen, so its exit code must not matter when it is seen late.
     deleted = pod is not None and pod.terminating and failure.is_disruption
     if deleted or ended is None or ended.exit_code >= FIRST_SIGNAL_EXIT_CODE:
-        return Judgement(Verdict.RETRY)
-    return Judgement(
-        Verdict.FATAL, PERMANENT_EXIT, f"Exit code {ended.exit_code} is final under restartPolicy ExitCode"
+        return PodFailureDecision(PodFailureAction.COUNT)
+    return PodFailureDecision(
+        PodFailureAction.FAIL_GROUP,
+        PERMANENT_EXIT,
+        f"Exit code {ended.exit_code} is final under restartPolicy ExitCode",
     )
 
 
-def _respond(failures: Sequence[GroupFailure]) -> Response:
+def _failure_policy(failures: Sequence[GroupFailure]) -> FailureDecision:
     # Only tolerated failures leave failed indexes behind.
     fatal = next((failure for failure in failures if failure.reason != GroupFailureReason.FAILED_INDEXES), None)
-    return Response(Remedy.FAIL, fatal, fatal.reason) if fatal else Response(Remedy.CARRY_ON, failures[0])
+    return (
+        FailureDecision(FailurePolicyAction.FAIL, fatal, fatal.reason)
+        if fatal
+        else FailureDecision(FailurePolicyAction.IGNORE, failures[0])
+    )
 
 
 def _name_problems(framework: Framework) -> list[Problem]:
@@ -158,9 +166,9 @@ def _setting_problems(framework: Framework) -> list[Problem]:
     return problems
 
 
-def _restart_policy_advice(framework: Framework) -> list[Notice]:
+def _restart_policy_warnings(framework: Framework) -> list[Event]:
     return [
-        Notice(
+        Event(
             f"{framework.template_event_prefix}RestartPolicy",
             f"The restartPolicy in {role.name}'s template is ignored; the replica's, {role.restart_policy}, applies",
             warning=True,

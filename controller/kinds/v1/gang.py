@@ -2,7 +2,8 @@
 
 from collections.abc import Iterator
 
-from shunter.controller.api.description import Lifetime, Support
+from shunter.controller.api.description import DependentObject, Lifetime
+from shunter.controller.api.events import Event
 from shunter.controller.api.fields import Fields
 from shunter.controller.api.gang import (
     COSCHEDULING_POD_GROUPS,
@@ -12,7 +13,6 @@ from shunter.controller.api.gang import (
     join_pod_group,
     pod_group,
 )
-from shunter.controller.api.notices import Notice
 from shunter.controller.api.options import Options
 from shunter.controller.api.quantity import parse_quantity
 from shunter.controller.api.values import JsonObject
@@ -56,24 +56,24 @@ class Gang:
         self._timeout = policy.integer("scheduleTimeoutSeconds")
         self._min_resources = _read_resources(policy.section("minResources"))
 
-    def supports(self) -> list[Support]:
+    def dependent_objects(self) -> list[DependentObject]:
         if self._resource is None:
             return []
         annotations = without_last_applied(self._annotations)
         name = self._workload.ref.name
         return [pod_group(self._resource, name, self._spec, lifetime=Lifetime.WHILE_RUNNING, annotations=annotations)]
 
-    def advice(self) -> Iterator[Notice]:
+    def warnings(self) -> Iterator[Event]:
         if self._resource is None:
             return
         scheduler = _scheduler(self._workload.context.options)
         for role in self._workload.roles.values():
             if role.template and (other := role.template["spec"].get("schedulerName")) and other != scheduler:
                 message = f"{role.name}'s template names the scheduler {other}, so {scheduler} will not place its pods"
-                yield Notice(f"{self._framework.template_event_prefix}SchedulerName", message, warning=True)
+                yield Event(f"{self._framework.template_event_prefix}SchedulerName", message, warning=True)
         if self._members > (total := self._workload.total_replicas):
             message = f"minAvailable is {self._members}, but the job has only {total} replicas, so none will start"
-            yield Notice("GangTooLarge", message, warning=True)
+            yield Event("GangTooLarge", message, warning=True)
 
     def _spec(self) -> JsonObject:
         spec = {"minMember": self._members, "minResources": self._min_resources or gang_resources(self._first_pods())}
@@ -84,7 +84,7 @@ class Gang:
 
     def _present_queue(self) -> str | None:
         """A group stays in its queue, which Volcano or an administrator may have chosen."""
-        groups = (child for child in self._workload.context.children if child.kind == VOLCANO_POD_GROUPS.kind)
+        groups = (child for child in self._workload.context.owned_objects if child.kind == VOLCANO_POD_GROUPS.kind)
         return next(((group.content.get("spec") or {}).get("queue") for group in groups), None)
 
     def _first_pods(self) -> Iterator[tuple[JsonObject, int]]:

@@ -7,7 +7,7 @@ from shunter.controller.api.description import Job
 from shunter.controller.api.gang import PRIORITY_CLASSES
 from shunter.controller.api.kind import MULTIKUEUE, Context, Reference
 from shunter.controller.api.options import Options
-from shunter.controller.api.state import JobState, Tally
+from shunter.controller.api.state import JobState, ReplicaCounts
 from shunter.controller.api.values import JsonObject
 from shunter.controller.frameworks.base import Framework
 from shunter.controller.kinds.v1 import gang, labels, status
@@ -16,7 +16,7 @@ from shunter.informers.resources import CONFIG_MAPS, Resource
 
 
 class V1Kind:
-    rival = None
+    foreign_owner = None
 
     def __init__(self, framework: type[Framework]) -> None:
         self._framework = framework
@@ -25,9 +25,9 @@ class V1Kind:
         self.component = labels.controller_name(framework.kind)
         self.pod_label = (labels.OPERATOR, self.component)
 
-    def support_resources(self, options: Options) -> Sequence[Resource]:
+    def dependent_resources(self, options: Options) -> Sequence[Resource]:
         optional = (CONFIG_MAPS if options.status_server else None, gang.pod_groups(options))
-        return list(dict.fromkeys((*self._framework.support_resources, *filter(None, optional))))
+        return list(dict.fromkeys((*self._framework.dependent_resources, *filter(None, optional))))
 
     def references(self, options: Options) -> Sequence[Reference]:
         return [Reference(PRIORITY_CLASSES)] if options.gang_scheduler else []
@@ -51,6 +51,6 @@ class V1Kind:
         return describe(self._framework, body, context)
 
     def write_status(
-        self, body: JsonObject, job: Job, state: JobState, tallies: Mapping[str, Tally], now: datetime
+        self, body: JsonObject, job: Job, state: JobState, replica_counts: Mapping[str, ReplicaCounts], now: datetime
     ) -> JsonObject:
-        return status.write_status(self._framework, body, job, state, tallies, now)
+        return status.write_status(self._framework, body, job, state, replica_counts, now)

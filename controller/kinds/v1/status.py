@@ -5,7 +5,7 @@ from datetime import UTC, datetime
 
 from shunter.controller.api.description import Job
 from shunter.controller.api.ledger import Phase, dump_ledger, load_ledger
-from shunter.controller.api.state import Ending, EndReason, JobState, Tally
+from shunter.controller.api.state import EndReason, JobState, ReplicaCounts, TerminalCondition
 from shunter.controller.api.values import JsonObject, format_time, parse_time
 from shunter.controller.frameworks.base import Framework
 from shunter.controller.kinds.v1 import labels
@@ -21,11 +21,11 @@ def read_state(body: JsonObject) -> JobState:
         ledger=load_ledger(status.get("shunter")),
         started_at=parse_time(status.get("startTime")),
         suspended="Suspended" in true,
-        ending=_read_ending(body, true.get("Succeeded") or true.get("Failed")),
+        terminal=_terminal_condition(body, true.get("Succeeded") or true.get("Failed")),
     )
 
 
-def _read_ending(body: JsonObject, condition: JsonObject | None) -> Ending | None:
+def _terminal_condition(body: JsonObject, condition: JsonObject | None) -> TerminalCondition | None:
     if condition is None:
         return None
     # Training Operator leaves some failed jobs without a completionTime.
@@ -34,7 +34,7 @@ def _read_ending(body: JsonObject, condition: JsonObject | None) -> Ending | Non
         condition.get("lastTransitionTime"),
         body["metadata"].get("creationTimestamp"),
     )
-    return Ending(
+    return TerminalCondition(
         succeeded=condition["type"] == "Succeeded",
         reason=condition.get("reason", ""),
         message=condition.get("message", ""),
@@ -43,7 +43,12 @@ def _read_ending(body: JsonObject, condition: JsonObject | None) -> Ending | Non
 
 
 def write_status(
-    framework: type[Framework], body: JsonObject, job: Job, state: JobState, tallies: Mapping[str, Tally], now: datetime
+    framework: type[Framework],
+    body: JsonObject,
+    job: Job,
+    state: JobState,
+    replica_counts: Mapping[str, ReplicaCounts],
+    now: datetime,
 ) -> JsonObject:
     old = body.get("status") or {}
     conditions = _Conditions(job, old.get("conditions") or [], now)
@@ -53,33 +58,33 @@ def write_status(
         status["conditions"] = conditions.updated(state, always_running=framework.always_reports_running)
     if state.started_at:
         status["startTime"] = format_time(state.started_at)
-    if state.ending:
-        status["completionTime"] = format_time(state.ending.at)
+    if state.terminal:
+        status["completionTime"] = format_time(state.terminal.at)
     if state.ledger.attempt > (old.get("shunter") or {}).get("attempt", 0):
         status.pop("trainerStatus", None)
 
-    counts = old.get("replicaStatuses") or {}
+    roles = old.get("replicaStatuses") or {}
     if had_ended or state.suspended:
-        counts = {role: _frozen(entry, state, tallies.get(role)) for role, entry in counts.items()}
+        roles = {role: _frozen(entry, state, replica_counts.get(role)) for role, entry in roles.items()}
     elif state.started_at:
-        counts = {role: _counts(job, role, tally, state, framework.scalable) for role, tally in tallies.items()}
-    if counts:
-        status["replicaStatuses"] = framework.reported_counts(counts, ended=state.ending is not None)
+        roles = {role: _counts(job, role, counts, state, framework.scalable) for role, counts in replica_counts.items()}
+    if roles:
+        status["replicaStatuses"] = framework.reported_counts(roles, ended=state.terminal is not None)
     return status
 
 
-def _counts(job: Job, role: str, tally: Tally, state: JobState, selectors: bool) -> JsonObject:
-    entry: JsonObject = {"active": tally.running, "succeeded": tally.succeeded, "failed": tally.failed}
+def _counts(job: Job, role: str, counts: ReplicaCounts, state: JobState, selectors: bool) -> JsonObject:
+    entry: JsonObject = {"active": counts.running, "succeeded": counts.succeeded, "failed": counts.failed}
     if selectors:
         entry["selector"] = labels.role_selector(job.ref.kind, job.ref.name, role)
-    return _frozen(entry, state, tally) if state.ending else _without_zeros(entry)
+    return _frozen(entry, state, counts) if state.terminal else _without_zeros(entry)
 
 
-def _frozen(entry: JsonObject, state: JobState, tally: Tally | None) -> JsonObject:
+def _frozen(entry: JsonObject, state: JobState, counts: ReplicaCounts | None) -> JsonObject:
     """The counts of a job that is not running: they stay, except that `active` ends."""
-    if state.ending and state.ending.succeeded:
+    if state.terminal and state.terminal.succeeded:
         entry = entry | {"active": 0, "succeeded": entry.get("succeeded", 0) + entry.get("active", 0)}
-    elif not (state.ending and tally and tally.live):
+    elif not (state.terminal and counts and counts.live):
         entry = entry | {"active": 0}
     return _without_zeros(entry)
 
@@ -110,13 +115,13 @@ class _Conditions:
         elif self.is_true("Suspended"):
             self._set("Suspended", False, "Resumed", "The job is resumed")
 
-        if state.ending:
-            if always_running and state.ending.reason in (EndReason.COMPLETED, REPLICA_FAILED):
+        if state.terminal:
+            if always_running and state.terminal.reason in (EndReason.COMPLETED, REPLICA_FAILED):
                 self._set("Running", True, "Running", "The job is running")
             if "Running" in self._entries:
                 self._entries["Running"] = self._entries["Running"] | {"status": "False"}
-            outcome = "Succeeded" if state.ending.succeeded else "Failed"
-            self._set(outcome, True, outcome, state.ending.message)
+            outcome = "Succeeded" if state.terminal.succeeded else "Failed"
+            self._set(outcome, True, outcome, state.terminal.message)
         elif state.ledger.phase is Phase.RESTARTING:
             incidents = state.ledger.incidents
             self._set("Restarting", True, "Restarting", incidents[-1].summary if incidents else "A replica failed")

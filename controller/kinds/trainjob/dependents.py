@@ -3,7 +3,7 @@
 from collections.abc import Iterator
 from functools import partial
 
-from shunter.controller.api.description import Lifetime, Support
+from shunter.controller.api.description import DependentObject, Lifetime
 from shunter.controller.api.pod_spec import all_containers
 from shunter.controller.api.quantity import read_amounts
 from shunter.controller.api.values import JsonObject, deep_copy
@@ -15,7 +15,7 @@ from shunter.informers.resources import SERVICES, Resource
 CLAIMS = Resource("v1", "PersistentVolumeClaim", "persistentvolumeclaims")
 
 
-def services(layout: Layout) -> Iterator[Support]:
+def services(layout: Layout) -> Iterator[DependentObject]:
     network = layout.template.network
     if not network.enable_dns_hostnames:
         return
@@ -25,7 +25,7 @@ def services(layout: Layout) -> Iterator[Support]:
         return {"spec": {"clusterIP": "None", "selector": selector, "publishNotReadyAddresses": publish}}
 
     reuse = partial(_why_service_cannot_serve, layout)
-    yield Support(
+    yield DependentObject(
         resource=SERVICES,
         name=layout.subdomain,
         render=render,
@@ -58,11 +58,11 @@ def _why_it_may_vanish(existing: JsonObject) -> str | None:
     return None
 
 
-def claims(layout: Layout) -> Iterator[Support]:
+def claims(layout: Layout) -> Iterator[DependentObject]:
     for policy in layout.template.volume_claim_policies:
         retained = policy.retention_policy.when_deleted == "Retain"
         for claim in policy.templates:
-            yield Support(
+            yield DependentObject(
                 resource=CLAIMS,
                 name=_claim_name(layout, claim.metadata.name),
                 render=partial(_render_claim, layout, claim),

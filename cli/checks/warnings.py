@@ -5,7 +5,7 @@ from collections.abc import Iterator
 from decimal import Decimal
 
 from shunter.cli.checks.metadata import label_problems
-from shunter.controller.api.description import CleanPodPolicy, Group, Incarnation, Job
+from shunter.controller.api.description import CleanPodPolicy, Group, Job, PodRevision
 from shunter.controller.api.ledger import Ledger
 from shunter.controller.api.options import Options
 from shunter.controller.api.quantity import gpu_count, read_amounts
@@ -17,18 +17,18 @@ _ENOUGH_SHARED_MEMORY = 1 << 30
 _REFUSED = "the API server will refuse the pod"
 
 
-def traps(body: JsonObject, job: Job, options: Options) -> Iterator[Problem]:
+def job_warnings(body: JsonObject, job: Job, options: Options) -> Iterator[Problem]:
     """`body` conforms to its schema, and `job` has no problems. Pods are judged as the operator would create them."""
     roles = _written_roles(body)
-    yield from (Problem("", notice.message) for notice in job.advice if notice.warning)
-    yield from _job_traps(body["spec"], job, options)
+    yield from (Problem("", event.message) for event in job.warnings if event.warning)
+    yield from _spec_warnings(body["spec"], job, options)
     for name, (key, path) in roles.items():
         if key != name:
             yield Problem(path, f"write it as {name}: Kueue and `kubectl scale` know no other spelling")
     for group in job.groups:
         if group.size:
-            pod = build_pod(job, options, Ledger(), group, 0, Incarnation())
-            yield from _group_traps(job, group, pod, roles[group.name][1] if group.name in roles else None)
+            pod = build_pod(job, options, Ledger(), group, 0, PodRevision())
+            yield from _group_warnings(job, group, pod, roles[group.name][1] if group.name in roles else None)
 
 
 def _written_roles(body: JsonObject) -> dict[str, tuple[str, str]]:
@@ -41,7 +41,7 @@ def _written_roles(body: JsonObject) -> dict[str, tuple[str, str]]:
     return roles
 
 
-def _job_traps(spec: JsonObject, job: Job, options: Options) -> Iterator[Problem]:
+def _spec_warnings(spec: JsonObject, job: Job, options: Options) -> Iterator[Problem]:
     if job.deadline is not None and job.clean_pod_policy is CleanPodPolicy.NONE and not options.stop_failed_pods:
         yield Problem(
             "spec.runPolicy.activeDeadlineSeconds",
@@ -55,10 +55,10 @@ def _job_traps(spec: JsonObject, job: Job, options: Options) -> Iterator[Problem
         )
 
 
-def _group_traps(job: Job, group: Group, pod: JsonObject, role_path: str | None) -> Iterator[Problem]:
+def _group_warnings(job: Job, group: Group, pod: JsonObject, role_path: str | None) -> Iterator[Problem]:
     if role_path and group.name in job.success_groups and pod["spec"]["restartPolicy"] == "Always":
         yield Problem(f"{role_path}.restartPolicy", "Always reruns training that has ended, so the job never succeeds")
-    for problem in _pod_traps(pod):
+    for problem in _pod_warnings(pod):
         if role_path:
             yield Problem(f"{role_path}.template.{problem.path}", problem.message)
         else:
@@ -66,7 +66,7 @@ def _group_traps(job: Job, group: Group, pod: JsonObject, role_path: str | None)
             yield Problem("", f"in the pods of {group.name}, {problem}")
 
 
-def _pod_traps(pod: JsonObject) -> Iterator[Problem]:
+def _pod_warnings(pod: JsonObject) -> Iterator[Problem]:
     spec = pod["spec"]
     for problem in label_problems(pod["metadata"], "metadata"):
         yield Problem(problem.path, f"{_REFUSED}: {problem.message}")
@@ -74,13 +74,13 @@ def _pod_traps(pod: JsonObject) -> Iterator[Problem]:
     for section in ("initContainers", "containers"):
         for index, container in enumerate(spec.get(section, ())):
             path = f"spec.{section}[{index}]"
-            yield from _resource_traps(container.get("resources", {}), f"{path}.resources")
-            yield from _container_traps(container, volumes, path)
+            yield from _resource_warnings(container.get("resources", {}), f"{path}.resources")
+            yield from _container_warnings(container, volumes, path)
             if section == "containers" and not spec.get("hostIPC") and gpu_count(container.get("resources", {})):
-                yield from _shared_memory_traps(container, volumes, path)
+                yield from _shared_memory_warnings(container, volumes, path)
 
 
-def _container_traps(container: JsonObject, volumes: dict[str, JsonObject], path: str) -> Iterator[Problem]:
+def _container_warnings(container: JsonObject, volumes: dict[str, JsonObject], path: str) -> Iterator[Problem]:
     for index, mount in enumerate(container.get("volumeMounts", ())):
         if (name := mount["name"]) not in volumes:
             message = f"{_REFUSED}: it has no volume named {name!r}{suggestion(name, volumes)}"
@@ -91,7 +91,7 @@ def _container_traps(container: JsonObject, volumes: dict[str, JsonObject], path
             yield Problem(f"{path}.env[{names.index(name)}]", f"the operator sets {name} too, and the later one wins")
 
 
-def _resource_traps(resources: JsonObject, path: str) -> Iterator[Problem]:
+def _resource_warnings(resources: JsonObject, path: str) -> Iterator[Problem]:
     requests, limits = (read_amounts(resources.get(side, {})) for side in ("requests", "limits"))
     for name, amount in requests.items():
         if "/" in name and "kubernetes.io/" not in name and limits.get(name) != amount:
@@ -103,7 +103,7 @@ def _resource_traps(resources: JsonObject, path: str) -> Iterator[Problem]:
             yield Problem(f"{path}.{side}[memory]", f"'m' means thousandths of a byte; did you mean {memory[:-1]}Mi?")
 
 
-def _shared_memory_traps(container: JsonObject, volumes: dict[str, JsonObject], path: str) -> Iterator[Problem]:
+def _shared_memory_warnings(container: JsonObject, volumes: dict[str, JsonObject], path: str) -> Iterator[Problem]:
     mounts = (mount for mount in container.get("volumeMounts", ()) if mount["mountPath"].rstrip("/") == "/dev/shm")
     why = "too little for NCCL and for data loaders"
     if (mount := next(mounts, None)) is None:

@@ -65,7 +65,7 @@ class PodCondition(_Wire, frozen=True):
     last_transition_time: datetime | None = None
 
 
-class Child(Struct, frozen=True, gc=False, kw_only=True):
+class OwnedObject(Struct, frozen=True, gc=False, kw_only=True):
     """A Service or another supporting object; also what a pod has in common with them."""
 
     kind: str
@@ -85,7 +85,7 @@ class Child(Struct, frozen=True, gc=False, kw_only=True):
         return self.deletion_at is not None
 
 
-class Pod(Child, frozen=True, gc=False, kw_only=True):
+class Pod(OwnedObject, frozen=True, gc=False, kw_only=True):
     kind: str = "Pod"
     generation: int = 0
     created_at: datetime | None = None
@@ -206,9 +206,9 @@ def keeps_content(kind: str) -> bool:
     return kind not in ("Service", "Secret")
 
 
-def decode_child(kind: str, raw: bytes | msgspec.Raw) -> Child:
+def decode_owned_object(kind: str, raw: bytes | msgspec.Raw) -> OwnedObject:
     metadata = _decode_object(raw).metadata
     content = msgspec.json.decode(raw) if keeps_content(kind) else {}
     content.pop("metadata", None)
     digest = metadata.annotations.digest if metadata.annotations else ""
-    return Child(kind=kind, **_identity(metadata), digest=digest, content=content)
+    return OwnedObject(kind=kind, **_identity(metadata), digest=digest, content=content)
