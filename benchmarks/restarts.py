@@ -7,7 +7,7 @@ from benchmarks import workloads
 from benchmarks.stage import NAMESPACE, fresh_stage
 from benchmarks.subjects import BARE, PYTORCH, TRAIN_JOB, shunter
 from benchmarks.tables import print_table
-from shunter.controller.sync.batches import concurrently
+from shunter.controller.concurrency import concurrently
 from shunter.informers.resources import PODS
 
 GANG = 64

@@ -14,8 +14,8 @@ from prometheus_client.parser import text_string_to_metric_families
 
 from benchmarks import workloads
 from shunter.controller.api.owned_objects import decode_pod
+from shunter.controller.concurrency import concurrently
 from shunter.controller.crds import all_crds
-from shunter.controller.sync.batches import concurrently
 from shunter.informers.client import ApiClient, PatchType
 from shunter.informers.connection import connect
 from shunter.informers.errors import NotFoundError

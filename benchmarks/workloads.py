@@ -2,7 +2,7 @@
 
 from shunter.controller.api.kind import Context
 from shunter.controller.kinds.registry import KINDS
-from shunter.controller.planning.preview import objects_of
+from shunter.controller.planning.rendering import objects_of
 from shunter.informers.resources import PODS, SERVICES, Resource
 
 BATCH_JOBS = Resource("batch/v1", "Job", "jobs")

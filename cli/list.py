@@ -2,7 +2,8 @@
 
 import click
 
-from shunter.cli.jobs.options import Target, target_options
+from shunter.cli.jobs.options import target_options
+from shunter.cli.jobs.target import Target
 
 
 @click.command("list")

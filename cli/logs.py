@@ -5,7 +5,8 @@ from typing import Any
 import click
 
 from shunter.cli.go_flags import DURATION
-from shunter.cli.jobs.options import DEFAULT_MAX_STREAMS, Target, job_argument, target_options
+from shunter.cli.jobs.options import DEFAULT_MAX_STREAMS, job_argument, target_options
+from shunter.cli.jobs.target import Target
 
 
 def _ranks(ctx: click.Context, _: click.Parameter, texts: tuple[str, ...]) -> frozenset[int]:
@@ -45,11 +46,10 @@ def command(target: Target, reference: str, follow: bool, tail: int, replicas: t
 
     JOB is NAME or KIND/NAME.
     """
-    from shunter.cli.jobs.finding import find_job
+    from shunter.cli.jobs.finding import find_job, view_of
     from shunter.cli.jobs.following import follow_job
-    from shunter.cli.jobs.log_merging import print_logs
-    from shunter.cli.jobs.log_sources import LogOptions
-    from shunter.cli.jobs.reading import view_of
+    from shunter.cli.jobs.logs.merged import print_logs
+    from shunter.cli.jobs.logs.sources import LogOptions
     from shunter.cli.jobs.session import Session, run
     from shunter.cli.jobs.terminal import remark
 

@@ -9,7 +9,7 @@ from typing import Any
 import click
 
 from shunter.cli.jobs.exits import ExitCode
-from shunter.cli.jobs.options import program_name
+from shunter.cli.jobs.target import program_name
 
 # Names and summaries, under the headings of `--help`. Each lives in `shunter.cli.<name>` as `command`.
 SECTIONS = {
@@ -65,7 +65,7 @@ class LazyGroup(click.Group):
         except KeyboardInterrupt:
             raise SystemExit(ExitCode.INTERRUPTED) from None
         except BrokenPipeError:
-            # Python flushes once more on its way out, and would complain.
+            # Python flushes standard output again when it exits, and would print the same error.
             os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
             raise SystemExit(ExitCode.BROKEN_PIPE) from None
 

@@ -38,7 +38,7 @@ def command(
     from shunter.cli.manifests.writing import dump_yaml
     from shunter.controller.api.kind import StatusEndpoint
     from shunter.controller.api.options import Options
-    from shunter.controller.planning.preview import objects_of
+    from shunter.controller.planning.rendering import objects_of
 
     options = Options(worker_services=worker_services, gang_scheduler=gang_scheduler_name, status_server=status_server)
     endpoint = StatusEndpoint(base_url=_STATUS_SERVER_URL, ca="(the operator's CA)") if status_server else None

@@ -2,7 +2,8 @@
 
 import click
 
-from shunter.cli.jobs.options import Target, jobs_argument, target_options
+from shunter.cli.jobs.options import jobs_argument, target_options
+from shunter.cli.jobs.target import Target
 
 
 @click.command("resume")

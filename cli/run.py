@@ -9,12 +9,12 @@ from shunter.cli.go_flags import DURATION, GoFlagsCommand, switch
 
 F = TypeVar("F", bound=Callable[..., Any])
 
-WEBHOOK_FLAGS = ("webhook-server-port", "webhook-service-name", "webhook-secret-name")
+_WEBHOOK_FLAGS = ("webhook-server-port", "webhook-service-name", "webhook-secret-name")
 _IGNORED_ZAP_FLAGS = ("zap-stacktrace-level", "zap-time-encoding")
 
 
 def _ignored_flags(command: F) -> F:
-    for name in (*WEBHOOK_FLAGS, *_IGNORED_ZAP_FLAGS):
+    for name in (*_WEBHOOK_FLAGS, *_IGNORED_ZAP_FLAGS):
         command = click.option(f"--{name}", hidden=True)(command)
     return switch("--zap-devel", default=True, hidden=True)(command)
 
@@ -95,4 +95,4 @@ def command(**flags: Any) -> None:
     """Run the operator. Flags take one dash or two, and a switch is turned off with =false."""
     from shunter.cli.serving import serve
 
-    serve(flags)
+    serve(flags, [f"--{name}" for name in _WEBHOOK_FLAGS if flags[name.replace("-", "_")] is not None])

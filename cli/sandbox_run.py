@@ -17,8 +17,8 @@ def command(paths: tuple[str, ...], filenames: tuple[str, ...], recursive: bool,
     FILE is a manifest, a folder, or - for standard input; a TrainJob's runtime must be among them. Images are ignored:
     each command runs as you, in this directory, with no isolation. Run only what you would run in your shell.
     """
+    from shunter.cli.jobs.in_sandbox import OPTIONS, check_limits, try_jobs
     from shunter.cli.jobs.submitting import lint, read_files
-    from shunter.cli.jobs.trial import OPTIONS, check_limits, try_jobs
     from shunter.cli.local_cluster import local_cluster
 
     manifests = read_files(files_given(filenames, paths), recursive=recursive, need_job=True)

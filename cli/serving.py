@@ -10,8 +10,7 @@ import click
 import structlog
 
 from shunter.cli.operator_config import Flags, operator_config
-from shunter.cli.run import WEBHOOK_FLAGS
-from shunter.controller.kinds.v1.gang import pod_groups
+from shunter.controller.api.gang import provider_for_scheduler
 from shunter.controller.operator import Operator
 from shunter.controller.sync.discovery import ServedApis
 from shunter.controller.sync.leader import LeadershipLostError
@@ -28,7 +27,7 @@ _LEVELS = {"debug": logging.DEBUG, "info": logging.INFO, "warning": logging.WARN
 _FATAL = (ConfigError, BindError, OSError, LeadershipLostError, click.ClickException)
 
 
-def serve(flags: Flags) -> None:
+def serve(flags: Flags, webhook_flags: list[str]) -> None:
     configure_logging(flags["log_format"], flags["log_level"])
     for name in ("metrics_bind_address", "health_probe_bind_address"):
         try:
@@ -36,8 +35,8 @@ def serve(flags: Flags) -> None:
         except ValueError as error:
             raise click.UsageError(f"--{name.replace('_', '-')}: {error}") from error
     operator_config(flags, None)  # A bad flag is reported even where no cluster can be found.
-    if given := [f"--{name}" for name in WEBHOOK_FLAGS if flags[name.replace("-", "_")] is not None]:
-        log.warning("flags_ignored", flags=given, why="Shunter has no webhooks")
+    if webhook_flags:
+        log.warning("flags_ignored", flags=webhook_flags, why="Shunter has no webhooks")
 
     # The caches are large and hold no cycles; the default thresholds would walk them again and again.
     gc.freeze()
@@ -101,8 +100,8 @@ async def _operate(flags: Flags) -> None:
             health_address=flags["health_probe_bind_address"],
         ):
             log.info("starting", server=connection.server, namespaces=list(config.namespaces) or "all")
-            if resource := pod_groups(config.options):
-                await _require_pod_groups(connection, resource)
+            if provider := provider_for_scheduler(config.options.gang_scheduler):
+                await _require_pod_groups(connection, provider.resource)
             await operator.run()
 
 

@@ -4,7 +4,6 @@ import click
 
 from shunter.cli.jobs.exits import OUTCOMES, ExitCode
 from shunter.cli.jobs.options import (
-    Target,
     filename_option,
     files_argument,
     files_given,
@@ -12,6 +11,7 @@ from shunter.cli.jobs.options import (
     target_options,
     timeout_option,
 )
+from shunter.cli.jobs.target import Target
 
 
 @click.command("submit", epilog=f"With --follow or --wait: {OUTCOMES}")
@@ -40,7 +40,7 @@ def command(
     FILE is a manifest, a folder, or - for standard input. Nothing is applied unless everything passes a dry run.
     """
     from shunter.cli.jobs.following import await_outcome
-    from shunter.cli.jobs.log_sources import LogOptions
+    from shunter.cli.jobs.logs.sources import LogOptions
     from shunter.cli.jobs.session import Session, run
     from shunter.cli.jobs.submitting import lint, read_files, submit
 

@@ -3,7 +3,8 @@
 import click
 
 from shunter.cli.jobs.exits import OUTCOMES, ExitCode
-from shunter.cli.jobs.options import Target, jobs_argument, target_options, timeout_option
+from shunter.cli.jobs.options import jobs_argument, target_options, timeout_option
+from shunter.cli.jobs.target import Target
 
 
 @click.command("wait", epilog=OUTCOMES)

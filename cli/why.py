@@ -2,7 +2,8 @@
 
 import click
 
-from shunter.cli.jobs.options import Target, job_argument, target_options
+from shunter.cli.jobs.options import job_argument, target_options
+from shunter.cli.jobs.target import Target
 
 
 @click.command("why")
@@ -14,14 +15,14 @@ def command(target: Target, reference: str, output: str | None) -> None:
 
     JOB is NAME or KIND/NAME.
     """
-    from shunter.cli.jobs.explanation import explain
-    from shunter.cli.jobs.reading import view_of
-    from shunter.cli.jobs.report import as_data, print_explanation
+    from shunter.cli.jobs.explaining import as_data, print_explanation
+    from shunter.cli.jobs.finding import view_of
     from shunter.cli.jobs.session import run
     from shunter.cli.jobs.terminal import console, print_data
+    from shunter.controller.view.explanation import explain
 
-    told = explain(run(target, lambda session: view_of(session, reference)), target)
+    explanation = explain(run(target, lambda session: view_of(session, reference)))
     if output:
-        print_data(as_data(told), output)
+        print_data(as_data(explanation, target), output)
     else:
-        print_explanation(told, console())
+        print_explanation(explanation, target, console())

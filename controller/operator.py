@@ -2,43 +2,43 @@
 
 from collections import Counter
 from collections.abc import Callable
+from contextlib import nullcontext
 from datetime import UTC, datetime
 
 import anyio
 import structlog
 
 from shunter.controller.api.ledger import Phase
+from shunter.controller.api.state import peek_ledger
 from shunter.controller.config import LeaderElection, OperatorConfig
 from shunter.controller.progress.service import ProgressService
+from shunter.controller.sync.api_server_monitor import ApiServerMonitor
 from shunter.controller.sync.caches import Caches
 from shunter.controller.sync.discovery import Discovery
 from shunter.controller.sync.finalizers import FinalizerRemover
 from shunter.controller.sync.handlers import Handlers
 from shunter.controller.sync.leader import LeaderElector
-from shunter.controller.sync.memory import JobKey, Memories
-from shunter.controller.sync.presence import Presence
+from shunter.controller.sync.live_reads import LiveReader
 from shunter.controller.sync.recorder import EventRecorder
-from shunter.controller.sync.rush import Rush
 from shunter.controller.sync.syncer import Syncer
-from shunter.controller.sync.workers import run_worker
+from shunter.controller.sync.tracker import JobKey, JobTrackers
 from shunter.informers.client import ApiClient
 from shunter.informers.reflector import RestartReason
 from shunter.informers.resources import PODS
 from shunter.informers.transport import Transport
 from shunter.metrics.collectors import GaugeReading, Metrics
 from shunter.metrics.health import Health
-from shunter.queue.rate_limiters import RateLimiter, default_limiter
+from shunter.queue.rate_limiters import default_limiter
 from shunter.queue.work_queue import WorkQueue
 
 __all__ = ["LeaderElection", "Operator", "OperatorConfig"]
 
 log = structlog.get_logger()
 
-# A job that waits for quota holds GPUs with the pods it has, so it never waits long for the next try.
+# While a job waits for quota, the pods that it already has hold idle GPUs. So its retries are never far apart.
 MAX_RETRY_SECONDS = 15
 _STUCK_SECONDS = 300
 _FRESH_SECONDS = 2
-_CATCH_UP_SECONDS = 60
 _FLUSH_SECONDS = 1
 
 
@@ -55,10 +55,11 @@ class Operator:
         now: Callable[[], datetime] = _wall_clock,
     ) -> None:
         self._config = config
+        self._now = now
         self.metrics = metrics = Metrics([kind.resource.kind for kind in config.kinds])
-        # Probes are routine or meant to be refused, so they stay out of the request metrics.
+        # Probes are sent all the time, and some are meant to be refused. They would distort the request metrics.
         probe_client = ApiClient(transport)
-        self._presence = Presence(probe_client, now)
+        self._monitor = ApiServerMonitor(probe_client, now)
 
         self._elector = None
         if election := config.leader_election:
@@ -77,17 +78,15 @@ class Operator:
         )
 
         self.queue = WorkQueue[JobKey](limiter=default_limiter(max_seconds=MAX_RETRY_SECONDS), observer=metrics)
-        refusals: RateLimiter[JobKey] = default_limiter(max_seconds=MAX_RETRY_SECONDS)
-        self.memories = Memories()
+        self._trackers = JobTrackers(default_limiter(max_seconds=MAX_RETRY_SECONDS))
         self._caches = caches = Caches(client, config.kinds, config.namespaces, metrics.watch_restarted)
-        self._events = EventRecorder(client, now=now)
+        self._recorder = EventRecorder(client, now=now)
         self._finalizers = FinalizerRemover(client)
         self._handlers = Handlers(
             self.queue,
             caches,
-            self.memories,
-            refusals=refusals,
-            events=self._events,
+            self._trackers,
+            recorder=self._recorder,
             finalizers=self._finalizers,
             metrics=metrics,
             now=now,
@@ -101,7 +100,6 @@ class Operator:
             kinds=config.kinds,
             options=config.options,
             namespaces=config.namespaces,
-            on_change=self._handlers.enqueue_all,
         )
         self._progress = config.progress and ProgressService(
             config.progress,
@@ -113,20 +111,7 @@ class Operator:
             on_report=metrics.report_answered,
             now=now,
         )
-        self._syncer = Syncer(
-            client=client,
-            caches=caches,
-            memories=self.memories,
-            queue=self.queue,
-            events=self._events,
-            metrics=metrics,
-            presence=self._presence,
-            rush=Rush(),
-            refusals=refusals,
-            options=config.options,
-            status_endpoint=lambda: self._progress.endpoint if self._progress else None,
-            now=now,
-        )
+        self._live_reader: LiveReader | None = None
         self._ready = anyio.Event()
 
         metrics.watch_queue(self.queue.__len__, self.queue.processing_seconds)
@@ -142,7 +127,12 @@ class Operator:
 
     @property
     def idle(self) -> bool:
-        return self.queue.idle
+        return self.queue.idle and (self._live_reader is None or self._live_reader.idle)
+
+    @property
+    def memories(self) -> JobTrackers:
+        """The former name of the job trackers."""
+        return self._trackers
 
     async def wait_ready(self) -> None:
         await self._ready.wait()
@@ -154,66 +144,71 @@ class Operator:
             if self._progress:
                 tasks.start_soon(self._progress.run)
                 await self._progress.wait_ready()
-            await self._discovery.done_once.wait()
-            self._ready.set()
-            log.info("ready", kinds=sorted(self._caches.enabled))
-            if self._elector is None:
-                await self._lead()
-                return
+            tasks.start_soon(self._become_ready)
             standing_by_since = anyio.current_time()
-            async with self._elector.leading():
+            async with self._elector.leading() if self._elector else nullcontext():
                 if anyio.current_time() - standing_by_since > _FRESH_SECONDS:
-                    await self._catch_up()
+                    # A standby cannot tell a quiet watch from a stalled one, so it lists everything before it acts.
+                    self._caches.relist_all()
                 await self._lead()
 
-    async def _catch_up(self) -> None:
-        """A standby cannot tell a quiet watch from a stalled one, so it lists everything before it acts."""
-        # Bounded, because the list of a CRD that has since been deleted would never come.
-        with anyio.move_on_after(_CATCH_UP_SECONDS):
-            async with anyio.create_task_group() as tasks:
-                for informer in self._caches.informers():
-                    tasks.start_soon(informer.relist)
+    async def _become_ready(self) -> None:
+        await self._discovery.wait_settled()
+        self._ready.set()
+        log.info("ready", kinds=sorted(group_kind.kind for group_kind in self._caches.enabled))
 
     async def _lead(self) -> None:
         self._handlers.active = True
         self._enqueue_everything()
         try:
             async with anyio.create_task_group() as tasks:
-                tasks.start_soon(self._presence.run)
+                self._live_reader = LiveReader(tasks, self._client, self._caches, self.queue, self.metrics)
+                syncer = Syncer(
+                    client=self._client,
+                    caches=self._caches,
+                    trackers=self._trackers,
+                    queue=self.queue,
+                    live_reader=self._live_reader,
+                    recorder=self._recorder,
+                    metrics=self.metrics,
+                    monitor=self._monitor,
+                    options=self._config.options,
+                    foreign_owners=self._discovery.foreign_owners,
+                    status_endpoint=lambda: self._progress.endpoint if self._progress else None,
+                    now=self._now,
+                )
+                tasks.start_soon(self._monitor.run)
                 tasks.start_soon(self._finalizers.run)
-                tasks.start_soon(self._events.run, self._syncer.rush.give_way)
+                tasks.start_soon(self._recorder.run)
+                tasks.start_soon(self._handlers.resync_periodically)
                 for _ in range(self._config.workers):
-                    tasks.start_soon(run_worker, self._syncer, self._discovery.switch_off)
+                    tasks.start_soon(syncer.run_worker)
         finally:
             self._handlers.active = False
             if self._elector is None or self._elector.is_leader:
                 with anyio.move_on_after(_FLUSH_SECONDS, shield=True):
-                    await self._events.flush()
+                    await self._recorder.flush()
 
     def _enqueue_everything(self) -> None:
         for kind in self._caches.enabled.values():
             self._handlers.enqueue_all(kind)
 
     def _kinds_enabled(self) -> GaugeReading:
-        return {(kind.resource.kind,): kind.resource.kind in self._caches.enabled for kind in self._config.kinds}
+        return {(kind.resource.kind,): kind.resource.group_kind in self._caches.enabled for kind in self._config.kinds}
 
     def _jobs_by_state(self) -> GaugeReading:
         counts: dict[tuple[str, ...], float] = {}
-        for name, kind in self._caches.enabled.items() if self.leading else ():
-            ledgers = (
-                (job.body.get("status") or {}).get("shunter")
-                for job in self._caches.jobs(kind)
-                if kind.is_ours(job.body)
-            )
-            phases = Counter(str(ledger.get("phase")) for ledger in ledgers if isinstance(ledger, dict))
-            counts |= {(name, phase.lower()): phases[phase] for phase in Phase}
+        for kind in self._caches.enabled.values() if self.leading else ():
+            ours = (job.body for job in self._caches.jobs(kind) if kind.is_ours(job.body))
+            phases = Counter(str(peek_ledger(body).get("phase")) for body in ours)
+            counts |= {(kind.resource.kind, phase.lower()): phases[phase] for phase in Phase}
         return counts
 
     def _stalled_watches(self) -> str | None:
         return ", ".join(informer.resource.plural for informer in self._caches.informers() if informer.stalled) or None
 
     def _stuck_workers(self) -> str | None:
-        # A sync may be slow under a low rate limit or in an outage, but then its requests keep ending.
+        # A long sync alone proves nothing: under a low rate limit or in an outage it is slow, but requests still end.
         longest = max(self.queue.processing_seconds(), default=0)
         stuck = min(longest, anyio.current_time() - self._client.last_attempt_ended_at) > _STUCK_SECONDS
         return f"a sync has run for {longest:.0f}s without a request ending" if stuck else None

@@ -63,6 +63,11 @@ class Informer(Generic[T]):
         return all(reflector.synced.is_set() for reflector in self._reflectors)
 
     @property
+    def failing(self) -> bool:
+        """Whether its latest attempt to list or to watch went wrong."""
+        return any(reflector.failing for reflector in self._reflectors)
+
+    @property
     def stalled(self) -> bool:
         """Whether it has stopped even trying. An API server that is merely away does not make it so."""
         return any(reflector.stalled for reflector in self._reflectors)
@@ -142,7 +147,7 @@ class _StoreWriter(Generic[T]):
             self._notify(old, old if isinstance(item, Identity) or item.uid != old.uid else item, None)
 
     def replace(self, namespace: str | None, items: list[T | Identity]) -> None:
-        # In one step, so that nobody sees half of a list.
+        # Nothing is awaited here, so no reader of the store ever sees half of a list.
         listed = {(item.namespace, item.name) for item in items}
         in_scope = [old for old in self._store if namespace in (None, old.namespace)]
         for old in in_scope:

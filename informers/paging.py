@@ -73,7 +73,7 @@ async def _read_pages(
         except ValueError as error:
             raise TransportError(f"the reply is not a list of {query.resource.plural}: {error}") from error
         for raw in page.items or ():
-            # A copy, since a slice that the decoder kept would keep the whole page alive.
+            # Each item is copied, because a slice that the decoder kept would keep the whole page in memory.
             items.append(decode(raw.copy()))
             if len(items) % _ITEMS_BETWEEN_YIELDS == 0:
                 await anyio.lowlevel.checkpoint()

@@ -77,10 +77,11 @@ class Reflector(Generic[T]):
         self._interruptible: anyio.CancelScope | None = None
         self._active_at: float | None = None
         self._logged_problem: str | None = None
-        # Knocking on a server that is down costs it nothing, so that is retried sooner than a refusal.
+        # A server that is down is retried sooner than one that refuses, because our attempts put no load on it.
         self._while_away = _Backoff(0.1, 1)
         self._while_refused = _Backoff(0.8, 30)
         self.synced = anyio.Event()
+        self.failing = False
 
     @property
     def stalled(self) -> bool:
@@ -115,6 +116,7 @@ class Reflector(Generic[T]):
         items, version = await read_list(self._fetch_page, self._query, self._sink.read)
         self._sink.replace(self._query.namespace, items)
         self._resume_from = version
+        self.failing = False
         self.synced.set()
         for listed in self._awaiting_list[:served]:
             listed.set()
@@ -122,7 +124,8 @@ class Reflector(Generic[T]):
 
     async def _fetch_page(self, request: Request) -> bytes:
         self._active_at = anyio.current_time()
-        # A cache that waited behind a backlog of writes would only make those writes staler.
+        # Lists skip the rate limit.
+        # If they waited behind a backlog of writes, new writes would be planned from old data.
         return await self._client.send(request, limited=False)
 
     async def _watch(self, version: str) -> RestartReason:
@@ -138,7 +141,7 @@ class Reflector(Generic[T]):
         try:
             with anyio.move_on_after(_SILENCE_SECONDS) as silence:
                 async with self._client.stream(self._query.request(parameters, timeout=seconds + 30)) as chunks:
-                    opened_at = anyio.current_time()
+                    opened_at, self.failing = anyio.current_time(), False
                     async for chunk in chunks:
                         self._active_at = anyio.current_time()
                         # Moving a timer for each event of a burst would cost more than decoding it.
@@ -176,6 +179,7 @@ class Reflector(Generic[T]):
 
     def _recover(self, error: Exception) -> float:
         """Decide whether to resume or to list again, and return the seconds to wait first."""
+        self.failing = True
         if isinstance(error, TransportError):
             reason, pause = RestartReason.DISCONNECTED, self._while_away.next_delay()
         elif isinstance(error, ApiError) and error.status == 429:
@@ -186,7 +190,7 @@ class Reflector(Generic[T]):
             pause = self._while_refused.next_delay()
             self._resume_from = None
 
-        # One line for an outage, not one for each attempt.
+        # An outage is logged once, and not again for each attempt.
         problem = str(error.status) if isinstance(error, ApiError) else type(error).__name__
         if reason is RestartReason.EXPIRED:
             self._log.debug("watch_expired")

@@ -1,7 +1,21 @@
 """Where a type of object lives in the API."""
 
 from dataclasses import dataclass
+from functools import lru_cache
+from typing import NamedTuple
 from urllib.parse import quote
+
+
+class GroupKind(NamedTuple):
+    """A type of object, in any of its versions. A kind's name alone is not enough: two groups may both use it."""
+
+    group: str
+    kind: str
+
+
+@lru_cache(maxsize=256)
+def group_kind(api_version: str, kind: str) -> GroupKind:
+    return GroupKind(api_version.rpartition("/")[0], kind)
 
 
 @dataclass(frozen=True, slots=True)
@@ -10,6 +24,10 @@ class Resource:
     kind: str
     plural: str
     namespaced: bool = True
+
+    @property
+    def group_kind(self) -> GroupKind:
+        return group_kind(self.api_version, self.kind)
 
     @property
     def group_path(self) -> str:

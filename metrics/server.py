@@ -1,7 +1,6 @@
 """Serves /metrics, /healthz and /readyz from the event loop, so that a stuck loop fails its probes."""
 
 import os
-import re
 from collections.abc import AsyncIterator, Awaitable, Callable
 from contextlib import asynccontextmanager
 from dataclasses import dataclass
@@ -11,16 +10,13 @@ from aiohttp import web
 from prometheus_client import CollectorRegistry
 from prometheus_client.exposition import choose_encoder
 
+from shunter.metrics.address import BindError, parse_bind_address
 from shunter.metrics.health import Health
+
+__all__ = ["BindError", "ProbePorts", "parse_bind_address", "serve_probes"]
 
 _Address = tuple[str | None, int]
 _Handler = Callable[[web.Request], Awaitable[web.Response]]
-
-_ADDRESS = re.compile(r"(?:\[(?P<ipv6>[^\s\[\]]+)\]|(?P<host>[^\s:\[\]/]*)):(?P<port>[0-9]{1,5})")
-
-
-class BindError(Exception):
-    """An address cannot be listened on. The message is one line, for the user."""
 
 
 @dataclass(frozen=True, slots=True)
@@ -29,16 +25,6 @@ class ProbePorts:
 
     metrics: int | None
     health: int | None
-
-
-def parse_bind_address(text: str) -> tuple[str | None, int] | None:
-    """Return the host, which is None for every interface, and the port. Return None for `0`, which means off."""
-    if text == "0":
-        return None
-    match = _ADDRESS.fullmatch(text)
-    if not match or int(match["port"]) > 65535:
-        raise ValueError(f"{text!r} is not a bind address: write :8080, 127.0.0.1:8080, [::1]:8080, or 0 for none")
-    return match["ipv6"] or match["host"] or None, int(match["port"])
 
 
 @asynccontextmanager

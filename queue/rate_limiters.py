@@ -8,7 +8,7 @@ from shunter.queue.clock import Clock, LoopClock
 K = TypeVar("K", bound=Hashable)
 K_contra = TypeVar("K_contra", bound=Hashable, contravariant=True)
 
-# Far past any useful delay, and far short of overflowing a float.
+# Without a limit, a key that kept failing would overflow the float that holds its delay.
 _MAX_DOUBLINGS = 100
 
 

@@ -15,7 +15,7 @@ from shunter.queue.rate_limiters import RateLimiter, default_limiter
 
 K = TypeVar("K", bound=Hashable)
 
-# Delays come from users' deadlines. Event loops take a year; not all take what fits in an int64.
+# Delays come from users' deadlines, which can be any int64. Some event loops overflow on that, but none on a year.
 _MAX_DELAY_SECONDS = 365 * 24 * 3600
 
 
@@ -159,7 +159,7 @@ class WorkQueue(Generic[K]):
                 if sleeper in self._sleepers:
                     self._sleepers.remove(sleeper)
                 elif self._line:
-                    # Woken for a key that it will never take.
+                    # This worker was woken for a key and then cancelled, so another must take that key.
                     self._wake_one()
                 raise
 

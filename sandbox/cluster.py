@@ -38,7 +38,7 @@ def running_sandbox(
         node = start_node(plane, workdir)
         plane.start_scheduler()
         resources = plane.install_crds(crds)
-        # Someone is watching, and should not sit through the autoscaler's usual 15 seconds.
+        # A sandbox is used interactively, so the autoscaler should react sooner than after its usual 15 seconds.
         controllers = plane.start_controller_manager({"horizontal-pod-autoscaler-sync-period": "1s"})
         node.wait_until(lambda: plane.api.find(NODES, None, NODE_NAME), "the node to register")
         controllers.wait_until(lambda: plane.api.find(SERVICE_ACCOUNTS, "default", "default"), "a service account")

@@ -65,7 +65,7 @@ class ControlPlane:
         self.close()
 
     def close(self) -> None:
-        # The data is throwaway, and a polite API server waits a minute for open watches.
+        # They are killed, because the data is throwaway and a graceful API server waits a minute for open watches.
         while self.processes:
             self.processes.popitem()[1].kill()
 
@@ -117,7 +117,7 @@ class ControlPlane:
 
     def _start(self, program: str, flags: Flags) -> Process:
         arguments = [f"--{name}={value}" for name, value in flags.items() if value is not None]
-        # Everything it dials is local.
+        # The server connects only to local addresses, so it must not use the user's proxy.
         env = {name: value for name, value in os.environ.items() if not name.lower().endswith("_proxy")}
         command = [str(ensure_programs(program)[program]), *arguments]
         self.processes[program] = Process(program, command, self.folder / f"{program}.log", env=env)

@@ -15,7 +15,7 @@ class Etcd:
         self._folder = folder
         self._port = free_port()
         self.url = f"https://{LOOPBACK}:{self._port}"
-        # Not the cluster's authority: a kubelet's certificate must not open the database.
+        # etcd has a CA of its own, so that a kubelet's certificate cannot open the database.
         self.authority = Authority(folder, "etcd-ca")
         self.identity = self.authority.issue("etcd", LOOPBACK)
 
@@ -36,7 +36,7 @@ class Etcd:
             f"--listen-peer-urls={peer_url}",
             f"--initial-advertise-peer-urls={peer_url}",
             f"--initial-cluster=default={peer_url}",
-            # A lone member still sits out one election timeout before it serves.
+            # Even a single member waits for one election timeout before it serves, so that timeout is kept short.
             "--heartbeat-interval=20",
             "--election-timeout=100",
             *(f"--{prefix}{flag}" for prefix in ("", "peer-") for flag in tls),

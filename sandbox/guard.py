@@ -54,7 +54,7 @@ def children() -> list[int]:
 
 
 def kill_descendants() -> None:
-    """Each death hands us that process's children, until none is left."""
+    """We are a subreaper, so the children of each process that we kill become ours. Repeat until none is left."""
     with suppress(ChildProcessError):
         while True:
             if os.waitpid(-1, os.WNOHANG)[0] == 0:

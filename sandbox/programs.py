@@ -85,7 +85,7 @@ def _install_on_own_loop(package: Package, prefix: Path, progress: Progress | No
     try:
         asyncio.get_running_loop()
     except RuntimeError:
-        # In the caller's thread when possible, so that Ctrl-C cancels the download.
+        # The download runs in the caller's thread when possible, so that Ctrl-C cancels it.
         asyncio.run(_install(package, prefix, progress))
     else:
         with ThreadPoolExecutor(1) as pool:
@@ -93,7 +93,7 @@ def _install_on_own_loop(package: Package, prefix: Path, progress: Progress | No
 
 
 async def _install(package: Package, prefix: Path, progress: Progress | None) -> None:
-    import rattler  # Slow to import, and needed once per machine.
+    import rattler  # rattler is imported here, because it is slow to import and is needed only for the first download.
 
     class Reporter(rattler.InstallerReporter):
         def __init__(self) -> None:

@@ -129,7 +129,7 @@ def _conform_object(fields: JsonObject, schema: Schema, path: str) -> Iterator[P
 def _unknown(name: str, known: dict[str, Schema]) -> str:
     if name in _MOVED_TO_RUN_POLICY and "runPolicy" in known:
         return f"moved to spec.runPolicy.{name} in Training Operator 1.3"
-    # A line that is indented too little lands beside its parent.
+    # An unknown field may be a line that is indented too little, so look for it one level down.
     parent = next((key for key, field in known.items() if name in field.get("properties", ())), None)
     same_but_for_case = any(key.lower() == name.lower() for key in known)
     if parent and not same_but_for_case:

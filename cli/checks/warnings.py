@@ -5,13 +5,12 @@ from collections.abc import Iterator
 from decimal import Decimal
 
 from shunter.cli.checks.metadata import label_problems
-from shunter.controller.api.description import CleanPodPolicy, Group, Job, PodRevision
-from shunter.controller.api.ledger import Ledger
+from shunter.controller.api.description import CleanPodPolicy, Group, Job, ReplicaId
 from shunter.controller.api.options import Options
 from shunter.controller.api.quantity import gpu_count, read_amounts
 from shunter.controller.api.values import JsonObject, Problem, suggestion
 from shunter.controller.frameworks.registry import FRAMEWORKS
-from shunter.controller.planning.objects import build_pod
+from shunter.controller.planning.rendering import CreatePod, Renderer
 
 _ENOUGH_SHARED_MEMORY = 1 << 30
 _REFUSED = "the API server will refuse the pod"
@@ -27,7 +26,7 @@ def job_warnings(body: JsonObject, job: Job, options: Options) -> Iterator[Probl
             yield Problem(path, f"write it as {name}: Kueue and `kubectl scale` know no other spelling")
     for group in job.groups:
         if group.size:
-            pod = build_pod(job, options, Ledger(), group, 0, PodRevision())
+            pod = Renderer(job, options).render(CreatePod(ReplicaId(group.name, 0)))[1]
             yield from _group_warnings(job, group, pod, roles[group.name][1] if group.name in roles else None)
 
 
@@ -62,7 +61,7 @@ def _group_warnings(job: Job, group: Group, pod: JsonObject, role_path: str | No
         if role_path:
             yield Problem(f"{role_path}.template.{problem.path}", problem.message)
         else:
-            # A TrainJob's pod is merged from several places.
+            # A TrainJob's pod is merged from the runtime, the job and its patches, so the field has no one path.
             yield Problem("", f"in the pods of {group.name}, {problem}")
 
 

@@ -8,7 +8,6 @@ from typing import NamedTuple
 
 import msgspec
 
-from shunter.cli.jobs.merging import three_way_patch
 from shunter.cli.jobs.session import Session
 from shunter.cli.manifests import Manifest, ManifestError
 from shunter.controller.api.values import JsonObject, deep_copy, shorten, suggestion
@@ -41,7 +40,7 @@ class Applier:
         """Have the server check every object and store none. Raises ManifestError."""
         results: list[Applied] = []
         for manifest in manifests:
-            with _blaming(manifest):
+            with _as_manifest_error(manifest):
                 try:
                     results.append(await self._apply(manifest, {"dryRun": "All"}))
                 except ApiError as error:
@@ -51,7 +50,7 @@ class Applier:
         return results
 
     async def apply(self, manifest: Manifest) -> Applied:
-        with _blaming(manifest):
+        with _as_manifest_error(manifest):
             return await self._apply(manifest, {})
 
     async def _apply(self, manifest: Manifest, query: dict[str, str]) -> Applied:
@@ -130,7 +129,7 @@ def _refusal(manifest: Manifest, cause: str, path: str = "") -> ManifestError:
 
 
 @contextmanager
-def _blaming(manifest: Manifest) -> Iterator[None]:
+def _as_manifest_error(manifest: Manifest) -> Iterator[None]:
     try:
         yield
     except ApiError as error:
@@ -140,3 +139,26 @@ def _blaming(manifest: Manifest) -> Iterator[None]:
         causes = error.details.get("causes") or [{}]
         field = unknown[1] if unknown else causes[0].get("field", "")
         raise _refusal(manifest, error.message or str(error), field) from None
+
+
+def three_way_patch(applied: object, wanted: JsonObject, live: JsonObject) -> JsonObject:
+    """Return the merge patch that `kubectl apply` would send. It removes only the fields that the last file had."""
+    before = applied if isinstance(applied, dict) else {}
+    patch: JsonObject = {key: None for key in before if key not in wanted and key in live}
+    for key, value in wanted.items():
+        current = live.get(key)
+        if isinstance(value, dict) and isinstance(current, dict):
+            if within := three_way_patch(before.get(key), value, current):
+                patch[key] = within
+        # A list is replaced whole, which would undo the server's defaults in one that has not changed.
+        elif value != current and not (value == before.get(key) and _is_within(value, current)):
+            patch[key] = value
+    return patch
+
+
+def _is_within(wanted: object, live: object) -> bool:
+    if isinstance(wanted, dict) and isinstance(live, dict):
+        return all(_is_within(value, live.get(key)) for key, value in wanted.items())
+    if isinstance(wanted, list) and isinstance(live, list):
+        return len(wanted) == len(live) and all(map(_is_within, wanted, live))
+    return wanted == live

@@ -1,20 +1,22 @@
 """From what the user typed to jobs, in a cluster where some kinds may be missing or forbidden."""
 
-import asyncio
 from collections.abc import Awaitable, Callable, Iterable, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, field
-from typing import Generic, NamedTuple, TypeVar
+from typing import Generic, TypeVar
 
 import anyio
 import click
 
-from shunter.cli.jobs.options import Target
 from shunter.cli.jobs.session import Session, run
+from shunter.cli.jobs.target import Target
 from shunter.cli.jobs.terminal import CommandError
 from shunter.controller.api.kind import Kind
-from shunter.controller.api.values import JsonObject, shorten, suggestion
+from shunter.controller.api.values import shorten, suggestion
+from shunter.controller.concurrency import concurrently
 from shunter.controller.kinds.registry import KINDS
+from shunter.controller.view.job import FoundJob, JobView
+from shunter.controller.view.reader import ViewReader
 from shunter.informers.errors import ApiError, ForbiddenError, NotFoundError
 from shunter.informers.paging import ListQuery, read_list
 from shunter.informers.watching import identify
@@ -24,29 +26,8 @@ T = TypeVar("T")
 _COMPLETION_SECONDS = 3
 
 
-class Found(NamedTuple):
-    kind: Kind
-    body: JsonObject
-
-    @property
-    def name(self) -> str:
-        return str(self.body["metadata"]["name"])
-
-    @property
-    def namespace(self) -> str:
-        return str(self.body["metadata"]["namespace"])
-
-    @property
-    def uid(self) -> str:
-        return str(self.body["metadata"]["uid"])
-
-    @property
-    def reference(self) -> str:
-        return f"{self.kind.resource.kind.lower()}/{self.name}"
-
-
 @dataclass(slots=True)
-class Survey(Generic[T]):
+class KindResults(Generic[T]):
     """One question, asked of several kinds. A kind that is not installed is in neither part."""
 
     answers: dict[Kind, T] = field(default_factory=dict)
@@ -71,16 +52,23 @@ def kind_names(kinds: Iterable[Kind]) -> str:
     return ", ".join(kind.resource.plural for kind in kinds)
 
 
-async def survey(kinds: Sequence[Kind], namespace: str | None, ask: Callable[[Kind], Awaitable[T]]) -> Survey[T]:
+async def ask_each_kind(
+    kinds: Sequence[Kind], namespace: str | None, ask: Callable[[Kind], Awaitable[T]]
+) -> KindResults[T]:
     """Raises CommandError unless at least one kind answers."""
-    found: Survey[T] = Survey()
-    for kind, answer in zip(kinds, await asyncio.gather(*map(ask, kinds), return_exceptions=True), strict=True):
+    found: KindResults[T] = KindResults()
+
+    async def ask_one(kind: Kind) -> T | ApiError:
+        try:
+            return await ask(kind)
+        except (ForbiddenError, NotFoundError) as error:
+            return error
+
+    for kind, answer in zip(kinds, await concurrently(kinds, ask_one), strict=True):
         if isinstance(answer, ForbiddenError):
             found.forbidden.append(kind)
-        elif not isinstance(answer, BaseException):
+        elif not isinstance(answer, ApiError):
             found.answers[kind] = answer
-        elif not isinstance(answer, NotFoundError):
-            raise answer
     if found.answers:
         return found
     what = "training jobs" if len(kinds) == len(KINDS) else kind_names(kinds)
@@ -93,23 +81,23 @@ def where(namespace: str | None) -> str:
     return f"in namespace {namespace}" if namespace else "across all namespaces"
 
 
-async def find_job(session: Session, reference: str) -> Found:
+async def find_job(session: Session, reference: str) -> FoundJob:
     """Find `kind/name`, or the only job with a bare name."""
     word, slash, name = reference.rpartition("/")
     kinds = [kind_named(word)] if slash else list(KINDS.values())
     if name in ("", ".", "..") or "%" in name or not name.isprintable() or len(name) > 253:
         raise CommandError(f"{shorten(reference, 60)!r} is not a job; give NAME or KIND/NAME")
 
-    async def get(kind: Kind) -> Found | None:
+    async def get(kind: Kind) -> FoundJob | None:
         try:
-            return Found(kind, await session.client.get(kind.resource, session.namespace, name))
+            return FoundJob(kind, await session.client.get(kind.resource, session.namespace, name))
         except NotFoundError as error:
             # The server names the object only if it knows the kind.
             if error.details.get("name"):
                 return None
             raise
 
-    asked = await survey(kinds, session.namespace, get)
+    asked = await ask_each_kind(kinds, session.namespace, get)
     matches = [found for found in asked.answers.values() if found]
     if len(matches) > 1:
         raise CommandError(f"{name} is ambiguous; say {' or '.join(found.reference for found in matches)}")
@@ -121,7 +109,12 @@ async def find_job(session: Session, reference: str) -> Found:
     return matches[0]
 
 
-async def find_jobs(session: Session, references: Iterable[str]) -> list[Found]:
+async def view_of(session: Session, reference: str) -> JobView:
+    (view,) = await ViewReader(session.client, session.namespace).views([await find_job(session, reference)])
+    return view
+
+
+async def find_jobs(session: Session, references: Iterable[str]) -> list[FoundJob]:
     """Find them all before anything is done to one."""
     jobs = [await find_job(session, reference) for reference in references]
     return list({job.uid: job for job in jobs}.values())
@@ -133,7 +126,7 @@ async def _names(session: Session, kinds: Sequence[Kind]) -> list[tuple[Kind, st
         return [each.name for each in (await read_list(session.client.send, query, identify))[0]]
 
     with suppress(CommandError, ApiError):
-        listed = await survey(kinds, session.namespace, names_of)
+        listed = await ask_each_kind(kinds, session.namespace, names_of)
         return [(kind, name) for kind, names in listed.answers.items() for name in names]
     return []
 

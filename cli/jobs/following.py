@@ -9,19 +9,18 @@ from rich.console import Group
 from rich.live import Live
 
 from shunter.cli.jobs.exits import ExitCode
-from shunter.cli.jobs.explanation import describe_progress, explain
-from shunter.cli.jobs.finding import Found
-from shunter.cli.jobs.log_following import LogFollower
-from shunter.cli.jobs.log_printing import LogPrinter
-from shunter.cli.jobs.log_sources import LogOptions
-from shunter.cli.jobs.report import print_explanation
+from shunter.cli.jobs.explaining import print_explanation
+from shunter.cli.jobs.logs.follower import LogFollower
+from shunter.cli.jobs.logs.printer import LogPrinter
+from shunter.cli.jobs.logs.sources import LogOptions
 from shunter.cli.jobs.session import Session
 from shunter.cli.jobs.table import Table
 from shunter.cli.jobs.terminal import console, remark
-from shunter.cli.jobs.tracking import JobTracker
-from shunter.cli.jobs.view import NEW, OPERATOR_PATIENCE_SECONDS, JobView
+from shunter.cli.jobs.watching import SingleJobWatcher
 from shunter.controller.api.ledger import Incident, Phase
 from shunter.controller.api.values import format_duration
+from shunter.controller.view.explanation import describe_progress, explain
+from shunter.controller.view.job import NEW, OPERATOR_PATIENCE_SECONDS, FoundJob, JobView
 
 _PERCENT_STEP = 10
 _FIRST_LOOK_SECONDS = 10
@@ -59,7 +58,7 @@ class _Narrator:
 
 async def follow_job(
     session: Session,
-    found: Found,
+    found: FoundJob,
     logs: LogOptions | None,
     observe: Observer = lambda view: None,
     *,
@@ -68,12 +67,12 @@ async def follow_job(
     """Return the last view. `named` puts the job's name into each log line's prefix."""
     narrate, options = _Narrator(), logs or LogOptions()
     follower = LogFollower(session.client, options, LogPrinter(options, found.name if named else ""))
-    tracker = JobTracker(session, found, follower.pod_changed) if logs else JobTracker(session, found)
-    async with tracker.running(), anyio.create_task_group() as streams:
-        if logs and tracker.pods_refusal:
-            raise tracker.pods_refusal
+    watcher = SingleJobWatcher(session, found, follower.pod_changed) if logs else SingleJobWatcher(session, found)
+    async with watcher.running(), anyio.create_task_group() as streams:
+        if logs and watcher.pods_refusal:
+            raise watcher.pods_refusal
         checked = False
-        async for view in tracker.until_over():
+        async for view in watcher.until_over():
             if not checked:
                 options.check(view.job, view.pods or ())
                 checked = not view.job.blocked_reason
@@ -81,14 +80,14 @@ async def follow_job(
             narrate(view)
             observe(view)
         if logs:
-            await tracker.catch_up_on_pods()
+            await watcher.catch_up_on_pods()
         follower.finish()
     return view
 
 
 async def await_outcome(
     session: Session,
-    jobs: Sequence[Found],
+    jobs: Sequence[FoundJob],
     *,
     timeout: float | None,
     logs: LogOptions | None = None,
@@ -102,7 +101,7 @@ async def await_outcome(
     outcomes: dict[str, ExitCode] = {}
     started_at = anyio.current_time()
 
-    async def attend(found: Found) -> None:
+    async def attend(found: FoundJob) -> None:
         def show(view: JobView) -> None:
             latest[found.uid] = view
             observe(view)
@@ -124,7 +123,7 @@ async def await_outcome(
         else:
             outcomes[found.uid] = ExitCode.OK if terminal.succeeded else ExitCode.JOB_FAILED
         if found.uid in latest:
-            print_explanation(explain(latest[found.uid], session.target_for(found.namespace)), screen)
+            print_explanation(explain(latest[found.uid]), session.target_for(found.namespace), screen)
 
     with live or nullcontext():
         async with anyio.create_task_group() as tasks:

@@ -6,15 +6,15 @@ from dataclasses import dataclass
 from rich.console import Group
 from rich.live import Live
 
-from shunter.cli.jobs.finding import Found, kind_names, survey, where
-from shunter.cli.jobs.reading import Reader
+from shunter.cli.jobs.finding import ask_each_kind, kind_names, where
 from shunter.cli.jobs.session import Session
 from shunter.cli.jobs.table import Table
 from shunter.cli.jobs.terminal import console, print_data, remark, say
-from shunter.cli.jobs.tracking import Tracker
-from shunter.cli.jobs.view import JobView
+from shunter.cli.jobs.watching import JobWatcher
 from shunter.controller.api.kind import Kind
 from shunter.controller.api.values import JsonObject
+from shunter.controller.view.job import FoundJob, JobView
+from shunter.controller.view.reader import ViewReader
 
 
 @dataclass(frozen=True, slots=True, kw_only=True)
@@ -28,7 +28,7 @@ class Listing:
 
     async def show(self, session: Session) -> None:
         namespace = None if self.everywhere else session.namespace
-        listed = await survey(
+        listed = await ask_each_kind(
             self.kinds,
             namespace,
             lambda kind: session.client.list(kind.resource, namespace, label_selector=self.selector),
@@ -38,14 +38,14 @@ class Listing:
         screen = console()
         table = Table(self.everywhere, self.output == "wide", bars=screen.is_terminal and not screen.options.ascii_only)
         if self.watch:
-            tracker = Tracker(session, list(listed.answers), namespace, label_selector=self.selector)
-            async with tracker.running():
+            watcher = JobWatcher(session, list(listed.answers), namespace, label_selector=self.selector)
+            async with watcher.running():
                 redraws = screen.is_interactive and self.output in (None, "wide")
-                await (self._redraw(tracker, table) if redraws else self._print_changes(tracker, table))
+                await (self._redraw(watcher, table) if redraws else self._print_changes(watcher, table))
             return
 
-        jobs = _in_order(Found(kind, body) for kind, bodies in listed.answers.items() for body in bodies)
-        views = await Reader(session, namespace).views(jobs)
+        jobs = _in_order(FoundJob(kind, body) for kind, bodies in listed.answers.items() for body in bodies)
+        views = await ViewReader(session.client, namespace).views(jobs)
         if self.output in ("json", "yaml"):
             print_data([view.as_data() for view in views], self.output)
         elif views:
@@ -63,18 +63,18 @@ class Listing:
             elif self.output in ("json", "yaml"):
                 print_data(view.as_data(), self.output)
 
-    async def _redraw(self, tracker: Tracker, table: Table) -> None:
+    async def _redraw(self, watcher: JobWatcher, table: Table) -> None:
         with Live(console=console(), auto_refresh=False) as live:
             while True:
-                views = await tracker.views(lambda: _in_order(tracker.jobs()))
+                views = await watcher.views(lambda: _in_order(watcher.jobs()))
                 live.update(Group(*table.lines(views, header=self.header)), refresh=True)
-                await tracker.next_change()
+                await watcher.next_change()
 
-    async def _print_changes(self, tracker: Tracker, table: Table) -> None:
+    async def _print_changes(self, watcher: JobWatcher, table: Table) -> None:
         shown: dict[str, JobView] = {}
         header = self.header
         while True:
-            views = {view.found.uid: view for view in await tracker.views(lambda: _in_order(tracker.jobs()))}
+            views = {view.found.uid: view for view in await watcher.views(lambda: _in_order(watcher.jobs()))}
             changed = [view for uid, view in views.items() if uid not in shown or _news(view) != _news(shown[uid])]
             if changed:
                 self._print(changed, table, header=header)
@@ -82,7 +82,7 @@ class Listing:
             for uid in shown.keys() - views.keys():
                 remark(f"{shown[uid].found.reference} is gone")
             shown = views
-            await tracker.next_change()
+            await watcher.next_change()
 
 
 def _news(view: JobView) -> JsonObject:
@@ -90,5 +90,5 @@ def _news(view: JobView) -> JsonObject:
     return view.as_data() | {"secondsLeft": None}
 
 
-def _in_order(jobs: Iterable[Found]) -> list[Found]:
+def _in_order(jobs: Iterable[FoundJob]) -> list[FoundJob]:
     return sorted(jobs, key=lambda found: (found.namespace, found.name, found.reference))

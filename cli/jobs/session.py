@@ -8,7 +8,7 @@ from typing import Any, NoReturn, TypeVar
 
 import structlog
 
-from shunter.cli.jobs.options import Target
+from shunter.cli.jobs.target import Target
 from shunter.cli.jobs.terminal import CommandError, warn
 from shunter.controller.api.values import is_dns_label
 from shunter.informers.client import ApiClient

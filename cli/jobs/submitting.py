@@ -4,14 +4,13 @@ from collections.abc import Sequence
 
 from shunter.cli.checks.review import Review, review
 from shunter.cli.jobs.applying import Applier
-from shunter.cli.jobs.finding import Found
 from shunter.cli.jobs.session import Session
 from shunter.cli.jobs.terminal import CommandError, remark, say, warn
-from shunter.cli.jobs.view import read_state
 from shunter.cli.manifests import Manifest, read_manifests
 from shunter.controller.api.kind import Kind
 from shunter.controller.api.options import Options
 from shunter.controller.kinds.registry import KINDS
+from shunter.controller.view.job import FoundJob, read_state
 
 # These warn of what only `lint` cannot know, or of what only `kubectl apply` cannot do.
 _NO_CONCERN_HERE = ("spec.runtimeRef", "metadata.generateName")
@@ -45,7 +44,7 @@ def lint(manifests: Sequence[Manifest], options: Options | None = None, namespac
 
 async def submit(
     session: Session, manifests: Sequence[Manifest], *, dry_run: bool = False, aside: bool = False
-) -> list[Found]:
+) -> list[FoundJob]:
     """Apply all, or if the server objects to any, none. `aside` leaves standard output to the logs."""
     applier, tell = Applier(session), remark if aside else say
     checked = await applier.dry_run(manifests)
@@ -58,7 +57,7 @@ async def submit(
         result = await applier.apply(manifest)
         tell(str(result))
         if kind := kind_of(manifest):
-            found = Found(kind, result.body)
+            found = FoundJob(kind, result.body)
             jobs[found.uid] = found
             if read_state(found)[0].terminal:
                 warn(f"{found.reference} has already ended and will not run again; delete it first, or rename it")

@@ -5,9 +5,9 @@ from collections.abc import Sequence
 from shunter.cli.jobs.finding import find_jobs
 from shunter.cli.jobs.session import Session
 from shunter.cli.jobs.terminal import CommandError, say, warn
-from shunter.cli.jobs.view import read_state
 from shunter.controller.api.kind import Context
 from shunter.controller.api.well_known import queue_of
+from shunter.controller.view.job import read_state
 from shunter.informers.client import PatchType
 
 

@@ -2,13 +2,12 @@
 
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, field
-from itertools import pairwise
 
 from rich.text import Text
 
-from shunter.cli.jobs.terminal import one_line
-from shunter.cli.jobs.view import JobView
 from shunter.controller.api.ledger import Phase
+from shunter.controller.planning.log_tail import one_line
+from shunter.controller.view.job import JobView, brief_duration
 
 PHASE_STYLES: dict[str, str] = {
     Phase.WAITING: "yellow",
@@ -20,16 +19,6 @@ PHASE_STYLES: dict[str, str] = {
 }
 _COLUMNS = ("NAME", "KIND", "STATE", "READY", "RESTARTS", "GPUS", "PROGRESS", "LEFT", "AGE", "REASON")
 _BAR_WIDTH = 10
-_UNITS = (("d", 86400), ("h", 3600), ("m", 60), ("s", 1))
-
-
-def brief_duration(seconds: int) -> str:
-    """Write the largest unit, and the next one too while the first has a single digit: 45s, 3m20s, 17h."""
-    for (unit, size), (next_unit, next_size) in pairwise(_UNITS):
-        if seconds >= size:
-            whole, rest = seconds // size, seconds % size // next_size
-            return f"{whole}{unit}" + (f"{rest}{next_unit}" if rest and whole < 10 else "")
-    return f"{seconds}s"
 
 
 @dataclass(slots=True)

@@ -9,7 +9,7 @@ from rich.console import Console
 from rich.text import Text
 
 from shunter.cli.manifests.writing import dump_yaml
-from shunter.controller.planning.log_tail import plain_text
+from shunter.controller.planning.log_tail import one_line
 
 
 class CommandError(click.ClickException):
@@ -28,10 +28,6 @@ def console(*, stderr: bool = False) -> Console:
     if reconfigure := getattr(sys.stderr if stderr else sys.stdout, "reconfigure", None):
         reconfigure(errors="replace")
     return _Console(stderr=stderr, markup=False, emoji=False, highlight=False, soft_wrap=True)
-
-
-def one_line(text: str) -> str:
-    return " ".join(plain_text(text).split())
 
 
 def say(text: str) -> None:

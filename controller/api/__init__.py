@@ -1,1 +1,1 @@
-"""The vocabulary that kinds, planning and the shell share. No I/O."""
+"""The types that kinds, planning and sync share. No I/O."""

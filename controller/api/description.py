@@ -1,8 +1,8 @@
 """The one description of a job that the engine runs. Every kind is translated into it.
 
-A job is groups of replicas. A failed pod is judged by its group: replaced on a budget, or fatal to the group. A failed
-group is judged by the job: the job fails or restarts. A description is rebuilt on every sync, so anything costly, such
-as rendering a pod, sits behind a callable.
+A job is groups of replicas. A group's pod failure policy decides whether a failed pod is replaced or fails the group.
+The job's failure policy decides whether a failed group restarts or fails the job. A description is rebuilt on every
+sync, so anything costly, such as rendering a pod, sits behind a callable.
 """
 
 from collections.abc import Callable, Mapping, Sequence
@@ -13,11 +13,11 @@ from typing import NamedTuple
 
 from shunter.controller.api.events import Event, EventReason
 from shunter.controller.api.ledger import Failure, Waiting
-from shunter.controller.api.owned_objects import OwnedObject, Pod
+from shunter.controller.api.owned_objects import ObjectKey, OwnedObject, Pod
 from shunter.controller.api.settings import JobSettings
 from shunter.controller.api.state import EndReason, TerminalCondition
 from shunter.controller.api.values import JsonObject, Problem, parse_time
-from shunter.informers.resources import Resource
+from shunter.informers.resources import GroupKind, Resource, group_kind
 
 JOB_BUDGET = "job"
 """The budget that whole-job restarts spend. Groups may share it; any other budget is refilled by a restart."""
@@ -31,6 +31,11 @@ class JobRef:
     name: str
     uid: str
     created_at: datetime | None = None
+    resource_version: str = ""
+
+    @property
+    def group_kind(self) -> GroupKind:
+        return group_kind(self.api_version, self.kind)
 
     @classmethod
     def of(cls, resource: Resource, body: JsonObject) -> "JobRef":
@@ -43,6 +48,7 @@ class JobRef:
             metadata.get("name") or "",
             metadata.get("uid") or "",
             parse_time(metadata.get("creationTimestamp")),
+            metadata.get("resourceVersion") or "",
         )
 
 
@@ -63,13 +69,15 @@ class PodRevision(NamedTuple):
 
 
 class PodFailureAction(Enum):
+    """Named after the actions of a Job's `podFailurePolicy`."""
+
     COUNT = auto()
     """Replace the pod, and charge the group's budget."""
     IGNORE = auto()
+    """Replace the pod at no charge."""
     FAIL_INDEX = auto()
     """Keep the pod and give up on this index; the other indexes go on."""
     FAIL_GROUP = auto()
-    """The group fails."""
 
 
 class PodFailureDecision(NamedTuple):
@@ -77,15 +85,19 @@ class PodFailureDecision(NamedTuple):
     reason: str = ""
     """For FATAL: becomes the group failure's reason and message."""
     message: str = ""
+    free_disruption: bool = False
+    """For IGNORE: it spends one of `max-disruptions`."""
 
 
 class GroupFailureReason(StrEnum):
-    """Why the engine fails a group, in the words of Kubernetes' Job."""
+    """Why a group fails. The first four are the reasons of Kubernetes' Job, which failure policies match."""
 
     OUT_OF_RETRIES = "BackoffLimitExceeded"
     DEADLINE = "DeadlineExceeded"
     FAILED_INDEXES = "FailedIndexes"
     TOO_MANY_FAILED_INDEXES = "MaxFailedIndexesExceeded"
+    REPLICA_FAILED = "ReplicaFailed"
+    PERMANENT_EXIT_CODE = "PermanentExitCode"
 
 
 class GroupFailure(NamedTuple):
@@ -108,7 +120,7 @@ class FailureDecision:
     action: FailurePolicyAction
     failure: GroupFailure
     reason: str = ""
-    """For FAIL, the ending's reason; for a restart, the event's."""
+    """For FAIL, the terminal condition's reason; for a restart, the event's."""
     charged: bool = True
     """Whether a restart spends JOB_BUDGET. With none left, the job ends as OUT_OF_RESTARTS."""
 
@@ -170,7 +182,7 @@ class Lifetime(Enum):
 
 @dataclass(frozen=True, slots=True, kw_only=True)
 class DependentObject:
-    """An object that the pods need. Supports are written in order, before any pod."""
+    """An object that the pods need, such as a ConfigMap. A job's are written in order, before any pod."""
 
     resource: Resource
     name: str
@@ -180,7 +192,7 @@ class DependentObject:
     updated: bool = False
     """Patch it whenever its content differs from `render()`."""
     independent: bool = False
-    """It need not wait for the supports before it."""
+    """It need not wait for the dependent objects before it."""
     owned: bool = True
     essential: bool = True
     """Whether the pods wait while it cannot be written."""
@@ -188,6 +200,10 @@ class DependentObject:
     """Lets an existing object of this name serve, whoever owns it. Returns why that one cannot, if so."""
     blocks_pods: Callable[[OwnedObject], Waiting | None] | None = None
     """Says why no pod may be created yet."""
+
+    @property
+    def key(self) -> ObjectKey:
+        return ObjectKey(self.resource, self.name)
 
 
 Support = DependentObject
@@ -225,7 +241,7 @@ class Job:
     success_groups: Sequence[str] = ()
     success_needs_all: bool = True
     success_beats_failure: bool = False
-    """Which wins when both are seen in one sync."""
+    """Whether the job succeeds when a success and a failed pod are seen in the same sync."""
     budgets: Mapping[str, int] = field(default_factory=dict)
     """Retries allowed, by the budget's name. A budget that is not here has no limit."""
     failure_policy: Callable[[Sequence[GroupFailure]], FailureDecision]
@@ -235,14 +251,21 @@ class Job:
 
     suspend: bool = False
     suspension_keeps_successes: bool = False
+    """Whether a replica that succeeded before a suspension is spared from running again after it."""
     deadline: float | None = None
     """Seconds from `JobState.started_at`."""
     clean_pod_policy: CleanPodPolicy = CleanPodPolicy.NONE
     ttl: float | None = None
     ttl_deletes_job: bool = True
-    """Otherwise the time to live takes only the pods and the UNTIL_TTL supports."""
+    """Otherwise the time to live takes only the pods and the UNTIL_TTL dependent objects."""
 
     event_reasons: Mapping[EventReason, str] = field(default_factory=dict)
-    """Where this kind's event reasons differ from the topics' own."""
+    """Where this kind's event reasons differ from the usual ones."""
     failure_is_warning: Callable[[TerminalCondition], bool] = lambda terminal: True
     """The type of the event for a failed job."""
+
+    def event(self, reason: EventReason, message: str, *, warning: bool = False, object_kind: str = "Pod") -> Event:
+        return Event(reason.text(self.ref.kind, self.event_reasons, object_kind), message, warning)
+
+    def dependent_object(self, key: ObjectKey) -> DependentObject | None:
+        return next((each for each in self.dependent_objects if each.key == key), None)

@@ -9,7 +9,14 @@ import msgspec
 from shunter.controller.api.values import JsonObject, Problem, shorten, suggestion
 
 T = TypeVar("T")
-_LOCATED = re.compile(r"(.*) - at `(?:key` in `)?\$(.*)`")
+_LOCATED = re.compile(r"(.*) - at `(?:key` in `)?\$([^`]*)`", re.DOTALL)
+
+
+def locate_error(error: msgspec.ValidationError) -> tuple[str, str]:
+    """Return the path within the value, like `.env[0]`, and the message. msgspec gives them only as one sentence."""
+    located = _LOCATED.fullmatch(str(error))
+    message, path = located.groups() if located else (str(error), "")
+    return path, message[:1].lower() + message[1:]
 
 
 class Fields:
@@ -33,9 +40,8 @@ class Fields:
         try:
             return msgspec.convert(value, type_)
         except msgspec.ValidationError as error:
-            located = _LOCATED.fullmatch(str(error))
-            message, inner = located.groups() if located else (str(error), "")
-            self.refuse(name + inner, message[:1].lower() + message[1:])
+            inner, message = locate_error(error)
+            self.refuse(name + inner, message)
             return None
 
     def section(self, name: str) -> "Fields":

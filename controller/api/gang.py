@@ -1,6 +1,8 @@
-"""The PodGroups of the two gang schedulers, and the marks that put a pod in one."""
+"""Gang schedulers. A kind says what its gang needs, and a provider puts that in its own scheduler's terms."""
 
+from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterable
+from dataclasses import dataclass
 
 from shunter.controller.api.description import DependentObject, Lifetime
 from shunter.controller.api.ledger import Waiting
@@ -9,9 +11,19 @@ from shunter.controller.api.quantity import add_amounts, format_amounts, pod_req
 from shunter.controller.api.values import JsonObject, shorten
 from shunter.informers.resources import Resource
 
-VOLCANO_POD_GROUPS = Resource("scheduling.volcano.sh/v1beta1", "PodGroup", "podgroups")
-COSCHEDULING_POD_GROUPS = Resource("scheduling.x-k8s.io/v1alpha1", "PodGroup", "podgroups")
 PRIORITY_CLASSES = Resource("scheduling.k8s.io/v1", "PriorityClass", "priorityclasses", namespaced=False)
+
+
+@dataclass(frozen=True, slots=True, kw_only=True)
+class Gang:
+    """The pods that must be placed together. A provider leaves out what its scheduler does not know."""
+
+    min_member: int
+    min_resources: JsonObject
+    queue: str | None = None
+    priority_class: str | None = None
+    timeout_seconds: int | None = None
+    network_topology: JsonObject | None = None
 
 
 def gang_resources(members: Iterable[tuple[JsonObject, int]]) -> dict[str, str]:
@@ -19,53 +31,108 @@ def gang_resources(members: Iterable[tuple[JsonObject, int]]) -> dict[str, str]:
     return format_amounts(add_amounts(scale_amounts(pod_requests(spec), count) for spec, count in members))
 
 
-def pod_group(
-    resource: Resource,
-    name: str,
-    spec: Callable[[], JsonObject],
-    *,
-    lifetime: Lifetime,
-    updated: bool = True,
-    await_admission: bool = True,
-    annotations: JsonObject | None = None,
-) -> DependentObject:
-    """Describe a PodGroup. Fields of `spec()` that are None or empty are left to the scheduler's defaults.
+class GangProvider(ABC):
+    resource: Resource
+    queue_annotation: str | None = None
+    """The annotation by which a pod outside any of our PodGroups names its queue, if the scheduler has queues."""
+    reads_priority_class = False
+    """Whether a PodGroup names a PriorityClass, which must then exist."""
+    has_admission = False
+    """Whether the scheduler admits a PodGroup before its pods exist, as `why_not_admitted` then tells."""
 
-    With `await_admission`, no pod is created until Volcano has let the group into its queue.
-    """
+    @abstractmethod
+    def spec(self, gang: Gang) -> JsonObject:
+        """Return the PodGroup's spec. Empty values are dropped afterwards, so that the scheduler's defaults apply."""
 
-    def render() -> JsonObject:
-        content = {"spec": {key: value for key, value in spec().items() if value not in (None, "", {})}}
-        return {"metadata": {"annotations": dict(annotations)}, **content} if annotations else content
+    @abstractmethod
+    def add_member(self, metadata: JsonObject, pod_group: str, role: str = "") -> None:
+        """Mark a pod's metadata as a member of the PodGroup."""
 
-    return DependentObject(
-        resource=resource,
-        name=name,
-        render=render,
-        lifetime=lifetime,
-        updated=updated,
-        blocks_pods=volcano_admission if await_admission and resource == VOLCANO_POD_GROUPS else None,
-    )
+    def scheduler_name(self, given: str) -> str:
+        """Return the `schedulerName` of the pods, for this value of `--gang-scheduler-name`."""
+        return given
 
-
-def volcano_admission(group: OwnedObject) -> Waiting | None:
-    """Say why Volcano has not admitted a PodGroup yet."""
-    status = group.content.get("status") or {}
-    if status.get("phase") not in (None, "", "Pending"):
+    def why_not_admitted(self, pod_group: OwnedObject) -> Waiting | None:
         return None
-    queue = (group.content.get("spec") or {}).get("queue") or "default"
-    message = f"Volcano has not admitted PodGroup {group.name} to queue {queue}"
-    for condition in status.get("conditions") or ():
-        if condition.get("type") == "Unschedulable" and condition.get("status") == "True" and condition.get("message"):
-            message = f"{message}: {shorten(condition['message'], 300)}"
-            break
-    return Waiting(reason="GangNotAdmitted", message=message)
+
+    def pod_group(
+        self,
+        name: str,
+        gang: Callable[[], Gang],
+        *,
+        lifetime: Lifetime,
+        await_admission: bool,
+        annotations: JsonObject | None = None,
+    ) -> DependentObject:
+        def render() -> JsonObject:
+            content = {"spec": {key: value for key, value in self.spec(gang()).items() if value not in (None, "", {})}}
+            return {"metadata": {"annotations": dict(annotations)}, **content} if annotations else content
+
+        return DependentObject(
+            resource=self.resource,
+            name=name,
+            render=render,
+            lifetime=lifetime,
+            updated=True,
+            blocks_pods=self.why_not_admitted if await_admission and self.has_admission else None,
+        )
 
 
-def join_pod_group(metadata: JsonObject, resource: Resource, name: str, task: str = "") -> None:
-    """Mark a pod's metadata as a member of the PodGroup. `task` is its role, which only Volcano reads."""
-    if resource == VOLCANO_POD_GROUPS:
-        marks = {"scheduling.k8s.io/group-name": name} | ({"volcano.sh/task-spec": task} if task else {})
+class Volcano(GangProvider):
+    resource = Resource("scheduling.volcano.sh/v1beta1", "PodGroup", "podgroups")
+    queue_annotation = "scheduling.volcano.sh/queue-name"
+    reads_priority_class = True
+    has_admission = True
+
+    def spec(self, gang: Gang) -> JsonObject:
+        return {
+            "minMember": gang.min_member,
+            "minResources": gang.min_resources,
+            "queue": gang.queue,
+            "priorityClassName": gang.priority_class,
+            "networkTopology": gang.network_topology,
+        }
+
+    def add_member(self, metadata: JsonObject, pod_group: str, role: str = "") -> None:
+        marks = {"scheduling.k8s.io/group-name": pod_group} | ({"volcano.sh/task-spec": role} if role else {})
         metadata["annotations"] = (metadata.get("annotations") or {}) | marks
-    else:
-        metadata["labels"] = (metadata.get("labels") or {}) | {"scheduling.x-k8s.io/pod-group": name}
+
+    def scheduler_name(self, given: str) -> str:
+        return given.lower()
+
+    def why_not_admitted(self, pod_group: OwnedObject) -> Waiting | None:
+        status = pod_group.content.get("status") or {}
+        if status.get("phase") not in (None, "", "Pending"):
+            return None
+        queue = (pod_group.content.get("spec") or {}).get("queue") or "default"
+        message = f"Volcano has not admitted PodGroup {pod_group.name} to queue {queue}"
+        for entry in status.get("conditions") or ():
+            if entry.get("type") == "Unschedulable" and entry.get("status") == "True" and entry.get("message"):
+                message = f"{message}: {shorten(entry['message'], 300)}"
+                break
+        return Waiting(reason="GangNotAdmitted", message=message)
+
+
+class Coscheduling(GangProvider):
+    """The plugin of that name in scheduler-plugins."""
+
+    resource = Resource("scheduling.x-k8s.io/v1alpha1", "PodGroup", "podgroups")
+
+    def spec(self, gang: Gang) -> JsonObject:
+        return {
+            "minMember": gang.min_member,
+            "minResources": gang.min_resources,
+            "scheduleTimeoutSeconds": gang.timeout_seconds,
+        }
+
+    def add_member(self, metadata: JsonObject, pod_group: str, role: str = "") -> None:
+        metadata["labels"] = (metadata.get("labels") or {}) | {"scheduling.x-k8s.io/pod-group": pod_group}
+
+
+GANG_PROVIDERS = {"volcano": Volcano(), "coscheduling": Coscheduling()}
+"""By their names in a runtime's `podGroupPolicy`."""
+
+
+def provider_for_scheduler(name: str) -> GangProvider | None:
+    """A scheduler built from scheduler-plugins may have any name, so every unknown name means that one."""
+    return GANG_PROVIDERS.get(name.lower(), GANG_PROVIDERS["coscheduling"]) if name else None

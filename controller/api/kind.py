@@ -3,11 +3,11 @@
 from collections.abc import Callable, Collection, Mapping, Sequence
 from dataclasses import dataclass, field
 from datetime import datetime
-from typing import Protocol
+from typing import NamedTuple, Protocol
 
 from shunter.controller.api.description import Job
 from shunter.controller.api.options import Options
-from shunter.controller.api.owned_objects import OwnedObject, Pod
+from shunter.controller.api.owned_objects import ObjectKey, OwnedObject, Pod
 from shunter.controller.api.state import JobState, ReplicaCounts
 from shunter.controller.api.values import JsonObject
 from shunter.informers.resources import Resource
@@ -39,7 +39,7 @@ class Context:
     state: JobState = field(default_factory=JobState)
     pods: Collection[Pod] = ()
     owned_objects: Collection[OwnedObject] = ()
-    """The job's Services and supporting objects."""
+    """The job's Services and dependent objects."""
     lookup: Callable[[Resource, str, str], JsonObject | None] = lambda resource, namespace, name: None
     """Finds one of the kind's references. The namespace is ignored for a cluster-wide resource."""
     can_see: Callable[[Resource], bool] = lambda resource: False
@@ -49,11 +49,18 @@ class Context:
 
 @dataclass(frozen=True, slots=True)
 class Reference:
-    """Objects that jobs read but do not own. Held jobs are synced again when one changes."""
+    """Objects that jobs read but do not own. Waiting jobs are synced again when one changes."""
 
     resource: Resource
     obsolete_finalizer: str = ""
     """A finalizer of the operator that we replace, which nobody else would remove."""
+
+
+class RuntimeSource(NamedTuple):
+    """Where the runtime of a job is found: in its own snapshot, or until that exists, in the live object."""
+
+    snapshot: ObjectKey
+    live: ObjectKey
 
 
 class Kind(Protocol):
@@ -81,6 +88,9 @@ class Kind(Protocol):
     def dependent_resources(self, options: Options) -> Sequence[Resource]: ...
 
     def references(self, options: Options) -> Sequence[Reference]: ...
+
+    def runtime_source(self, body: JsonObject) -> RuntimeSource | None:
+        """Say what a caller without caches must fetch for `describe`. None if the job's own body is enough."""
 
     def selector(self, name: str) -> Mapping[str, str]:
         """The labels on every pod of the job with this name."""

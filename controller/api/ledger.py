@@ -61,7 +61,7 @@ class Failure(_Stored, frozen=True, kw_only=True):
     message: str = ""
     log: str = ""
     lost_connection: bool = False
-    """Its log says that a peer went away, so it is a victim rather than the cause."""
+    """Its log says that a peer went away, so the root cause lies with another pod."""
     at: datetime | None = None
 
     @property
@@ -96,7 +96,7 @@ class Backoff(_Stored, frozen=True, kw_only=True):
 
 
 class ReplicaRecord(_Stored, frozen=True, kw_only=True):
-    """Kept only for a replica whose pod has been retired by itself."""
+    """Kept only for a replica whose pod was retired alone. The others have their group's generation."""
 
     generation: int
     retries: int = 0
@@ -106,7 +106,7 @@ class ReplicaRecord(_Stored, frozen=True, kw_only=True):
 class GroupRecord(_Stored, frozen=True, kw_only=True):
     size: int = 0
     generation: int = 0
-    """A pod of a lower generation has been accounted for: it is deleted and otherwise ignored."""
+    """A pod of a lower generation is retired: it has been accounted for, so it is deleted and otherwise ignored."""
     launched: frozenset[int] = frozenset()
     """Indexes whose current pod has been created. If it is absent, it was lost."""
     succeeded: frozenset[int] = frozenset()
@@ -149,13 +149,19 @@ class Ledger(_Stored, frozen=True, kw_only=True):
     """The last few, oldest first. Only the last keeps its log."""
 
     unexplained_since: datetime | None = None
-    """Since when the only failures have been victims of a cause that we have not seen yet."""
+    """Since when every failed pod has only lost its connection to a peer, while no peer is known to have failed."""
     starting_since: datetime | None = None
+    """Since when the startup timeout has been running."""
     all_started: bool = False
     """This attempt has met its startup timeout."""
     stale_report: str = ""
     """Identifies the progress report that was there before the current pods."""
     stop_pods: bool = False
+    """The job failed in a way that stops its live pods, whatever its cleanPodPolicy."""
+    failure_reasons: tuple[str, ...] = ()
+    """Why the job failed, the most specific reason first. A v1 job's condition has one reason for every failure."""
+    failed_by_incident: bool = False
+    """The last incident is what failed the job."""
 
     def group(self, name: str) -> GroupRecord:
         return self.groups.get(name, _NO_RECORD)
@@ -182,7 +188,7 @@ def parse_indexes(text: str) -> frozenset[int]:
 
 
 def dump_ledger(ledger: Ledger) -> JsonObject:
-    # Through JSON, so that the result equals what the API server gives back.
+    # Going through JSON makes this equal to what the API server gives back, so an unchanged status is not written.
     stored: JsonObject = msgspec.json.decode(msgspec.json.encode(ledger))
     for group in stored.get("groups", {}).values():
         for name in _INDEX_FIELDS:

@@ -2,23 +2,35 @@
 
 import sys
 from datetime import datetime
+from hashlib import blake2b
 from typing import Any, NamedTuple
 
 import msgspec
 from msgspec import Struct, field
 
 from shunter.controller.api.values import JsonObject, parse_count
+from shunter.informers.resources import PODS, SECRETS, SERVICES, GroupKind, Resource, group_kind
 
 KIND_LABEL = "shunter.dev/kind"
-"""On every supporting object, so that we watch only our own."""
+"""On every dependent object, so that we watch only our own."""
 GENERATION_ANNOTATION = "shunter.dev/generation"
 """On a pod that is not its replica's first."""
 DIGEST_ANNOTATION = "shunter.dev/digest"
-"""On a supporting object that we keep up to date: identifies the content that we last wrote."""
+"""On a dependent object that we keep up to date: identifies the content that we last wrote."""
+
+
+class ObjectKey(NamedTuple):
+    """Names an object within its job's namespace."""
+
+    resource: Resource
+    name: str
+
+    def __str__(self) -> str:
+        return f"{self.resource.kind} {self.name}"
 
 
 class Owner(NamedTuple):
-    kind: str
+    group_kind: GroupKind
     name: str
     uid: str
 
@@ -66,9 +78,9 @@ class PodCondition(_Wire, frozen=True):
 
 
 class OwnedObject(Struct, frozen=True, gc=False, kw_only=True):
-    """A Service or another supporting object; also what a pod has in common with them."""
+    """A Service or a dependent object; also what a pod has in common with them."""
 
-    kind: str
+    resource: Resource
     namespace: str
     name: str
     uid: str
@@ -81,12 +93,20 @@ class OwnedObject(Struct, frozen=True, gc=False, kw_only=True):
     """Everything but the metadata. Empty for pods, Services and Secrets."""
 
     @property
+    def key(self) -> ObjectKey:
+        return ObjectKey(self.resource, self.name)
+
+    @property
+    def owner_uid(self) -> str | None:
+        return self.owner.uid if self.owner else None
+
+    @property
     def terminating(self) -> bool:
         return self.deletion_at is not None
 
 
 class Pod(OwnedObject, frozen=True, gc=False, kw_only=True):
-    kind: str = "Pod"
+    resource: Resource = PODS
     generation: int = 0
     created_at: datetime | None = None
     grace_seconds: int = 0
@@ -115,6 +135,7 @@ class Pod(OwnedObject, frozen=True, gc=False, kw_only=True):
 
 
 class _OwnerReference(_Wire, frozen=True):
+    api_version: str = ""
     kind: str = ""
     name: str = ""
     uid: str = ""
@@ -167,7 +188,7 @@ _decode_object = msgspec.json.Decoder(_Object).decode
 _decode_pod = msgspec.json.Decoder(_Pod).decode
 
 
-def _identity(metadata: _Metadata) -> dict[str, Any]:
+def _common_fields(metadata: _Metadata) -> dict[str, Any]:
     owner = next((entry for entry in metadata.owner_references or () if entry.controller), None)
     return {
         "namespace": sys.intern(metadata.namespace),
@@ -176,7 +197,8 @@ def _identity(metadata: _Metadata) -> dict[str, Any]:
         "resource_version": metadata.resource_version,
         # The pods of one job repeat the same labels; sharing the strings more than halves the cache.
         "labels": {sys.intern(key): sys.intern(value) for key, value in (metadata.labels or {}).items()},
-        "owner": Owner(sys.intern(owner.kind), sys.intern(owner.name), sys.intern(owner.uid)) if owner else None,
+        "owner": owner
+        and Owner(group_kind(owner.api_version, owner.kind), sys.intern(owner.name), sys.intern(owner.uid)),
         "deletion_at": metadata.deletion_timestamp,
     }
 
@@ -186,7 +208,7 @@ def decode_pod(raw: bytes | msgspec.Raw) -> Pod:
     metadata, spec, status = pod.metadata, pod.spec, pod.status
     generation = metadata.annotations.generation if metadata.annotations else ""
     return Pod(
-        **_identity(metadata),
+        **_common_fields(metadata),
         generation=parse_count(generation) or 0,
         created_at=metadata.creation_timestamp,
         grace_seconds=metadata.deletion_grace_period_seconds or 0,
@@ -202,13 +224,20 @@ def decode_pod(raw: bytes | msgspec.Raw) -> Pod:
     )
 
 
-def keeps_content(kind: str) -> bool:
-    return kind not in ("Service", "Secret")
+def keeps_content(resource: Resource) -> bool:
+    return resource not in (SERVICES, SECRETS)
 
 
-def decode_owned_object(kind: str, raw: bytes | msgspec.Raw) -> OwnedObject:
+def decode_owned_object(resource: Resource, raw: bytes | msgspec.Raw) -> OwnedObject:
+    if resource == PODS:
+        return decode_pod(raw)
     metadata = _decode_object(raw).metadata
-    content = msgspec.json.decode(raw) if keeps_content(kind) else {}
+    content = msgspec.json.decode(raw) if keeps_content(resource) else {}
     content.pop("metadata", None)
-    digest = metadata.annotations.digest if metadata.annotations else ""
-    return OwnedObject(kind=kind, **_identity(metadata), digest=digest, content=content)
+    written = metadata.annotations.digest if metadata.annotations else ""
+    return OwnedObject(resource=resource, **_common_fields(metadata), digest=written, content=content)
+
+
+def digest(content: JsonObject) -> str:
+    """Return a short hash of JSON. Digests are stored, so the same content must give the same one in every release."""
+    return blake2b(msgspec.json.encode(content, order="sorted"), digest_size=8).hexdigest()

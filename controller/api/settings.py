@@ -28,10 +28,6 @@ class JobSettings:
     progress_timeout: float | None = None
     report_progress: bool = False
 
-    @property
-    def restarts_together(self) -> bool:
-        return self.restart_scope is RestartScope.JOB
-
 
 def _one_of(choices: Mapping[str, object]) -> Callable[[str], object]:
     def parse(text: str) -> object:

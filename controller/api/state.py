@@ -5,10 +5,12 @@ from datetime import datetime
 from enum import StrEnum
 
 from shunter.controller.api.ledger import Ledger
+from shunter.controller.api.owned_objects import digest
+from shunter.controller.api.values import JsonObject
 
 
 class EndReason(StrEnum):
-    """Endings that the engine decides by itself. A kind's failure policy supplies further reasons."""
+    """Why the engine itself ends a job. A kind's failure policy supplies further reasons."""
 
     COMPLETED = "Completed"
     INVALID = "InvalidSpec"
@@ -35,6 +37,11 @@ class JobState:
     """When its deadline began to run: the first start, or the last resume."""
     suspended: bool = False
     terminal: TerminalCondition | None = None
+    """None until the job has succeeded or failed."""
+
+    @property
+    def active(self) -> bool:
+        return not (self.terminal or self.suspended)
 
 
 @dataclass(frozen=True, slots=True, kw_only=True)
@@ -52,3 +59,25 @@ class ReplicaCounts:
     """The group's success rule is met."""
     unblocked: bool
     """It has pods, or the groups that it waits for allow them."""
+
+
+# Every kind stores the ledger and the progress report in the same two fields of its status.
+
+
+def peek_ledger(body: JsonObject) -> JsonObject:
+    """Return the ledger unparsed, which is cheap enough for a pass over all jobs."""
+    stored = (body.get("status") or {}).get("shunter")
+    return stored if isinstance(stored, dict) else {}
+
+
+def progress_report(body: JsonObject) -> JsonObject:
+    return (body.get("status") or {}).get("trainerStatus") or {}
+
+
+def report_id(body: JsonObject) -> str:
+    report = progress_report(body)
+    return digest({"report": report}) if report else ""
+
+
+def without_report(body: JsonObject) -> JsonObject:
+    return body | {"status": {key: part for key, part in (body.get("status") or {}).items() if key != "trainerStatus"}}

@@ -1,4 +1,4 @@
-"""Other tools' labels and annotations that we heed."""
+"""Labels and annotations of other tools that we read."""
 
 from shunter.controller.api.values import JsonObject
 

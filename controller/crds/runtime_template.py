@@ -149,7 +149,7 @@ def _roles() -> Schema:
             for name, container in CONTAINER_OF_STEP.items()
         ),
     )
-    # Wrapping the names in a list binds them to a variable, so that they are collected once.
+    # CEL has no local variables. Iterating over a list of one item stands in for one, so the names are collected once.
     depends_on_earlier = rule(
         "[self.map(r, r.name)].all(names, self.all(r, !has(r.dependsOn)"
         " || r.dependsOn.all(d, d.name in names && names.indexOf(d.name) < names.indexOf(r.name))))",

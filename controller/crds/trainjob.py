@@ -35,7 +35,7 @@ from shunter.controller.crds.schema import (
 from shunter.controller.kinds.trainjob.runtime_spec import CONTAINER_OF_STEP
 from shunter.controller.kinds.trainjob.spec import CONTROLLER, TRAIN_JOBS
 
-# The exact limit depends on the runtime's roles, which a rule cannot see. This one holds for the shortest role.
+# The exact limit depends on the names of the runtime's roles, which a CEL rule cannot see. This assumes the shortest.
 MAX_NAME_LENGTH = 63 - len("-r-0-0-xxxxx")
 NAME_TOO_LONG = (
     "shorten metadata.name: a pod's name, <name>-<role>-<group>-<index>-xxxxx, must fit in 63 characters, "

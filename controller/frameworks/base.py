@@ -41,7 +41,7 @@ class Role:
 
 @dataclass(frozen=True, slots=True, kw_only=True)
 class Workload:
-    """A v1 job, read."""
+    """A v1 job, with its roles and settings parsed."""
 
     ref: JobRef
     spec: Fields
@@ -102,10 +102,10 @@ class Framework(ABC):
     any_role: ClassVar[bool] = False
     """Whether a job may have roles of its own, besides `role_names`."""
     default_replicas: ClassVar[Mapping[str, int]] = {}
-    """Where it is not 1."""
+    """The roles whose default number of replicas is not 1."""
     main_container: ClassVar[str]
     main_container_required: ClassVar[bool] = True
-    """Otherwise the first container is the main one, whatever its name."""
+    """If False, the first container is the main one, whatever its name."""
     copied_metadata: ClassVar[Sequence[str]] = ("annotations", "finalizers")
     """What a pod takes from its template's metadata, besides labels."""
     port: ClassVar[Port | None]
@@ -117,7 +117,7 @@ class Framework(ABC):
     template_event_prefix: ClassVar[str] = "SetPodTemplate"
     """Begins the reasons of warnings about a template's restartPolicy and schedulerName."""
     failure_is_warning: ClassVar[bool] = False
-    """Otherwise only a permanent exit code makes the job's last event a Warning."""
+    """If False, a failed job's Event is a Warning only when a permanent exit code failed it."""
     always_reports_running: ClassVar[bool] = False
     """Whether a job that its pods ended has a Running condition even if it was never seen running."""
 

@@ -9,7 +9,7 @@ from shunter.controller.api.pod_spec import append, container_named, env_vars, r
 from shunter.controller.api.values import JsonObject, deep_copy, shorten, suggestion
 from shunter.controller.frameworks import mpi_launch
 from shunter.controller.frameworks.base import Framework, Role, Workload
-from shunter.controller.frameworks.mpi_launch import CONFIG_FOLDER, HOSTFILE, KUBECTL_FOLDER, KUBEXEC, Launch
+from shunter.controller.frameworks.mpi_launch import CONFIG_FOLDER, HOSTFILE, KUBECTL_FOLDER, KUBEXEC, LauncherObjects
 
 _CONFIG_MOUNT = {"name": "mpi-job-config", "mountPath": CONFIG_FOLDER}
 _KUBECTL_MOUNT = {"name": "mpi-job-kubectl", "mountPath": KUBECTL_FOLDER}
@@ -38,7 +38,7 @@ class Mpi(Framework):
         worker = workload.roles.get("Worker")
         self.worker_containers = worker.template["spec"]["containers"] if worker and worker.template else []
         self.entered_container = self._read_entered_container()
-        self.launch = Launch(workload, spec.integer("slotsPerWorker", minimum=1) or 1, self.entered_container)
+        self.launch = LauncherObjects(workload, spec.integer("slotsPerWorker", minimum=1) or 1, self.entered_container)
         if policy := spec.choice("cleanPodPolicy", list(CleanPodPolicy)):
             self.default_clean_pod_policy = CleanPodPolicy(policy)
 

@@ -19,8 +19,8 @@ KUBECTL_FOLDER = "/opt/kube"
 FILES = KUBEXEC, HOSTFILE, DISCOVER_HOSTS = ("kubexec.sh", "hostfile", "discover_hosts.sh")
 
 # Arguments: the folder with the files above, the launcher's name, and a selector for the workers.
-# The API answers at once. The mounted list lags by up to a minute or two, but also serves where a service mesh keeps
-# init containers off the network.
+# The script asks the API server which workers have started. Where a service mesh keeps init containers off the
+# network, it falls back on the mounted list of hosts, which lags by up to a minute or two.
 DELIVER_AND_WAIT = """\
 set -e
 cp "$(command -v kubectl)" "$TARGET_DIR/kubectl"
@@ -40,7 +40,7 @@ done
 """
 
 
-class Launch:
+class LauncherObjects:
     def __init__(self, workload: Workload, slots: int, entered_container: str) -> None:
         self._workload = workload
         self._slots = slots

@@ -21,7 +21,7 @@ class Paddle(Framework):
 
     def __init__(self, workload: Workload) -> None:
         super().__init__(workload)
-        # Checked, but without effect, as in Training Operator.
+        # As under Training Operator, elasticPolicy is validated and then has no effect.
         read_elastic_policy(workload, self.replica_map)
 
     @property

@@ -50,5 +50,5 @@ def tls_config_map(ref: JobRef, endpoint: StatusEndpoint) -> DependentObject:
 
 
 def blocked_by(endpoint: StatusEndpoint) -> Waiting | None:
-    """Say why no pod may start: clients read the CA once, so one that starts without it never reports."""
+    """Say why no pod may start yet. Training code reads the CA only once, so a pod without it could never report."""
     return Waiting(reason="StatusServerUnavailable", message=endpoint.error) if endpoint.error else None

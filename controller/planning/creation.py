@@ -1,132 +1,201 @@
-"""Which objects a job lacks."""
+"""Which objects a job lacks or must update, in which order they are written, and what to do if a name is taken."""
 
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
-from functools import partial
-from itertools import islice
+from itertools import groupby, islice
+from typing import NamedTuple
 
-from shunter.controller.api.description import DependentObject, Group, Job, Lifetime, ReplicaId
+import msgspec
+
+from shunter.controller.api.description import DependentObject, Job, Lifetime
+from shunter.controller.api.events import EventReason
 from shunter.controller.api.ledger import Ledger, Waiting
-from shunter.controller.api.owned_objects import OwnedObject
+from shunter.controller.api.owned_objects import (
+    DIGEST_ANNOTATION,
+    GENERATION_ANNOTATION,
+    KIND_LABEL,
+    ObjectKey,
+    OwnedObject,
+    Pod,
+    decode_owned_object,
+)
+from shunter.controller.api.quantity import parse_quantity
 from shunter.controller.api.state import JobState
 from shunter.controller.api.values import JsonObject
-from shunter.controller.planning.census import Census, Replica
-from shunter.controller.planning.drift import patch_for
-from shunter.controller.planning.objects import build_pod, build_service, build_support
-from shunter.controller.planning.outcome import Stage
-from shunter.controller.planning.records import is_backing_off
-from shunter.controller.planning.snapshot import Snapshot
-from shunter.informers.resources import PODS, SERVICES, Resource
+from shunter.controller.planning.ledger_updates import is_backing_off
+from shunter.controller.planning.rendering import (
+    Create,
+    CreateDependent,
+    CreatePod,
+    CreateService,
+    content_of,
+    owner_reference,
+    render_dependent,
+)
+from shunter.controller.planning.replicas import ReplicaPhase, ReplicaStates, exists_live
+from shunter.controller.planning.restart_strategies import strategy_of
+from shunter.controller.planning.snapshot import Refusal, Snapshot
+from shunter.informers.resources import SERVICES
 
-# Keeps a huge job from going long without a look at its spec, which may have been suspended since.
 MAX_WRITES_PER_SYNC = 500
+"""A huge job is written over several syncs, so that a suspension does not have to wait for all of it."""
+FAULTS_TO_AVOID_NODE = 2
+_SECOND_BATCH = 8
 
 
 @dataclass(frozen=True, slots=True)
-class Creation:
-    resource: Resource
-    build: Callable[[], JsonObject]
-    replica_id: ReplicaId | None = None
-    """For a pod."""
-    dependent: DependentObject | None = None
-
-
-@dataclass(frozen=True, slots=True)
-class Update:
-    resource: Resource
-    child: OwnedObject
+class UpdateDependent:
+    key: ObjectKey
+    resource_version: str
     merge_patch: JsonObject
-    dependent: DependentObject
 
 
-def is_wanted(dependent: DependentObject, state: JobState) -> bool:
-    return not state.suspended or dependent.lifetime in (Lifetime.WITH_JOB, Lifetime.UNTIL_TTL)
+Batch = tuple[Create | UpdateDependent, ...]
+"""Writes that may be sent at the same time."""
 
 
-def support_writes(snapshot: Snapshot, state: JobState) -> list[Creation | Update]:
-    job, writes = snapshot.job, list[Creation | Update]()
-    if state.terminal or not job.dependent_objects:
-        return writes
-    existing = _by_name(snapshot)
-    for dependent in job.dependent_objects:
-        key = (dependent.resource.kind, dependent.name)
-        if not is_wanted(dependent, state) or key in snapshot.reused:
-            continue
-        child = existing.get(key)
-        if child is None:
-            writes.append(Creation(dependent.resource, partial(build_support, job, dependent), dependent=dependent))
-        elif dependent.updated and not child.terminating and (patch := patch_for(child, build_support(job, dependent))):
-            writes.append(Update(dependent.resource, child, patch, dependent))
-    return writes
+def plan_creates(snapshot: Snapshot, replicas: ReplicaStates, state: JobState) -> tuple[Batch, ...]:
+    if state.terminal:
+        return ()
+    batches = _dependent_batches(snapshot, state)
+    if state.active and not snapshot.job.blocked_reason:
+        unseen = (each for each in replicas.in_phase(ReplicaPhase.UNSEEN) if exists_live(snapshot, each))
+        batches.append(tuple(CreatePod(each.id, each.revision, adopt_only=True) for each in unseen))
+        missing = () if blocking_dependent(snapshot) else _missing_pods_and_services(snapshot, replicas, state.ledger)
+        for _, alike in groupby(islice(missing, MAX_WRITES_PER_SYNC), type):
+            batches += _slow_start(tuple(alike))
+    return tuple(filter(None, batches))
 
 
-def support_gate(snapshot: Snapshot) -> Waiting | None:
-    """Say which support keeps pods from being created."""
-    existing = _by_name(snapshot) if snapshot.job.dependent_objects else {}
+def _slow_start(creates: Batch) -> Sequence[Batch]:
+    """Send one, then a few, then the rest, so that a full quota costs one request.
+
+    Doubling would waste fewer requests on a quota that is nearly full, but cost every small job another round trip.
+    """
+    return creates[:1], creates[1 : 1 + _SECOND_BATCH], creates[1 + _SECOND_BATCH :]
+
+
+def _dependent_batches(snapshot: Snapshot, state: JobState) -> list[Batch]:
+    existing, batches = _existing_dependents(snapshot), list[Batch]()
     for dependent in snapshot.job.dependent_objects:
-        title = f"{dependent.resource.kind} {dependent.name}"
-        child = existing.get((dependent.resource.kind, dependent.name))
-        if child and child.terminating:
-            return Waiting(reason="Terminating", message=f"{title} is still being deleted")
-        if dependent.blocks_pods and child is None:
-            return Waiting(reason="GangNotAdmitted", message=f"{title} has not been admitted yet")
-        if dependent.blocks_pods and child and (waiting := dependent.blocks_pods(child)):
+        wanted = not state.suspended or dependent.lifetime in (Lifetime.WITH_JOB, Lifetime.UNTIL_TTL)
+        if not wanted or dependent.key in snapshot.reused:
+            continue
+        actual = existing.get(dependent.key)
+        if write := (_update(snapshot.job, dependent, actual) if actual else CreateDependent(dependent.key)):
+            if batches and dependent.independent:
+                batches[0] += (write,)
+            else:
+                batches.append((write,))
+    return batches
+
+
+def _existing_dependents(snapshot: Snapshot) -> dict[ObjectKey, OwnedObject]:
+    return {each.key: each for each in snapshot.owned_objects} if snapshot.job.dependent_objects else {}
+
+
+def blocking_dependent(snapshot: Snapshot) -> Waiting | None:
+    """Say which dependent object keeps pods from being created, if one does."""
+    existing = _existing_dependents(snapshot)
+    for dependent in snapshot.job.dependent_objects:
+        actual = existing.get(dependent.key)
+        if actual and actual.terminating:
+            return Waiting(reason="Terminating", message=f"{dependent.key} is still being deleted")
+        if dependent.blocks_pods and actual is None:
+            return Waiting(reason="GangNotAdmitted", message=f"{dependent.key} has not been admitted yet")
+        if dependent.blocks_pods and actual and (waiting := dependent.blocks_pods(actual)):
             return waiting
     return None
 
 
-def _by_name(snapshot: Snapshot) -> dict[tuple[str, str], OwnedObject]:
-    return {(child.kind, child.name): child for child in snapshot.owned_objects}
+def _missing_pods_and_services(snapshot: Snapshot, replicas: ReplicaStates, ledger: Ledger) -> Iterator[Create]:
+    """New pods go before their Services, because a Service is of no use until its pod has an address.
 
-
-def replica_creations(snapshot: Snapshot, census: Census, state: JobState) -> list[Creation]:
-    if state.terminal or state.suspended or snapshot.job.blocked_reason or support_gate(snapshot):
-        return []
-    return list(islice(_missing(snapshot, census, state.ledger), MAX_WRITES_PER_SYNC))
-
-
-def _missing(snapshot: Snapshot, census: Census, ledger: Ledger) -> Iterator[Creation]:
-    """New pods go before their Services, which are of no use until a pod has an address.
-
-    A pod that exists has its Service first, so that a quota which refuses its peers does not cut it off.
+    The Service of a pod that exists already goes first of all. Otherwise a quota that refuses the remaining pods would
+    keep that Service from ever being created.
     """
     job = snapshot.job
-    groups = [group for group in job.groups if group.name not in census.complete and census.is_unblocked(group)]
-    services = list(_missing_services(snapshot, census, groups))
-    yield from (service for replica, service in services if replica.occupied)
-    # Nothing starts while a failure awaits its verdict, which may end the attempt.
-    if not (job.settings.restarts_together and any(census.at(Stage.FAILED))):
-        draining = groups_draining(job, census, ledger)
-        for group in (group for group in groups if group.name not in draining):
-            for replica in census.groups[group.name]:
-                vacant = replica.stage is Stage.ABSENT and not replica.occupied
-                if vacant and not is_backing_off(ledger.group(group.name), replica.index, snapshot.now):
-                    yield pod_creation(snapshot, ledger, replica)
-    yield from (service for replica, service in services if not replica.occupied)
+    groups = [group for group in job.groups if group.name not in replicas.complete and replicas.is_unblocked(group)]
+    served = {job.locate(each.labels) for each in snapshot.owned_objects if each.resource == SERVICES}
+    with_services = (each for group in groups if group.render_service for each in replicas.groups[group.name])
+    unserved = [each for each in with_services if each.id not in served]
+    blocked = strategy_of(job).blocked_groups(job, replicas, ledger)
+    faulty = (node for node, faults in ledger.node_faults.items() if faults >= FAULTS_TO_AVOID_NODE)
+    avoided = () if job.settings.max_disruptions is None else tuple(sorted(faulty))
+
+    yield from (CreateService(each.id) for each in unserved if each.occupied)
+    for group in (group for group in groups if group.name not in blocked):
+        for replica in replicas.groups[group.name]:
+            vacant = replica.phase is ReplicaPhase.ABSENT and not replica.occupied
+            if vacant and not is_backing_off(ledger.group(group.name), replica.index, snapshot.now):
+                yield CreatePod(replica.id, replica.revision, avoided)
+    yield from (CreateService(each.id) for each in unserved if not each.occupied)
 
 
-def _missing_services(snapshot: Snapshot, census: Census, groups: list[Group]) -> Iterator[tuple[Replica, Creation]]:
-    job = snapshot.job
-    served = {job.locate(child.labels) for child in snapshot.owned_objects if child.kind == SERVICES.kind}
-    for group in groups:
-        if render := group.render_service:
-            for replica in census.groups[group.name]:
-                if ReplicaId(group.name, replica.index) not in served:
-                    yield replica, Creation(SERVICES, partial(build_service, job, render, replica.index))
+def _update(job: Job, dependent: DependentObject, actual: OwnedObject) -> UpdateDependent | None:
+    """Patch the object if we want something else than last time, or if someone has changed what we wrote."""
+    if not dependent.updated or actual.terminating:
+        return None
+    wanted = render_dependent(job.ref, dependent)
+    content, digest = content_of(wanted), wanted["metadata"]["annotations"][DIGEST_ANNOTATION]
+    if actual.digest == digest and (not actual.content or _contains(actual.content, content)):
+        return None
+    patch = {key: _replacing(actual.content.get(key), value) for key, value in content.items()}
+    metadata = {"uid": actual.uid, "annotations": {DIGEST_ANNOTATION: digest}}
+    return UpdateDependent(dependent.key, actual.resource_version, patch | {"metadata": metadata})
 
 
-def pod_creation(snapshot: Snapshot, ledger: Ledger, replica: Replica) -> Creation:
-    build = partial(build_pod, snapshot.job, snapshot.options, ledger, replica.group, replica.index, replica.revision)
-    return Creation(PODS, build, ReplicaId(replica.group.name, replica.index))
+def _contains(actual: object, wanted: object) -> bool:
+    """Compare loosely, because the API server adds defaults, drops empty values and respells quantities."""
+    if isinstance(actual, dict) and isinstance(wanted, dict):
+        return all(_contains(actual.get(key), value) for key, value in wanted.items())
+    if isinstance(actual, list) and isinstance(wanted, list):
+        return len(actual) == len(wanted) and all(map(_contains, actual, wanted))
+    try:
+        return actual == wanted or (actual is None and not wanted) or parse_quantity(actual) == parse_quantity(wanted)
+    except ValueError:
+        return False
 
 
-def groups_draining(job: Job, census: Census, ledger: Ledger) -> set[str]:
-    """The groups that must wait for pods of an earlier attempt to go, lest new pods join the old ones."""
-    together = job.settings.restarts_together
-    old = {
-        replica_id.group
-        for replica_id, pod in census.retired
-        if pod.generation < ledger.group(replica_id.group).generation
-        or (together and replica_id.position < len(census.groups.get(replica_id.group, ())))
-    }
-    return set(census.groups) if old and (together or not job.attempts_overlap) else old
+def _replacing(actual: object, wanted: object) -> object:
+    """Give null for each key that is no longer wanted, since a merge patch would otherwise keep it."""
+    if not (isinstance(actual, dict) and isinstance(wanted, dict)):
+        return wanted
+    return dict.fromkeys(actual) | {key: _replacing(actual.get(key), value) for key, value in wanted.items()}
+
+
+class Adoption(NamedTuple):
+    """An object that has the name which the job needs can serve the job."""
+
+    owned: bool
+    """False if it is only reused, and stays someone else's."""
+    metadata_patch: JsonObject | None = None
+
+
+def plan_adoption(job: Job, key: ObjectKey, wanted: JsonObject, live: JsonObject) -> Adoption | Refusal:
+    """Decide what to do about the `live` object that is in the way of the one that we `wanted` to create."""
+    ref, dependent = job.ref, job.dependent_object(key)
+    existing = decode_owned_object(key.resource, msgspec.json.encode(live))
+    owner, ours = existing.owner, existing.owner_uid == ref.uid
+    of_predecessor = owner and not ours and (owner.group_kind, owner.name) == (ref.group_kind, ref.name)
+    generation = int((wanted["metadata"].get("annotations") or {}).get(GENERATION_ANNOTATION, 0))
+    retired = ours and isinstance(existing, Pod) and existing.generation < generation
+
+    def name_taken(message: str) -> Refusal:
+        return Refusal(key, Waiting(reason=job.event(EventReason.NAME_TAKEN, message).reason, message=message))
+
+    if existing.terminating or of_predecessor or retired:
+        return Refusal(key, Waiting(reason="Terminating", message=f"an earlier {key} is still being deleted"))
+    if not ours and dependent and dependent.reuse:
+        why_not = dependent.reuse(live)
+        return name_taken(f"{key} exists and cannot be used: {why_not}") if why_not else Adoption(owned=False)
+    identity = {KIND_LABEL: ref.kind} if dependent else job.selector
+    if not ours and (owner or not identity.items() <= existing.labels.items()):
+        holder = f"{owner.group_kind.kind} {owner.name}" if owner else "something else"
+        return name_taken(f"{key} belongs to {holder}; delete it, or give the job another name")
+
+    labels = wanted["metadata"].get("labels") or {}
+    patch: JsonObject = {} if labels.items() <= existing.labels.items() else {"labels": labels}
+    if not ours:
+        patch["ownerReferences"] = [*(live["metadata"].get("ownerReferences") or ()), owner_reference(ref)]
+    return Adoption(True, patch | {"resourceVersion": existing.resource_version} if patch else None)

@@ -10,14 +10,14 @@ MAX_LOG_CHARACTERS = 2048
 MAX_LOG_LINES = 40
 # The kubelet cuts a termination message at 2,048 bytes or 80 lines.
 _NEARLY_FULL_BYTES, _FULL_LINES = 1900, 80
-_LINES_TO_JUDGE = 60
+_LINES_TO_SEARCH = 60
 
 # torchrun follows a worker's death with some 2 KB of its own, which says nothing of the cause.
 _LAUNCHER_REPORT = re.compile(r"failed \(exitcode: (-?\d{1,3})\) local_rank")
 # Its summary lists the workers that it stopped itself, and then the one that failed.
 _SUMMARY_ENTRY = re.compile(r"^ +exitcode +: (-?\d{1,3}) \(pid", re.MULTILINE)
-# NCCL's watchdog aborts a victim, and a launcher terminates one. No peer's death sends any other signal.
-_SIGNALS_OF_VICTIMS = (0, SIGABRT, SIGTERM)
+# A rank whose peer died is aborted by NCCL's watchdog or terminated by its launcher. Any other signal is its own fault.
+_SIGNALS_AFTER_PEER_LOSS = (0, SIGABRT, SIGTERM)
 # PyTorch puts this before each line of an uncaught exception, and of no exception that was only logged.
 _RANK_PREFIX = re.compile(r"\[rank\d{1,7}\]: ")
 _LOST_CONNECTION = re.compile(
@@ -55,6 +55,10 @@ def plain_text(text: str) -> str:
     return text if text.isprintable() else "".join(char for char in text if char.isprintable() or char in "\n\t")
 
 
+def one_line(text: str) -> str:
+    return " ".join(plain_text(text).split())
+
+
 def read_tail(log: str) -> LogTail:
     # A progress bar redraws its line after each carriage return; only the last drawing counts.
     lines = [plain_text(line.rstrip().rpartition("\r")[2]) for line in log.split("\n") if line.strip()]
@@ -69,15 +73,16 @@ def read_tail(log: str) -> LogTail:
         prefix, error = min(uncaught.items(), key=lambda entry: entry[1].lost_connection)
         lines = [line for line in lines if line.startswith(prefix) or not _RANK_PREFIX.match(line)]
     else:
-        error = _last_error(lines[-_LINES_TO_JUDGE:])
-    if error.lost_connection and signal not in _SIGNALS_OF_VICTIMS:
-        error = _Error("", lost_connection=False)  # The killed worker said nothing; a sibling in its pod did.
+        error = _last_error(lines[-_LINES_TO_SEARCH:])
+    if error.lost_connection and signal not in _SIGNALS_AFTER_PEER_LOSS:
+        # A worker was killed without a word. The lost connection was logged by another worker in the same pod.
+        error = _Error("", lost_connection=False)
     text = "\n".join(lines[-MAX_LOG_LINES:])[-MAX_LOG_CHARACTERS:]
     return LogTail(text, error.line, error.lost_connection, signal)
 
 
 def _uncaught_errors(lines: list[str]) -> dict[str, _Error]:
-    """What each of a pod's ranks died of, by its prefix, in the order in which they spoke."""
+    """Return what each of a pod's ranks died of, by its prefix, in the order in which they logged it."""
     tracebacks = defaultdict(list)
     for line in lines:
         if prefix := _RANK_PREFIX.match(line):
@@ -86,7 +91,7 @@ def _uncaught_errors(lines: list[str]) -> dict[str, _Error]:
 
 
 def _error_of_chain(traceback: list[str]) -> _Error | None:
-    """The first exception tells cause from victim: any others were raised while it was being handled."""
+    """Only the first exception shows whether the rank lost a peer. Later ones were raised while handling it."""
     raised = [number for number, line in enumerate(traceback) if _EXCEPTION.match(line)]
     if not raised:
         return None

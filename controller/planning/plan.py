@@ -1,140 +1,188 @@
-"""The plan: from a snapshot of one job to its next state and the writes that get there."""
+"""The plan: from a snapshot of one job to its next status and the writes that follow from it."""
 
-from collections.abc import Collection, Mapping
+from collections.abc import Iterator, Mapping
 from dataclasses import dataclass
 from dataclasses import replace as evolve
+from typing import Any
 
 from msgspec.structs import replace
 
-from shunter.controller.api.description import ReplicaId
+from shunter.controller.api.events import Event
 from shunter.controller.api.ledger import Phase, Waiting
 from shunter.controller.api.state import JobState, ReplicaCounts
-from shunter.controller.planning.census import Census, counts, take_census
-from shunter.controller.planning.creation import Creation, Update, pod_creation, replica_creations, support_writes
-from shunter.controller.planning.incidents import fail_job
-from shunter.controller.planning.lifecycle import advance, mark_started, phase_of
-from shunter.controller.planning.outcome import Stage
-from shunter.controller.planning.records import record_launches
-from shunter.controller.planning.recovery import open_questions
-from shunter.controller.planning.removal import Removals, node_inquiry, overdue_pods, removals
-from shunter.controller.planning.snapshot import Inquiry, Snapshot
-from shunter.controller.planning.timeouts import startup_inquiries
-from shunter.controller.planning.waiting import slow_start_inquiries, why_waiting
-from shunter.controller.planning.wake import next_wake
+from shunter.controller.planning import timeouts, waiting
+from shunter.controller.planning.creation import Batch, plan_creates
+from shunter.controller.planning.deletion import Delete, overdue_pods, plan_deletes, terminating_pods
+from shunter.controller.planning.ledger_updates import backoff_ends
+from shunter.controller.planning.lifecycle import (
+    WAIT_FOR_CAUSE_SECONDS,
+    events_between,
+    job_phase,
+    mark_started,
+    next_state,
+    recovery_reads,
+)
+from shunter.controller.planning.recovery import until_group_deadline
+from shunter.controller.planning.replicas import ReplicaPhase, ReplicaStates, replica_states
+from shunter.controller.planning.restart_strategies import strategy_of
+from shunter.controller.planning.snapshot import LiveRead, ReadNodeLost, ReadOwnerUids, Snapshot
 
 
-@dataclass(frozen=True, slots=True, kw_only=True)
-class Report:
-    """What goes into the job's status, and when to look again."""
-
+@dataclass(frozen=True, slots=True)
+class StatusUpdate:
     state: JobState
     replica_counts: Mapping[str, ReplicaCounts]
-    wake_in: float | None
-    all_launched: bool
-    """Every pod that is due has been created."""
+    events: tuple[Event, ...] = ()
+    """To be recorded once the status is stored."""
 
 
 @dataclass(frozen=True, slots=True, kw_only=True)
 class Plan:
-    report: Report
-    store_first: bool
-    """Whether the report must be stored before any other write. Only a first start goes ahead without."""
-    removals: Removals
-    dependent_objects: list[Creation | Update]
-    creations: list[Creation]
-    reclaims: list[Creation]
-    """Pods that exist but are missing from the cache, perhaps because someone has removed our labels."""
-    inquiries: list[Inquiry]
-    """All that the plan wants to know, answered or not."""
-    again: bool
-    """An incident takes a sync to itself, so whatever else is due needs another."""
-    evidence: frozenset[str]
-    """UIDs of the pods in `Snapshot.last_seen` that still await a verdict."""
+    """Plain data. It is carried out in the order of its fields, and a step that fails ends the sync."""
 
-
-@dataclass(frozen=True, slots=True, kw_only=True)
-class Outcome:
-    """How a plan's creates went."""
-
-    launched: Collection[ReplicaId] = ()
-    refusal: Waiting | None = None
-    invalid: bool = False
-    """The refusal says that the object itself is malformed, so trying again is of no use."""
-    interrupted: bool = False
-    """A write got no clear answer."""
+    live_reads: tuple[LiveRead[Any], ...] = ()
+    """Every read that the next plan will need, whether or not it has a result already."""
+    status: StatusUpdate | None = None
+    """None if there is nothing to store yet."""
+    accounted_pods: frozenset[str] = frozenset()
+    """The UIDs in `Snapshot.deleted_pods` that may be forgotten once the status is stored."""
+    delete_job: bool = False
+    deletes: tuple[Delete, ...] = ()
+    creates: tuple[Batch, ...] = ()
+    pods_to_start: int = 0
+    """How many pods the job's first start still lacks. A metric times their creation."""
+    requeue_after: float | None = None
+    left_alone: Event | None = None
+    """Why nothing at all is done for the job, if that deserves a warning."""
 
 
 def plan_job(snapshot: Snapshot) -> Plan:
-    before = snapshot.state.ledger
-    census = take_census(snapshot, before)
-    state = advance(snapshot, census)
-    if state.ledger.groups != before.groups and (snapshot.pods or before.groups or snapshot.last_seen):
-        census = take_census(snapshot, state.ledger)
+    job, before = snapshot.job, snapshot.state
+    ownership = _ownership_reads(snapshot)
+    if any(read not in snapshot.live_results for read in ownership):
+        return Plan(live_reads=ownership)
+    if warning := _managed_elsewhere(snapshot, ownership):
+        return Plan(live_reads=ownership, left_alone=warning)
 
-    dependent_objects = support_writes(snapshot, state)
-    creations = replica_creations(snapshot, census, state)
-    if not (dependent_objects or creations):
-        state = evolve(state, ledger=replace(state.ledger, refusal=None))
-    if not (state.terminal or state.suspended or snapshot.job.blocked_reason or any(census.groups.values())):
-        state = mark_started(snapshot, state)  # There is no pod whose creation would.
+    fail_fast = strategy_of(job).fail_fast
+    replicas = replica_states(snapshot, before.ledger, fail_fast=fail_fast)
+    state = next_state(snapshot, replicas)
+    if state.ledger.groups != before.ledger.groups and (snapshot.pods or snapshot.deleted_pods or before.ledger.groups):
+        # The decision may have retired pods, and the writes must follow from the replicas as they are after it.
+        replicas = replica_states(snapshot, state.ledger, fail_fast=fail_fast)
 
-    active = not (state.terminal or state.suspended)
-    unseen = census.at(Stage.UNSEEN) if active and not snapshot.job.blocked_reason else ()
-    undecided = census.at(Stage.FAILED, Stage.STOPPING) if active else ()
+    creates = plan_creates(snapshot, replicas, state)
+    status = _status_update(snapshot, replicas, state, refusal=_last_refusal(snapshot) if creates else None)
+    expired = timeouts.is_over(timeouts.until_ttl(snapshot, state))
+    delete_job = expired and job.ttl_deletes_job
     return Plan(
-        report=_report(snapshot, census, state),
-        store_first=before.phase is not None or bool(snapshot.pods or snapshot.owned_objects or state.terminal),
-        removals=removals(snapshot, census, state),
-        dependent_objects=dependent_objects,
-        creations=creations,
-        reclaims=[
-            pod_creation(snapshot, state.ledger, each) for each in unseen if snapshot.answers.get(each.existence)
-        ],
-        inquiries=_inquiries(snapshot, census, state),
-        again=active and state.ledger.incidents != before.incidents,
-        evidence=frozenset(replica.pod.uid for replica in undecided if replica.pod),
+        live_reads=(*ownership, *_live_reads(snapshot, replicas, state)),
+        # A new job has no outcome that could be lost, so its first status can wait until it has pods to tell of.
+        status=None if creates and _is_untouched(snapshot) else status,
+        accounted_pods=_accounted_pods(snapshot, replicas, state),
+        delete_job=delete_job,
+        deletes=() if delete_job else plan_deletes(snapshot, replicas, state, expired=expired),
+        creates=creates,
+        pods_to_start=_pods_to_start(replicas, status),
+        requeue_after=_requeue_after(snapshot, replicas, status.state),
     )
 
 
-def _inquiries(snapshot: Snapshot, census: Census, state: JobState) -> list[Inquiry]:
-    nodes = list(dict.fromkeys(map(node_inquiry, overdue_pods(snapshot, census))))
-    if state.terminal or state.suspended:
-        return nodes
-    starting = slow_start_inquiries(snapshot, census) + startup_inquiries(snapshot, census, state.ledger)
-    return open_questions(snapshot, census) + starting + nodes
+def _ownership_reads(snapshot: Snapshot) -> tuple[ReadOwnerUids, ...]:
+    """A job that we have never written to may be one that another controller is running."""
+    if snapshot.foreign_owner is None or snapshot.state.ledger.phase is not None:
+        return ()
+    return (ReadOwnerUids(snapshot.foreign_owner, snapshot.job.ref.resource_version),)
 
 
-def report_after(snapshot: Snapshot, plan: Plan, outcome: Outcome) -> Report:
-    """Bring a plan's report up to date with what its creates achieved."""
-    state = plan.report.state
-    first_start = state.ledger.attempt_started_at is None
-    refusal = outcome.refusal or (state.ledger.refusal if outcome.interrupted else None)
-    state = evolve(state, ledger=replace(record_launches(state.ledger, outcome.launched), refusal=refusal))
-    if outcome.refusal and outcome.invalid and first_start:
-        message = f"The job is invalid: {outcome.refusal.message}"
-        state = fail_job(snapshot, state, snapshot.job.invalid_reason, message, stop_pods=True)
-    elif outcome.launched:
+def _managed_elsewhere(snapshot: Snapshot, reads: tuple[ReadOwnerUids, ...]) -> Event | None:
+    for read in reads:
+        owners = snapshot.result_of(read, None)
+        # If we may not look, a status is the best sign that there is: someone wrote it, and it was not us.
+        if snapshot.has_status if owners is None else snapshot.job.ref.uid in owners:
+            message = f"The job is left alone, since it already has a {read.resource.kind} that another controller runs"
+            return Event("ManagedElsewhere", message, warning=True)
+    return None
+
+
+def _is_untouched(snapshot: Snapshot) -> bool:
+    has_objects = snapshot.pods or snapshot.owned_objects or snapshot.deleted_pods
+    return snapshot.state.ledger.phase is None and snapshot.last_create is None and not has_objects
+
+
+def _last_refusal(snapshot: Snapshot) -> Waiting | None:
+    result = snapshot.last_create
+    if result and result.refusal:
+        return result.refusal.waiting
+    # The stored refusal stands until a later attempt has got a clear answer.
+    return None if result and not result.error else snapshot.state.ledger.refusal
+
+
+def _status_update(
+    snapshot: Snapshot, replicas: ReplicaStates, state: JobState, *, refusal: Waiting | None
+) -> StatusUpdate:
+    job = snapshot.job
+    if state.active and not job.blocked_reason and not any(replicas.groups.values()):
+        # A job usually starts with its first pod. This one has no replicas, so it starts at once.
         state = mark_started(snapshot, state)
-    return _report(snapshot, take_census(snapshot, state.ledger), state)
+    phase = job_phase(job, replicas, state)
+    has_run = state.ledger.has_run or phase is Phase.RUNNING
+    state = evolve(state, ledger=replace(state.ledger, phase=phase, has_run=has_run, refusal=refusal))
+    state = evolve(state, ledger=replace(state.ledger, waiting=waiting.why_waiting(snapshot, replicas, state)))
+    counts = {group.name: replicas.counts(group, state.ledger.group(group.name)) for group in job.groups}
+    return StatusUpdate(state, counts, tuple(e for e in events_between(job, snapshot.state, state) if e.reason))
 
 
-def _report(snapshot: Snapshot, census: Census, state: JobState) -> Report:
-    job, ledger = snapshot.job, state.ledger
-    phase = phase_of(job, census, state)
-    ledger = replace(
-        ledger,
-        phase=phase,
-        has_run=ledger.has_run or phase is Phase.RUNNING,
-        waiting=why_waiting(snapshot, census, state),
-        refusal=None if state.terminal else ledger.refusal,
-    )
-    state = evolve(state, ledger=ledger)
-    replica_counts = {group.name: counts(census, group, ledger) for group in job.groups}
-    return Report(
-        state=state,
-        replica_counts=replica_counts,
-        wake_in=next_wake(snapshot, census, state),
-        all_launched=not any(
-            census.stages[name][Stage.ABSENT] for name in replica_counts if replica_counts[name].unblocked
-        ),
-    )
+def _live_reads(snapshot: Snapshot, replicas: ReplicaStates, state: JobState) -> Iterator[LiveRead[Any]]:
+    yield from dict.fromkeys(ReadNodeLost(pod.node) for pod in overdue_pods(snapshot, replicas))
+    if state.active:
+        yield from recovery_reads(snapshot, replicas)
+        yield from waiting.slow_setup_reads(snapshot, replicas)
+        yield from timeouts.startup_reads(snapshot, replicas, state.ledger)
+
+
+def _accounted_pods(snapshot: Snapshot, replicas: ReplicaStates, state: JobState) -> frozenset[str]:
+    if not snapshot.deleted_pods:
+        return frozenset()
+    undecided = replicas.in_phase(ReplicaPhase.FAILED, ReplicaPhase.STOPPING) if state.active else ()
+    needed = {pod.uid for pod in snapshot.pods} | {replica.pod.uid for replica in undecided if replica.pod}
+    return frozenset(snapshot.deleted_pods.keys() - needed)
+
+
+def _pods_to_start(replicas: ReplicaStates, status: StatusUpdate) -> int:
+    first_start = not (status.state.ledger.has_run or status.state.ledger.restarts)
+    due = (name for name, counts in status.replica_counts.items() if counts.unblocked and first_start)
+    return sum(replicas.phases[name][ReplicaPhase.ABSENT] for name in due)
+
+
+def _requeue_after(snapshot: Snapshot, replicas: ReplicaStates, state: JobState) -> float | None:
+    if state.active and state.ledger.incidents != snapshot.state.ledger.incidents:
+        # One sync records one incident and checks no timeout, so anything else that is due needs another.
+        return 0
+    return min((left for left in _timers(snapshot, replicas, state) if left is not None and left > 0), default=None)
+
+
+def _timers(snapshot: Snapshot, replicas: ReplicaStates, state: JobState) -> Iterator[float | None]:
+    """Give the seconds until each moment at which the plan would change although no object does."""
+    ledger, since = state.ledger, snapshot.seconds_since
+    yield timeouts.until_ttl(snapshot, state)
+    for _, due in terminating_pods(replicas):
+        yield waiting.OVERDUE_SECONDS - since(due)
+        if snapshot.options.force_delete_after is not None:
+            yield snapshot.options.force_delete_after - since(due)
+    if not state.active:
+        return
+
+    yield timeouts.until_deadline(snapshot, state)
+    yield timeouts.until_startup_timeout(snapshot, ledger)
+    yield timeouts.until_progress_timeout(snapshot, replicas, ledger)
+    yield from (until_group_deadline(snapshot, ledger, group) for group in snapshot.job.groups)
+    if ledger.unexplained_since:
+        yield WAIT_FOR_CAUSE_SECONDS - since(ledger.unexplained_since)
+    if ledger.waiting and ledger.waiting.reason == "CrashLoopBackOff":
+        yield waiting.RECENT_CRASH_SECONDS
+    for replica in replicas.in_phase(ReplicaPhase.ABSENT, ReplicaPhase.PENDING):
+        if replica.pod is None and (until := backoff_ends(ledger.group(replica.group.name), replica.index)):
+            yield -since(until)
+        elif replica.pod and replica.pod.created_at and waiting.is_setting_up(replica.pod):
+            yield waiting.SLOW_SETUP_SECONDS - since(replica.pod.created_at)

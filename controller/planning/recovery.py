@@ -1,162 +1,282 @@
-"""Answering failed pods: replace them, restart the job, or fail it."""
+"""What can be done about failed pods: replace them, give them up, restart their groups, or fail the job.
+
+A restart strategy chooses among these. Each function returns the job's next state, and pods follow from that state.
+"""
 
 from collections import Counter, defaultdict
-from collections.abc import Sequence
+from collections.abc import Collection, Iterable, Iterator, Sequence
 from dataclasses import replace as evolve
 
 from msgspec.structs import replace
 
 from shunter.controller.api.description import (
+    JOB_BUDGET,
     FailureDecision,
     FailurePolicyAction,
+    Group,
     GroupFailure,
     GroupFailureReason,
+    Job,
     PodFailureAction,
+    PodFailureDecision,
 )
 from shunter.controller.api.ledger import Cause, Failure, Ledger
-from shunter.controller.api.state import EndReason, JobState
-from shunter.controller.api.values import counted
-from shunter.controller.planning.census import Census, Replica
-from shunter.controller.planning.first_cause import Casualty, examine, in_order_of_blame, log_inquiries, silent_peer
-from shunter.controller.planning.incidents import fail_job, incident_of, with_incident
-from shunter.controller.planning.outcome import Stage
-from shunter.controller.planning.records import record_abandonment, record_replacements
-from shunter.controller.planning.restart import can_restart, gang, out_of_restarts, restart
-from shunter.controller.planning.rulings import OUT_OF_RETRIES, Ruling, crash_looping, group_failure, rule_on
-from shunter.controller.planning.snapshot import Inquiry, Snapshot
+from shunter.controller.api.state import EndReason, JobState, TerminalCondition
+from shunter.controller.api.values import counted, format_duration
+from shunter.controller.planning.ledger_updates import (
+    record_abandonment,
+    record_incident,
+    record_replacements,
+    record_restart,
+)
+from shunter.controller.planning.replicas import LIVE, Replica, ReplicaPhase, ReplicaStates, restart_count
+from shunter.controller.planning.root_cause import (
+    FailedReplica,
+    RootCause,
+    failed_replica,
+    new_incident,
+    sort_by_root_cause,
+)
+from shunter.controller.planning.snapshot import Snapshot
 
-WAIT_FOR_CAUSE_SECONDS = 10
+Decisions = Sequence[tuple[FailedReplica, PodFailureDecision]]
 
-
-def open_questions(snapshot: Snapshot, census: Census) -> list[Inquiry]:
-    """What we need to know before we judge anything."""
-    missing = (each for each in census.at(Stage.UNSEEN, Stage.FAILED) if each.pod is None)
-    return [*(each.existence for each in missing), *log_inquiries(snapshot, census.at(Stage.FAILED))]
-
-
-def recover(snapshot: Snapshot, census: Census, state: JobState) -> JobState:
-    if any(inquiry not in snapshot.answers for inquiry in open_questions(snapshot, census)):
-        return state
-    casualties = in_order_of_blame(examine(snapshot, replica) for replica in census.at(Stage.FAILED))
-    only_victims = bool(casualties) and casualties[0].failure.lost_connection
-    if only_victims and (peer := silent_peer(snapshot, census.at(Stage.RUNNING))):
-        casualties, only_victims = [peer, *casualties], False
-
-    rulings = list(rule_on(snapshot, state.ledger, casualties))
-    if snapshot.job.settings.restarts_together and rulings and rulings[0].action is not PodFailureAction.FAIL_INDEX:
-        decided = _recover_gang(snapshot, census, state, rulings[0], casualties)
-    else:
-        decided = _recover_pods(snapshot, census, state, rulings)
-
-    drastic = decided.terminal or decided.ledger.attempt > state.ledger.attempt
-    if only_victims and drastic and any(census.at(Stage.RUNNING, Stage.STOPPING)):
-        # The pod that brought them down may still be exiting, and it decides both the verdict and the explanation.
-        since = state.ledger.unexplained_since or snapshot.now
-        if snapshot.seconds_since(since) < WAIT_FOR_CAUSE_SECONDS:
-            return evolve(state, ledger=replace(state.ledger, unexplained_since=since))
-    return evolve(decided, ledger=replace(decided.ledger, unexplained_since=None))
+# Users match this text in failure policies, so it is the one that Kubernetes' Job controller writes.
+OUT_OF_RETRIES = PodFailureDecision(
+    PodFailureAction.FAIL_GROUP, GroupFailureReason.OUT_OF_RETRIES, "Job has reached the specified backoff limit"
+)
 
 
-def _recover_gang(
-    snapshot: Snapshot, census: Census, state: JobState, first: Ruling, casualties: Sequence[Casualty]
+def apply_pod_failure_policies(job: Job, ledger: Ledger, failed: Sequence[FailedReplica]) -> Decisions:
+    """Disruptions are free while `max-disruptions` lasts. Every other failure goes to its group's policy."""
+    free = (job.settings.max_disruptions or 0) - ledger.disruptions
+    decisions = []
+    for each in failed:
+        if each.failure.is_disruption and free > 0:
+            free -= 1
+            decisions.append((each, PodFailureDecision(PodFailureAction.IGNORE, free_disruption=True)))
+        else:
+            decisions.append((each, each.replica.group.pod_failure_policy(each.failure, each.replica.pod)))
+    return decisions
+
+
+def enforce_retry_limits(job: Job, ledger: Ledger, decisions: Decisions) -> Decisions:
+    """Turn down each charged replacement that its budget cannot pay for once the earlier ones are paid."""
+    spent, limited = Counter(ledger.retries), []
+    for failed, decision in decisions:
+        group = failed.replica.group
+        if decision.action is PodFailureAction.COUNT:
+            record = ledger.group(group.name).replicas.get(failed.replica.index)
+            if group.retries_per_index is not None and (record.retries if record else 0) >= group.retries_per_index:
+                decision = PodFailureDecision(PodFailureAction.FAIL_INDEX)
+            elif group.budget in job.budgets and spent[group.budget] >= job.budgets[group.budget]:
+                decision = OUT_OF_RETRIES
+            else:
+                spent[group.budget] += 1
+        limited.append((failed, decision))
+    return limited
+
+
+def with_action(decisions: Decisions, *actions: PodFailureAction) -> Decisions:
+    return [(failed, decision) for failed, decision in decisions if decision.action in actions]
+
+
+def apply_decisions(
+    snapshot: Snapshot,
+    replicas: ReplicaStates,
+    state: JobState,
+    failed: Sequence[FailedReplica],
+    decisions: Decisions,
+    *,
+    groups_restart_alone: bool,
 ) -> JobState:
-    """One incident, however many pods fell, judged by its first cause."""
+    """Deal with each pod as decided, unless a group has failed and the job's failure policy acts on that."""
     job = snapshot.job
-    if first.action is PodFailureAction.FAIL_GROUP:
-        return _respond(snapshot, census, state, job.failure_policy([first.as_group_failure()]), casualties)
-    charged = first.action is PodFailureAction.COUNT
-    if charged and not can_restart(job, state.ledger):
-        failed = [first.replica.group.name]
-        return fail_job(
-            snapshot, state, EndReason.OUT_OF_RESTARTS, out_of_restarts(job), cause=casualties, groups=failed
-        )
-    state = evolve(state, ledger=replace(state.ledger, disruptions=state.ledger.disruptions + first.free_disruption))
-    return restart(snapshot, census, state, gang(job, census), casualties, charged=charged)
-
-
-def _recover_pods(snapshot: Snapshot, census: Census, state: JobState, rulings: Sequence[Ruling]) -> JobState:
-    job = snapshot.job
-    casualties = [ruling.casualty for ruling in rulings]
-    abandoned = [ruling for ruling in rulings if ruling.action is PodFailureAction.FAIL_INDEX]
-    ledger = _abandon(snapshot, state.ledger, abandoned)
-    if job.settings.restarts_together:
-        rulings = abandoned  # Any others make an incident of their own in the next sync.
-
-    failures = [ruling.as_group_failure() for ruling in rulings if ruling.action is PodFailureAction.FAIL_GROUP]
-    if looping := crash_looping(snapshot, census):
-        casualties = in_order_of_blame([*casualties, *(examine(snapshot, each, restarted=True) for each in looping)])
-        failures += [GroupFailure(each.group.name, OUT_OF_RETRIES.reason, OUT_OF_RETRIES.message) for each in looping]
-    unfinished = (group for group in job.groups if group.name not in census.complete)
-    failures += filter(None, (group_failure(snapshot, census, ledger, group) for group in unfinished))
-
+    ledger = _abandon(snapshot, state.ledger, with_action(decisions, PodFailureAction.FAIL_INDEX))
     state = evolve(state, ledger=ledger)
-    if failures and (response := job.failure_policy(_one_per_group(failures))).action is not FailurePolicyAction.IGNORE:
-        return _respond(snapshot, census, state, response, casualties)
-    retried = [ruling for ruling in rulings if ruling.action in (PodFailureAction.COUNT, PodFailureAction.IGNORE)]
-    return evolve(state, ledger=_replace_pods(snapshot, ledger, retried))
+
+    looping = [failed_replica(snapshot, replica, restarted=True) for replica in _crash_looping(job, replicas)]
+    fatal = [*with_action(decisions, PodFailureAction.FAIL_GROUP), *((each, OUT_OF_RETRIES) for each in looping)]
+    failures: dict[str, GroupFailure] = {}
+    for failure in (*(group_failure(*each) for each in fatal), *_failed_records(snapshot, replicas, ledger)):
+        failures.setdefault(failure.group, failure)
+    if failures and (decided := job.failure_policy(list(failures.values()))).action is not FailurePolicyAction.IGNORE:
+        cause = sort_by_root_cause([*failed, *looping]) if looping else failed
+        return apply_failure_policy(snapshot, replicas, state, decided, cause, alone=groups_restart_alone)
+
+    replaced = with_action(decisions, PodFailureAction.COUNT, PodFailureAction.IGNORE)
+    return evolve(state, ledger=_replace_pods(snapshot, ledger, replaced))
 
 
-def _one_per_group(failures: Sequence[GroupFailure]) -> list[GroupFailure]:
-    first: dict[str, GroupFailure] = {}
-    for failure in failures:
-        first.setdefault(failure.group, failure)
-    return list(first.values())
+def group_failure(failed: FailedReplica, decision: PodFailureDecision) -> GroupFailure:
+    return GroupFailure(failed.replica.group.name, decision.reason, decision.message)
 
 
-def _abandon(snapshot: Snapshot, ledger: Ledger, rulings: Sequence[Ruling]) -> Ledger:
-    if not rulings:
+def _crash_looping(job: Job, replicas: ReplicaStates) -> list[Replica]:
+    """Return the replicas whose containers the kubelet has restarted so often that a budget is used up."""
+    live = replicas.in_phase(*LIVE) if job.budgets else ()
+    restarted = [(each, n) for each in live if each.pod and (n := restart_count(each.pod, job.settings.sidecars))]
+    totals: Counter[str] = Counter()
+    for replica, count in restarted:
+        totals[replica.group.budget] += count
+    spent = {budget for budget, total in totals.items() if budget in job.budgets and total >= job.budgets[budget]}
+    return [replica for replica, _ in restarted if replica.group.budget in spent]
+
+
+def _failed_records(snapshot: Snapshot, replicas: ReplicaStates, ledger: Ledger) -> Iterator[GroupFailure]:
+    """Find the groups that have failed by their history in the ledger, rather than through any one pod."""
+    for group in (group for group in snapshot.job.groups if group.name not in replicas.complete):
+        abandoned = len(ledger.group(group.name).abandoned)
+        if group.max_abandoned is not None and abandoned > group.max_abandoned:
+            message = "Job has exceeded the specified maximal number of failed indexes"
+            yield GroupFailure(group.name, GroupFailureReason.TOO_MANY_FAILED_INDEXES, message)
+        elif abandoned and abandoned + replicas.phases[group.name][ReplicaPhase.SUCCEEDED] >= group.size:
+            yield GroupFailure(group.name, GroupFailureReason.FAILED_INDEXES, "Job has failed indexes")
+        elif (left := until_group_deadline(snapshot, ledger, group)) is not None and left <= 0:
+            message = f"Job was active longer than specified deadline ({format_duration(group.deadline or 0)})"
+            yield GroupFailure(group.name, GroupFailureReason.DEADLINE, message)
+
+
+def until_group_deadline(snapshot: Snapshot, ledger: Ledger, group: Group) -> float | None:
+    started_at = ledger.group(group.name).started_at
+    return None if group.deadline is None or started_at is None else group.deadline - snapshot.seconds_since(started_at)
+
+
+def _abandon(snapshot: Snapshot, ledger: Ledger, decisions: Decisions) -> Ledger:
+    if not decisions:
         return ledger
     indexes = defaultdict(list)
-    for ruling in rulings:
-        indexes[ruling.replica.group.name].append(ruling.replica.index)
+    for (replica, _), _ in decisions:
+        indexes[replica.group.name].append(replica.index)
     groups = {name: record_abandonment(ledger.group(name), lost) for name, lost in indexes.items()}
-    response = f"Went on without {counted(len(rulings), 'replica')}"
-    incident = incident_of(snapshot, ledger, [ruling.casualty for ruling in rulings], response)
-    return replace(with_incident(ledger, incident), groups=ledger.groups | groups)
+    response = f"Went on without {counted(len(decisions), 'replica')}"
+    incident = new_incident(snapshot, ledger, [failed for failed, _ in decisions], response)
+    return replace(record_incident(ledger, incident), groups=ledger.groups | groups)
 
 
-def _replace_pods(snapshot: Snapshot, ledger: Ledger, rulings: Sequence[Ruling]) -> Ledger:
-    if not rulings:
+def _replace_pods(snapshot: Snapshot, ledger: Ledger, decisions: Decisions) -> Ledger:
+    if not decisions:
         return ledger
-    failed: dict[str, list[tuple[Replica, bool]]] = defaultdict(list)
-    for ruling in rulings:
-        failed[ruling.replica.group.name].append((ruling.replica, ruling.action is PodFailureAction.COUNT))
-    groups = {name: record_replacements(ledger.group(name), each, snapshot.now) for name, each in failed.items()}
-    charges = Counter(ruling.replica.group.budget for ruling in rulings if ruling.action is PodFailureAction.COUNT)
-    casualties = [ruling.casualty for ruling in rulings]
-    incident = incident_of(snapshot, ledger, casualties, f"Replaced {counted(len(rulings), 'pod')}")
+    by_group: dict[str, list[tuple[Replica, bool]]] = defaultdict(list)
+    retries = Counter(ledger.retries)
+    for (replica, _), decision in decisions:
+        charged = decision.action is PodFailureAction.COUNT
+        by_group[replica.group.name].append((replica, charged))
+        retries[replica.group.budget] += charged
+    groups = {name: record_replacements(ledger.group(name), each, snapshot.now) for name, each in by_group.items()}
+    failed = [each for each, _ in decisions]
+    incident = new_incident(snapshot, ledger, failed, f"Replaced {counted(len(failed), 'pod')}")
     return replace(
-        with_incident(ledger, incident, (casualty.failure.cause for casualty in casualties)),
+        record_incident(ledger, incident, (each.failure.cause for each in failed)),
         groups=ledger.groups | groups,
-        retries=dict(Counter(ledger.retries) + charges),
-        disruptions=ledger.disruptions + sum(ruling.free_disruption for ruling in rulings),
+        retries={budget: spent for budget, spent in retries.items() if spent},
+        disruptions=ledger.disruptions + sum(decision.free_disruption for _, decision in decisions),
     )
 
 
-def _respond(
-    snapshot: Snapshot, census: Census, state: JobState, response: FailureDecision, casualties: Sequence[Casualty]
+def apply_failure_policy(
+    snapshot: Snapshot,
+    replicas: ReplicaStates,
+    state: JobState,
+    decision: FailureDecision,
+    failed: Sequence[FailedReplica],
+    *,
+    alone: bool,
 ) -> JobState:
-    job, failure = snapshot.job, response.failure
+    """Act on a failed group. Unless it may restart `alone`, restarting it restarts the whole job."""
+    job, failure = snapshot.job, decision.failure
     message = f"{failure.group}: {failure.message}"
-    cause: Sequence[Casualty] | Failure = casualties
+    cause: RootCause = failed
     if failure.reason == GroupFailureReason.DEADLINE:
         cause = ()
-    elif not casualties and state.ledger.incidents:
+    elif not failed and state.ledger.incidents:
         cause = state.ledger.incidents[-1].first
 
-    if response.action is FailurePolicyAction.FAIL:
-        return fail_job(snapshot, state, response.reason, message, cause=cause, groups=[failure.group])
-    if response.charged and not can_restart(job, state.ledger):
-        message = f"{out_of_restarts(job)}. {message}"
-        return fail_job(snapshot, state, EndReason.OUT_OF_RESTARTS, message, cause=cause, groups=[failure.group])
-    whole_job = response.action is FailurePolicyAction.RESTART_JOB or job.settings.restarts_together
-    return restart(
-        snapshot,
-        census,
-        state,
-        list(census.groups) if whole_job else [failure.group],
-        cause or Failure(cause=Cause.CRASH, group=failure.group, message=message),
-        charged=response.charged,
-        whole_job=whole_job,
-        policy=response.reason,
+    reason = decision.reason
+    if decision.action is not FailurePolicyAction.FAIL:
+        if not decision.charged or can_restart(job, state.ledger):
+            whole_job = decision.action is FailurePolicyAction.RESTART_JOB or not alone
+            names = list(replicas.groups) if whole_job else [failure.group]
+            cause = cause or Failure(cause=Cause.CRASH, group=failure.group, message=message)
+            return restart_groups(
+                snapshot, replicas, state, names, cause, charged=decision.charged, whole_job=whole_job, policy=reason
+            )
+        reason, message = EndReason.OUT_OF_RESTARTS, f"{out_of_restarts(job)}. {message}"
+    return fail_job(snapshot, state, reason, message, cause=cause, groups=[failure.group], detail=failure.reason)
+
+
+def can_restart(job: Job, ledger: Ledger) -> bool:
+    return JOB_BUDGET not in job.budgets or ledger.retries.get(JOB_BUDGET, 0) < job.budgets[JOB_BUDGET]
+
+
+def out_of_restarts(job: Job) -> str:
+    allowed = job.budgets[JOB_BUDGET]
+    return f"The job has used its {counted(allowed, 'restart')}" if allowed else "The job may not restart"
+
+
+def restart_job(
+    snapshot: Snapshot, replicas: ReplicaStates, state: JobState, cause: RootCause, *, charged: bool
+) -> JobState:
+    """Restart all groups but finished preparation, such as a download that the others waited for."""
+    groups = snapshot.job.groups
+    preparation = {dependency.group for group in groups for dependency in group.after if dependency.complete}
+    names = [group.name for group in groups if group.name not in preparation & replicas.complete]
+    return restart_groups(snapshot, replicas, state, names, cause, charged=charged, whole_job=True)
+
+
+def restart_groups(
+    snapshot: Snapshot,
+    replicas: ReplicaStates,
+    state: JobState,
+    names: Collection[str],
+    cause: RootCause,
+    *,
+    charged: bool,
+    whole_job: bool,
+    policy: str = "",
+) -> JobState:
+    ledger = state.ledger
+    response = "Restarted the job" if whole_job else f"Restarted {', '.join(names)}"
+    incident = replace(new_incident(snapshot, ledger, cause, response), policy=policy)
+    refilled = {group.budget for group in snapshot.job.groups if group.name in names} - {JOB_BUDGET}
+    retries = {budget: spent for budget, spent in ledger.retries.items() if budget not in refilled}
+    if charged:
+        retries[JOB_BUDGET] = retries.get(JOB_BUDGET, 0) + 1
+    groups = {name: record_restart(ledger.group(name), replicas.groups[name], snapshot.now) for name in names}
+    ledger = replace(
+        record_incident(ledger, incident, [incident.first.cause]), groups=ledger.groups | groups, retries=retries
     )
+    if whole_job:
+        ledger = replace(
+            ledger,
+            attempt=ledger.attempt + 1,
+            attempt_started_at=snapshot.now,
+            starting_since=None,
+            all_started=False,
+            stale_report=snapshot.report_id,
+        )
+    return evolve(state, ledger=ledger)
+
+
+def fail_job(
+    snapshot: Snapshot,
+    state: JobState,
+    reason: str,
+    message: str,
+    *,
+    detail: str = "",
+    cause: RootCause = (),
+    groups: Iterable[str] = (),
+    stop_pods: bool = False,
+) -> JobState:
+    """`detail` is a more specific reason than the one that the job's condition shows."""
+    reasons = tuple(dict.fromkeys(filter(None, (detail, reason))))
+    ledger = replace(state.ledger, stop_pods=stop_pods, failure_reasons=reasons, failed_by_incident=bool(cause))
+    if cause:
+        incident = new_incident(snapshot, ledger, cause, "Failed the job")
+        ledger = record_incident(ledger, incident)
+        message = f"{message}. {incident.summary}"
+    terminal = TerminalCondition(
+        succeeded=False, reason=reason, message=message, at=snapshot.now, failed_groups=frozenset(groups)
+    )
+    return evolve(state, ledger=ledger, terminal=terminal)

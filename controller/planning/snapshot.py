@@ -1,35 +1,106 @@
-"""Everything that a plan may depend on."""
+"""Everything that a plan may depend on: the caches, the answers to live reads, and how the last creates went."""
 
+import math
 from collections.abc import Collection, Mapping
 from dataclasses import dataclass, field
 from datetime import datetime
-from enum import Enum, auto
-from typing import NamedTuple
+from typing import Any, Generic, NamedTuple, TypeVar, cast
 
 from shunter.controller.api.description import Job
+from shunter.controller.api.events import Event
+from shunter.controller.api.ledger import Waiting
 from shunter.controller.api.options import Options
-from shunter.controller.api.owned_objects import OwnedObject, Pod
+from shunter.controller.api.owned_objects import ObjectKey, OwnedObject, Pod
 from shunter.controller.api.state import JobState
+from shunter.informers.resources import Resource
+
+R = TypeVar("R")
+D = TypeVar("D")
 
 
-class Question(Enum):
-    """What the caches cannot tell. Every answer is text, and empty for "no" or "nothing"."""
+class LiveRead(Generic[R]):
+    """A request for a fact that the caches lack. A plan names it, and a later snapshot has its result, of type R."""
 
-    POD_EXISTS = auto()
-    POD_PAST_PENDING = auto()
-    POD_LOG = auto()
-    POD_WARNING = auto()
-    """The latest Warning event, which is the only place where a failed mount shows."""
-    NODE_LOST = auto()
+    def valid_for(self, result: R) -> float:
+        """Return after how many seconds the read is made again, if plans still ask for it."""
+        return math.inf
 
 
-class Inquiry(NamedTuple):
-    question: Question
+@dataclass(frozen=True)
+class ReadPod(LiveRead[Pod | None]):
+    """The pod that has this name now. The generation keeps a result from being taken for a later pod's."""
+
     name: str
-    """Of the pod or the node."""
-    instance: str = ""
-    """Tells apart successive pods of one name."""
-    container: str = ""
+    generation: int
+
+    def valid_for(self, result: Pod | None) -> float:
+        return 5 if result else math.inf
+
+
+@dataclass(frozen=True)
+class ReadPodPhase(LiveRead[str | None]):
+    """None if there is no such pod."""
+
+    name: str
+
+    def valid_for(self, result: str | None) -> float:
+        return math.inf if result == "Pending" else 5
+
+
+@dataclass(frozen=True)
+class ReadPodLog(LiveRead[str | None]):
+    """The end of a container's log, or None if it cannot be had quickly."""
+
+    name: str
+    uid: str
+    container: str
+
+
+@dataclass(frozen=True)
+class ReadPodWarnings(LiveRead[tuple[Event, ...]]):
+    """A pod's Warning Events, latest first. They are the only place where a failed mount shows."""
+
+    uid: str
+
+    def valid_for(self, result: tuple[Event, ...]) -> float:
+        return 30
+
+
+@dataclass(frozen=True)
+class ReadNodeLost(LiveRead[bool]):
+    """Whether a node is known to be deleted or unreachable."""
+
+    name: str
+
+    def valid_for(self, result: bool) -> float:
+        return 15
+
+
+@dataclass(frozen=True)
+class ReadOwnerUids(LiveRead[frozenset[str] | None]):
+    """The owners of the object that has the job's name, or None if we may not read it. Each job version asks anew."""
+
+    resource: Resource
+    job_version: str
+
+
+class Refusal(NamedTuple):
+    """A write that cannot succeed as things stand."""
+
+    key: ObjectKey
+    waiting: Waiting
+    invalid: bool = False
+    """The API server named a field of the object as invalid."""
+
+
+class CreateResult(NamedTuple):
+    """How a plan's creates went."""
+
+    refusal: Refusal | None = None
+    reused: frozenset[ObjectKey] = frozenset()
+    """Dependent objects that exist without belonging to the job, so that no cache will show them."""
+    error: Exception | None = None
+    """A failure that says nothing about the job, such as a timeout."""
 
 
 @dataclass(frozen=True, slots=True, kw_only=True)
@@ -37,22 +108,30 @@ class Snapshot:
     job: Job
     state: JobState
     now: datetime
+    has_status: bool = False
     options: Options = field(default_factory=Options)
     pods: Collection[Pod] = ()
     owned_objects: Collection[OwnedObject] = ()
+    """Its Services and dependent objects."""
+    foreign_owner: Resource | None = None
+    """The kind's `foreign_owner`, if the cluster serves it."""
 
-    last_seen: Mapping[str, Pod] = field(default_factory=dict)
-    """By UID, the most telling state of pods that are being deleted or are gone."""
-    answers: Mapping[Inquiry, str] = field(default_factory=dict)
-    reused: Collection[tuple[str, str]] = ()
-    """Kind and name of supports that exist without belonging to the job."""
+    deleted_pods: Mapping[str, Pod] = field(default_factory=dict)
+    """By UID, the state that says most about each pod that is being deleted or is gone."""
+    live_results: Mapping[LiveRead[Any], object] = field(default_factory=dict)
+    last_create: CreateResult | None = None
+    """None if the previous plan had nothing to create, or this process has made no plan for the job yet."""
+    reused: Collection[ObjectKey] = ()
 
-    present_since: datetime | None = None
-    """Since when we have been running and in touch with the API server, without a break. None if we are not."""
-    report: str = ""
+    reachable_since: datetime | None = None
+    """Since when this process has reached the API server without a break. None if it does not now."""
+    report_id: str = ""
     """Identifies the stored progress report, if there is one."""
     progressed_at: datetime | None = None
-    """When we last saw that report change."""
+    """When this process last saw that report advance."""
 
     def seconds_since(self, moment: datetime) -> float:
         return (self.now - moment).total_seconds()
+
+    def result_of(self, read: LiveRead[R], default: D) -> R | D:
+        return cast("R | D", self.live_results.get(read, default))

@@ -1,4 +1,4 @@
-"""The clocks that run against a job. Each function gives the seconds left, or None if that clock is not running."""
+"""The clocks that run against a job. Each `until_` function gives the seconds left, or None if its clock is stopped."""
 
 from dataclasses import replace as evolve
 from datetime import datetime
@@ -8,14 +8,12 @@ from msgspec.structs import replace
 
 from shunter.controller.api.description import PodFailureAction
 from shunter.controller.api.ledger import Cause, Failure, Ledger
-from shunter.controller.api.state import EndReason, JobState
-from shunter.controller.api.values import format_duration
-from shunter.controller.planning.census import UNSTARTED, Census
-from shunter.controller.planning.incidents import fail_job
-from shunter.controller.planning.outcome import Stage
-from shunter.controller.planning.records import is_backing_off
-from shunter.controller.planning.restart import can_restart, gang, restart
-from shunter.controller.planning.snapshot import Inquiry, Question, Snapshot
+from shunter.controller.api.state import EndReason, JobState, peek_ledger, progress_report, report_id
+from shunter.controller.api.values import JsonObject, format_duration
+from shunter.controller.planning.ledger_updates import is_backing_off
+from shunter.controller.planning.recovery import can_restart, fail_job, restart_job
+from shunter.controller.planning.replicas import ReplicaPhase, ReplicaStates
+from shunter.controller.planning.snapshot import ReadPodPhase, Snapshot
 
 
 def until_deadline(snapshot: Snapshot, state: JobState) -> float | None:
@@ -24,95 +22,102 @@ def until_deadline(snapshot: Snapshot, state: JobState) -> float | None:
 
 
 def until_ttl(snapshot: Snapshot, state: JobState) -> float | None:
-    job = snapshot.job
-    if job.ttl is None or state.terminal is None or (job.suspend and job.ttl_deletes_job):
-        return None
-    return job.ttl - snapshot.seconds_since(state.terminal.at)
+    ttl = snapshot.job.ttl
+    return None if ttl is None or state.terminal is None else ttl - snapshot.seconds_since(state.terminal.at)
 
 
 def until_startup_timeout(snapshot: Snapshot, ledger: Ledger) -> float | None:
     timeout = snapshot.job.settings.startup_timeout
-    return _watched_time_left(snapshot, timeout, ledger.starting_since) if timeout and ledger.starting_since else None
+    return _observed_time_left(snapshot, timeout, ledger.starting_since) if timeout and ledger.starting_since else None
 
 
-def until_progress_timeout(snapshot: Snapshot, census: Census, ledger: Ledger) -> float | None:
+def until_progress_timeout(snapshot: Snapshot, replicas: ReplicaStates, ledger: Ledger) -> float | None:
     timeout = snapshot.job.settings.progress_timeout
-    if not timeout or not census.is_running(snapshot.job):
+    if not timeout or not replicas.is_running(snapshot.job):
         return None
-    if snapshot.report in ("", ledger.stale_report):
-        return timeout  # The first report starts no sync, so look again.
-    return _watched_time_left(snapshot, timeout, snapshot.progressed_at)
-
-
-def _watched_time_left(snapshot: Snapshot, timeout: float, since: datetime | None) -> float:
-    """Time while we were away proves nothing, so the count begins again when we return."""
-    if snapshot.present_since is None:
+    if snapshot.report_id in ("", ledger.stale_report):
+        # The clock starts with the attempt's first report. A report causes no sync, so we have to look again later.
         return timeout
-    return timeout - snapshot.seconds_since(max(snapshot.present_since, since or snapshot.present_since))
+    return _observed_time_left(snapshot, timeout, snapshot.progressed_at)
+
+
+def _observed_time_left(snapshot: Snapshot, timeout: float, since: datetime | None) -> float:
+    """While the API server or this process was away, pods could not start or report. So the count begins anew."""
+    if snapshot.reachable_since is None:
+        return timeout
+    return timeout - snapshot.seconds_since(max(snapshot.reachable_since, since or snapshot.reachable_since))
 
 
 def is_over(seconds_left: float | None) -> bool:
     return seconds_left is not None and seconds_left <= 0
 
 
-def track_startup(snapshot: Snapshot, census: Census, state: JobState) -> JobState:
-    """Time how long pods that are due have not been started. Our own backoff and dependencies do not count.
+def made_progress(old: JsonObject, new: JsonObject) -> bool:
+    """Whether the report in the new version of a job restarts the progress timeout."""
+    before, after = progress_report(old), progress_report(new)
+    if before == after:
+        return False
+    first_of_attempt = not before or peek_ledger(old).get("staleReport") == report_id(old)
+    # A hung job may go on sending the same figures with a new time, so the time alone is no progress.
+    return first_of_attempt or before | {"lastUpdatedTime": ""} != after | {"lastUpdatedTime": ""}
 
-    Once all have started, the attempt is training, and no pod that is added or replaced later can end it this way.
+
+def startup_reads(snapshot: Snapshot, replicas: ReplicaStates, ledger: Ledger) -> list[ReadPodPhase]:
+    """Before failing a job for a pod that the cache shows as pending, make sure that the cache is not behind."""
+    overdue = is_over(until_startup_timeout(snapshot, ledger))
+    late = replicas.in_phase(ReplicaPhase.PENDING, ReplicaPhase.UNSEEN) if overdue else ()
+    return [ReadPodPhase(replica.pod_name) for replica in islice(late, 1)]
+
+
+def enforce_timeouts(snapshot: Snapshot, replicas: ReplicaStates, state: JobState) -> JobState:
+    job, ledger = snapshot.job, _with_startup_clock(snapshot, replicas, state.ledger)
+    if job.settings.progress_timeout and not any(record.launched for record in ledger.groups.values()):
+        # This attempt has no pods yet, so the stored report is an earlier attempt's and must not start the clock.
+        ledger = replace(ledger, stale_report=snapshot.report_id)
+    state = evolve(state, ledger=ledger)
+
+    if is_over(until_deadline(snapshot, state)):
+        message = f"The job was active for longer than its deadline of {format_duration(job.deadline or 0)}"
+        return fail_job(snapshot, state, EndReason.DEADLINE, message)
+    confirmed = all(snapshot.result_of(read, None) == "Pending" for read in startup_reads(snapshot, replicas, ledger))
+    if is_over(until_startup_timeout(snapshot, ledger)) and confirmed:
+        message = f"The pods did not all start within {format_duration(job.settings.startup_timeout or 0)}"
+        message += f": {ledger.waiting.message}" if ledger.waiting else ""
+        return fail_job(snapshot, state, EndReason.STARTUP_TIMEOUT, message, stop_pods=True)
+    if is_over(until_progress_timeout(snapshot, replicas, ledger)):
+        return _recover_from_hang(snapshot, replicas, state)
+    return state
+
+
+def _with_startup_clock(snapshot: Snapshot, replicas: ReplicaStates, ledger: Ledger) -> Ledger:
+    """Run the clock while a pod that is due has not started. A pod that waits for a backoff or a dependency is not due.
+
+    Once all pods have started, the attempt is training. A pod that is added or replaced later does not start the clock
+    again, because failing the job for it would throw that training away.
     """
-    job, ledger = snapshot.job, state.ledger
+    job = snapshot.job
     if not job.settings.startup_timeout or ledger.all_started:
-        return evolve(state, ledger=replace(ledger, starting_since=None))
-    due = {group.name for group in job.groups if census.is_unblocked(group)}
-    unstarted = list(census.at(*UNSTARTED))
+        return replace(ledger, starting_since=None)
+    due = {group.name for group in job.groups if replicas.is_unblocked(group)}
+    unstarted = list(replicas.in_phase(ReplicaPhase.ABSENT, ReplicaPhase.UNSEEN, ReplicaPhase.PENDING))
     starting = (job.blocked_reason is not None and not job.groups) or any(
         each.group.name in due and not is_backing_off(ledger.group(each.group.name), each.index, snapshot.now)
         for each in unstarted
     )
     since = (ledger.starting_since or snapshot.now) if starting else None
-    all_started = not unstarted and any(census.at(Stage.RUNNING))
-    return evolve(state, ledger=replace(ledger, starting_since=since, all_started=all_started))
+    all_started = not unstarted and any(replicas.in_phase(ReplicaPhase.RUNNING))
+    return replace(ledger, starting_since=since, all_started=all_started)
 
 
-def startup_inquiries(snapshot: Snapshot, census: Census, ledger: Ledger) -> list[Inquiry]:
-    """Before failing a job for a pod that the cache shows as pending, make sure that the cache is not behind."""
-    late = census.at(Stage.PENDING, Stage.UNSEEN) if is_over(until_startup_timeout(snapshot, ledger)) else ()
-    return [Inquiry(Question.POD_PAST_PENDING, replica.pod_name) for replica in islice(late, 1)]
-
-
-def track_reports(snapshot: Snapshot, state: JobState) -> JobState:
-    """Until an attempt has pods, any report is an earlier attempt's, and must not start the clock."""
-    if not snapshot.job.settings.progress_timeout or any(record.launched for record in state.ledger.groups.values()):
-        return state
-    return evolve(state, ledger=replace(state.ledger, stale_report=snapshot.report))
-
-
-def enforce_timeouts(snapshot: Snapshot, census: Census, state: JobState) -> JobState:
-    job, ledger = snapshot.job, state.ledger
-    if is_over(until_deadline(snapshot, state)):
-        message = f"The job was active for longer than its deadline of {format_duration(job.deadline or 0)}"
-        return fail_job(snapshot, state, EndReason.DEADLINE, message)
-    confirmed = all(snapshot.answers.get(each) == "" for each in startup_inquiries(snapshot, census, ledger))
-    if is_over(until_startup_timeout(snapshot, ledger)) and confirmed:
-        message = f"The pods did not all start within {format_duration(job.settings.startup_timeout or 0)}"
-        message += f": {ledger.waiting.message}" if ledger.waiting else ""
-        return fail_job(snapshot, state, EndReason.STARTUP_TIMEOUT, message, stop_pods=True)
-    if is_over(until_progress_timeout(snapshot, census, ledger)):
-        return _answer_hang(snapshot, census, state)
-    return state
-
-
-def _answer_hang(snapshot: Snapshot, census: Census, state: JobState) -> JobState:
-    """No one pod is to blame for a hang, so they all restart whatever the scope."""
+def _recover_from_hang(snapshot: Snapshot, replicas: ReplicaStates, state: JobState) -> JobState:
+    """We cannot tell which pod hangs, so all of them restart, whatever the restart scope."""
     job = snapshot.job
     message = f"Training reported no progress for {format_duration(job.settings.progress_timeout or 0)}"
     hang = Failure(cause=Cause.HANG, message=message, at=snapshot.now)
     leader = next(group for group in job.groups if group.name in job.running_groups)
-    if leader.pod_failure_policy(hang, None).action in (
-        PodFailureAction.COUNT,
-        PodFailureAction.IGNORE,
-    ) and can_restart(job, state.ledger):
-        return restart(snapshot, census, state, gang(job, census), hang, charged=True)
+    may_retry = leader.pod_failure_policy(hang, None).action in (PodFailureAction.COUNT, PodFailureAction.IGNORE)
+    if may_retry and can_restart(job, state.ledger):
+        return restart_job(snapshot, replicas, state, hang, charged=True)
     message = "The job hung and may not restart"
     return fail_job(
         snapshot, state, EndReason.PROGRESS_TIMEOUT, message, cause=hang, groups=[leader.name], stop_pods=True

@@ -57,7 +57,7 @@ def renew(data: Mapping[str, bytes], hosts: Sequence[str], now: datetime) -> dic
         renewed["ca.crt"] = b"".join(map(_certificate_pem, trusted))
 
     leaf = next(iter(_read_certificates(data.get("tls.crt", b""))), None)
-    # Running pods, and replicas with other flags, still use the names that it has.
+    # The old certificate's names are kept, because running pods and replicas with other flags still use them.
     names = list(dict.fromkeys([*(_names_in(leaf) if leaf else ()), *map(_general_name, hosts)]))
     if not (leaf and _still_serves(leaf, _read_key(data.get("tls.key", b"")), trusted, names, now)):
         key = _new_key()
@@ -174,7 +174,7 @@ def _key_id(ca: x509.Certificate) -> x509.SubjectKeyIdentifier:
 
 
 def _new_key() -> _Key:
-    # Every report is a handshake, and this signs one many times faster than RSA.
+    # Every report needs a TLS handshake, and an elliptic-curve key signs one many times faster than RSA.
     return ec.generate_private_key(ec.SECP256R1())
 
 
@@ -185,7 +185,8 @@ def _read_certificates(pem: bytes) -> list[x509.Certificate]:
         for block in _PEM_CERTIFICATE.findall(pem):
             with suppress(*_UNREADABLE):
                 certificate = x509.load_pem_x509_certificate(block)
-                # These are parsed on first use. Damage must show here, where it only costs this certificate.
+                # These parts are parsed on first use.
+                # Using them now makes a damaged certificate count as a missing one.
                 _ = certificate.subject, certificate.extensions, certificate.public_key()
                 certificates.append(certificate)
     return certificates

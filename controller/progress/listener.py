@@ -13,7 +13,7 @@ from contextlib import suppress
 import anyio
 import structlog
 
-from shunter.metrics.server import BindError
+from shunter.metrics.address import BindError
 
 log = structlog.get_logger()
 
@@ -35,7 +35,8 @@ def listen(host: str | None, port: int) -> socket.socket:
         listening = socket.create_server((host or "", port), family=family, backlog=_BACKLOG, dualstack_ipv6=both)
     except OSError as error:
         raise BindError(f"cannot serve progress reports on {host or ''}:{port}: {error.strerror}") from None
-    # Connections inherit this. Their TLS buffers grow to the largest single read, and stay that large.
+    # Connections inherit this small buffer.
+    # It bounds their memory, since a TLS buffer grows to the largest single read.
     listening.setsockopt(socket.SOL_SOCKET, socket.SO_RCVBUF, _RECEIVE_BUFFER_BYTES)
     listening.setblocking(False)
     return listening
@@ -116,7 +117,7 @@ class Listener:
 
     async def _serve(self, peer: socket.socket, scope: anyio.CancelScope) -> None:
         try:
-            # A failed handshake is the peer's to report: logging it would let anyone fill our log.
+            # A failed handshake is not logged, because anyone who can reach the port could then fill our log.
             with scope, suppress(OSError):
                 await self._converse(peer)
         finally:

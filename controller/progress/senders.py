@@ -1,4 +1,4 @@
-"""Decides whether a pod may speak for a job: it must be alive, owned by that very job, and of its current attempt."""
+"""Decides whether a pod may report for a job: it must be alive, owned by that very job, and of its current attempt."""
 
 from collections import OrderedDict
 from collections.abc import Callable
@@ -10,6 +10,7 @@ import msgspec
 from shunter.controller.api.kind import Context
 from shunter.controller.api.ledger import UnreadableLedgerError, load_ledger
 from shunter.controller.api.owned_objects import Pod, decode_pod
+from shunter.controller.api.state import peek_ledger
 from shunter.controller.api.values import JsonObject
 from shunter.controller.kinds.registry import KINDS
 from shunter.controller.progress.protocol import RefusalError, ReportTarget
@@ -23,10 +24,10 @@ from shunter.informers.transport import TransportError
 FindJob = Callable[[Resource, str, str], Document | None]
 FindPod = Callable[[str, str], Pod | None]
 
-LAST_WORDS = timedelta(seconds=10)
+REPORT_GRACE = timedelta(seconds=10)
 """How long after a pod's end a request that it began may still be arriving."""
 _READ_SECONDS = 4.0
-_MAX_STRANGERS = 4096
+_MAX_DENIED_PODS = 4096
 
 
 class Senders:
@@ -37,18 +38,18 @@ class Senders:
         self._find_job = find_job
         self._find_pod = find_pod
         self._now = now
-        # Pods that the API server said are gone or someone else's. Asking again each time would spend our budget.
-        self._strangers: OrderedDict[tuple[ReportTarget, str], None] = OrderedDict()
+        # These pods are gone or belong to another job. Remembering them spares the API server a read for each report.
+        self._denied_pods: OrderedDict[tuple[ReportTarget, str], None] = OrderedDict()
 
     async def live_pod(self, target: ReportTarget, identity: PodIdentity) -> Pod:
         pod = self._find_pod(target.namespace, identity.name)
-        if (pod is None or pod.uid != identity.uid) and (target, identity.uid) not in self._strangers:
+        if (pod is None or pod.uid != identity.uid) and (target, identity.uid) not in self._denied_pods:
             body = await self._read(PODS, target.namespace, identity.name)
             pod = decode_pod(msgspec.json.encode(body)) if body else None
         if pod is None or pod.uid != identity.uid or not _names_as_owner(pod, target):
-            self._strangers[target, identity.uid] = None
-            if len(self._strangers) > _MAX_STRANGERS:
-                self._strangers.popitem(last=False)
+            self._denied_pods[target, identity.uid] = None
+            if len(self._denied_pods) > _MAX_DENIED_PODS:
+                self._denied_pods.popitem(last=False)
             raise RefusalError(403, f"the token's pod, {identity.name}, is gone or does not belong to {target}")
         if pod.ended and not self._has_just_ended(pod):
             raise RefusalError(403, f"pod {pod.name} has ended")
@@ -67,7 +68,7 @@ class Senders:
 
     def _has_just_ended(self, pod: Pod) -> bool:
         exits = (container.state.terminated for container in pod.containers)
-        return any(end and end.finished_at and self._now() - end.finished_at <= LAST_WORDS for end in exits)
+        return any(end and end.finished_at and self._now() - end.finished_at <= REPORT_GRACE for end in exits)
 
     async def _read(self, resource: Resource, namespace: str, name: str) -> JsonObject | None:
         try:
@@ -89,19 +90,19 @@ def denial_reason(pod: Pod, job: Document, resource: Resource) -> str | None:
 
 
 def _names_as_owner(pod: Pod, target: ReportTarget) -> bool:
-    return pod.owner is not None and (pod.owner.kind, pod.owner.name) == (target.resource.kind, target.name)
+    return pod.owner is not None and (pod.owner.group_kind, pod.owner.name) == (target.resource.group_kind, target.name)
 
 
 def _owns(job: Document, pod: Pod) -> bool:
-    return pod.owner is not None and pod.owner.uid == job.uid
+    return pod.owner_uid == job.uid
 
 
 def _is_retired(pod: Pod, job: Document, resource: Resource) -> bool:
     try:
-        ledger = load_ledger((job.body.get("status") or {}).get("shunter"))
+        ledger = load_ledger(peek_ledger(job.body))
     except UnreadableLedgerError:
         return False
-    # Most jobs have retired nothing, and then need no describing.
+    # Describing a job is costly. Most jobs have never retired a pod, and then it is not needed.
     if not any(group.replicas or group.generation > pod.generation for group in ledger.groups.values()):
         return False
     replica_id = KINDS[resource.kind].describe(job.body, Context()).locate(pod.labels)

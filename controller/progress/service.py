@@ -18,7 +18,7 @@ from shunter.controller.progress.tokens import TokenReviewer
 from shunter.controller.progress.writer import ReportWriter
 from shunter.informers.client import ApiClient
 from shunter.informers.resources import Resource
-from shunter.metrics.server import parse_bind_address
+from shunter.metrics.address import parse_bind_address
 
 log = structlog.get_logger()
 

@@ -98,7 +98,7 @@ class TlsSecret:
             secret = await self._client.get(SECRETS, self._namespace, self._name)
         except NotFoundError:
             secret = None
-        # A deleted Secret comes back as it was, since running pods trust its CA.
+        # If the Secret was deleted, we create it again with the same data, because running pods trust its CA.
         stored = _data_of(secret) if secret else self._served
         wanted = renew(stored, self._hosts, self._now())
         if secret is None or wanted != stored:

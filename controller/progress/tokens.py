@@ -125,7 +125,7 @@ class TokenReviewer:
         except (ApiError, TransportError, TimeoutError) as error:
             cause = str(error) or "timed out"
             review.outcome = (500, f"the token could not be reviewed: {cause}")
-            # Clients say nothing of a refusal, so this line may be the only sign of a missing right.
+            # Training clients ignore a refused report, so this log line may be the only sign that we lack a right.
             if anyio.current_time() >= self._quiet_until:
                 self._quiet_until = anyio.current_time() + _RETRY_SECONDS
                 log.warning("token_review_failed", error=cause)
@@ -136,7 +136,7 @@ class TokenReviewer:
 
     def _remember(self, key: bytes, pod: PodIdentity) -> None:
         moment = anyio.current_time()
-        # Spread out, or all the tokens seen just after our start would come due together.
+        # The time is random, or all the tokens seen just after our start would be reviewed again at the same moment.
         review_at = moment + REVIEW_AGAIN_SECONDS * random.uniform(0.5, 1)
         self._known[key] = _Known(pod, review_at, moment + REMEMBER_SECONDS)
         self._known.move_to_end(key)

@@ -11,6 +11,7 @@ import structlog
 from anyio.abc import TaskGroup
 
 from shunter.controller.api.owned_objects import Pod
+from shunter.controller.api.state import progress_report
 from shunter.controller.api.values import JsonObject
 from shunter.controller.progress.protocol import REPORT_FIELDS, ReportTarget
 from shunter.controller.progress.senders import FindJob, denial_reason
@@ -32,7 +33,7 @@ _MAX_PAUSE_SECONDS = 30.0
 class _Pending:
     report: JsonObject
     pod: Pod
-    preceded_by: JsonObject | None
+    preceded_by: JsonObject
     """What the job held when this report arrived."""
 
 
@@ -42,7 +43,7 @@ class _Outbox:
     pending: _Pending | None = None
     written: JsonObject | None = None
     wait: anyio.CancelScope = field(default_factory=anyio.CancelScope)
-    """Cancelled to let a report of 100% skip the line."""
+    """Cancelled so that a report of 100% is written without waiting for its turn."""
     has_skipped: bool = False
 
 
@@ -54,7 +55,7 @@ class ReportWriter:
         self._tasks = tasks
         self._find_job = find_job
         self._interval = interval
-        # Each job has one place in this line, so the budget is shared evenly.
+        # A job waits here with at most one report at a time, so the writes are shared evenly among jobs.
         self._budget = Throttle(writes_per_second, burst=max(1, round(writes_per_second)))
         self._in_flight = anyio.Semaphore(_MAX_WRITES_IN_FLIGHT)
         self._outboxes: dict[str, _Outbox] = {}
@@ -65,8 +66,8 @@ class ReportWriter:
         if outbox is None:
             outbox = self._outboxes[job.uid] = _Outbox(target)
             self._tasks.start_soon(self._drain, job.uid)
-        outbox.pending = _Pending(report, pod, _report_in(job))
-        # The job is about to end, and whoever waits for that reads its progress next.
+        outbox.pending = _Pending(report, pod, progress_report(job.body))
+        # The job is about to end. A client that waits for the end reads the progress next, and should see 100%.
         if report.get("progressPercentage") == 100 and not outbox.has_skipped:
             outbox.has_skipped = True
             outbox.wait.cancel()
@@ -116,12 +117,13 @@ class ReportWriter:
         target = outbox.target
         job = self._find_job(*target)
         if job and denial_reason(pending.pod, job, target.resource):
-            job = None  # The cache may be the one that is behind.
+            job = None  # The denial may come from a stale cache, so the job is read again before the report is dropped.
         for conflicts_left in reversed(range(_MAX_CONFLICTS)):
             job = job or Document.of(await self._client.get(*target))
             if denial_reason(pending.pod, job, target.resource) or _is_overtaken(pending, job, outbox.written):
                 return
-            # The resourceVersion makes those checks, the UID's too, hold at the write. Nulls remove omitted fields.
+            # With the resourceVersion, the write fails if the job has changed since the checks above.
+            # The nulls remove the fields that an earlier report had and this one lacks.
             patch = {
                 "metadata": {"resourceVersion": job.resource_version},
                 "status": {"trainerStatus": dict.fromkeys(REPORT_FIELDS) | pending.report},
@@ -144,17 +146,13 @@ class ReportWriter:
                 return
 
 
-def _report_in(job: Document) -> JsonObject | None:
-    report: JsonObject | None = (job.body.get("status") or {}).get("trainerStatus")
-    return report
-
-
 def _is_overtaken(pending: _Pending, job: Document, our_last: JsonObject | None) -> bool:
-    """Whether another replica stored a later report while this one waited.
+    """Whether another operator replica stored a later report while this one waited.
 
-    The times are the pods' own, so they only break this tie: one clock set wrong must not silence a job for good.
+    The times come from the pods' clocks, and are used for nothing else. If every report had to be later than the stored
+    one, a single clock that ran ahead would block all further reports.
     """
-    stored = _report_in(job)
+    stored = progress_report(job.body)
     return bool(stored and stored not in (pending.preceded_by, our_last) and _order(stored) > _order(pending.report))
 
 

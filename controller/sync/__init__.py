@@ -1,1 +1,1 @@
-"""The shell around planning: caches, expectations, writes, events and leader election."""
+"""The I/O around planning: caches, expectations, writes, live reads, Events and leader election."""

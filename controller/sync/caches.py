@@ -1,15 +1,18 @@
-"""The informers, started as the kinds that need them appear."""
+"""The informers. Each runs while some kind needs it, and a kind is enabled as soon as its own have listed."""
 
-from collections.abc import Callable, Collection, Iterable, Iterator, Sequence
+from collections.abc import Callable, Collection, Iterable, Sequence
+from dataclasses import dataclass, field
 from functools import partial
-from typing import Any, Protocol, TypeVar
+from typing import Any, NamedTuple, Protocol
 
-import msgspec
+import anyio
+import structlog
 from anyio.abc import TaskGroup
 
 from shunter.controller.api.kind import Kind, Reference
 from shunter.controller.api.owned_objects import (
     KIND_LABEL,
+    ObjectKey,
     OwnedObject,
     Pod,
     decode_owned_object,
@@ -17,27 +20,45 @@ from shunter.controller.api.owned_objects import (
     keeps_content,
 )
 from shunter.controller.api.values import JsonObject
-from shunter.controller.sync.memory import JobKey
+from shunter.controller.sync.tracker import JobKey
 from shunter.informers.client import ApiClient
 from shunter.informers.informer import Informer
-from shunter.informers.objects import Cached, Document, decode_document
-from shunter.informers.resources import PODS, SERVICES, Resource
+from shunter.informers.objects import Document, decode_document
+from shunter.informers.resources import PODS, SERVICES, GroupKind, Resource
 
-T = TypeVar("T", bound=Cached)
+log = structlog.get_logger()
+
 _BY_OWNER = "owner"
 
 
-class Listener(Protocol):
+class ResourceEventHandler(Protocol):
     def job_changed(self, kind: Kind, old: Document | None, new: Document | None) -> None: ...
 
-    def child_changed(self, old: OwnedObject | None, new: OwnedObject | None) -> None: ...
+    def owned_object_changed(self, old: OwnedObject | None, new: OwnedObject | None) -> None: ...
 
     def reference_changed(self, reference: Reference, old: Document | None, new: Document | None) -> None: ...
 
+    def enqueue_all(self, kind: Kind) -> None: ...
 
-def _owner_key(child: OwnedObject) -> str | None:
-    # With the namespace, because anyone can write any UID into an owner reference.
-    return f"{child.namespace}/{child.owner.uid}" if child.owner else None
+
+class _Watch(NamedTuple):
+    resource: Resource
+    label: str = ""
+    """The label that selects what jobs own. Jobs and references are watched whole."""
+
+
+@dataclass(slots=True)
+class _Running:
+    informer: Informer[Any] = field(init=False)
+    on_change: Callable[[Any, Any], None]
+    scope: anyio.CancelScope = field(default_factory=anyio.CancelScope)
+    tried: anyio.Event = field(default_factory=anyio.Event)
+    """Set once its first list has either succeeded or failed."""
+    outdated: anyio.Event = field(default_factory=anyio.Event)
+
+    @property
+    def ready(self) -> bool:
+        return self.informer.synced and not self.outdated.is_set()
 
 
 class Caches:
@@ -49,125 +70,171 @@ class Caches:
         on_watch_restart: Callable[[str, str], None],
     ) -> None:
         self._client = client
-        self._kinds = kinds
         self._namespaces = namespaces
         self._on_watch_restart = on_watch_restart
-        self._jobs: dict[Resource, Informer[Document]] = {}
-        self._references: dict[Resource, Informer[Document]] = {}
-        self._pods: dict[str, Informer[Pod]] = {}
-        self._children: dict[tuple[Resource, str], Informer[OwnedObject]] = {}
-        self.enabled: dict[str, Kind] = {}
+        self._label_values = {KIND_LABEL: [kind.resource.kind for kind in kinds]}
+        for label, value in (kind.pod_label for kind in kinds if kind.pod_label[0] != KIND_LABEL):
+            self._label_values.setdefault(label, []).append(value)
+        self._needs: dict[Kind, set[_Watch]] = {}
+        self._running: dict[_Watch, _Running] = {}
+        self.enabled: dict[GroupKind, Kind] = {}
         """The kinds whose jobs may be synced."""
-        self.rivals: set[Resource] = set()
-        """Other controllers' resources that this cluster serves."""
 
-    def watch_kind(self, kind: Kind, tasks: TaskGroup, listener: Listener) -> None:
-        label = kind.pod_label[0]
-        if kind.resource not in self._jobs:
-            changed = partial(listener.job_changed, kind)
-            self._jobs[kind.resource] = self._start(tasks, kind.resource, decode_document, changed)
-        if label not in self._pods:
-            self._pods[label] = self._start(tasks, PODS, decode_pod, listener.child_changed, label)
-        self.watch_children(SERVICES, tasks, listener, label)
+    # Starting and stopping.
 
-    def watch_children(self, resource: Resource, tasks: TaskGroup, listener: Listener, label: str = KIND_LABEL) -> None:
-        if (resource, label) not in self._children:
-            decode = partial(decode_owned_object, resource.kind)
-            self._children[resource, label] = self._start(tasks, resource, decode, listener.child_changed, label)
-
-    def watch_reference(self, reference: Reference, tasks: TaskGroup, listener: Listener) -> None:
-        if reference.resource not in self._references:
-            changed = partial(listener.reference_changed, reference)
-            self._references[reference.resource] = self._start(tasks, reference.resource, decode_document, changed)
-
-    def _start(
+    def watch(
         self,
+        kind: Kind,
+        dependents: Iterable[Resource],
+        references: Iterable[Reference],
         tasks: TaskGroup,
-        resource: Resource,
-        decode: Callable[[bytes | msgspec.Raw], T],
-        on_change: Callable[[T | None, T | None], None],
-        label: str | None = None,
-    ) -> Informer[T]:
-        indexes: dict[str, Any] = {_BY_OWNER: _owner_key} if label else {}
-        informer = Informer(
-            self._client,
-            resource,
-            decode,
-            namespaces=self._namespaces,
-            label_selector=self._selector(label) if label else None,
-            metadata_only=not keeps_content(resource.kind),
-            indexes=indexes,
-            on_change=on_change,
-            on_restart=partial(self._on_watch_restart, resource.plural),
-        )
-        tasks.start_soon(informer.run)
-        return informer
+        handler: ResourceEventHandler,
+    ) -> None:
+        """Make these, with the kind's jobs, pods and Services, all that is watched for the kind."""
+        label = kind.pod_label[0]
+        owned = [_Watch(PODS, label), _Watch(SERVICES, label), *(_Watch(each, KIND_LABEL) for each in dependents)]
+        needs: dict[_Watch, Callable[[Any, Any], None]] = {
+            _Watch(kind.resource): partial(handler.job_changed, kind),
+            **dict.fromkeys(owned, handler.owned_object_changed),
+            **{_Watch(each.resource): partial(handler.reference_changed, each) for each in references},
+        }
+        if needs.keys() == self._needs.get(kind):
+            return
+        self._needs[kind] = set(needs)
+        for watch, on_change in needs.items():
+            if watch not in self._running:
+                self._running[watch] = running = _Running(on_change)
+                running.informer = self._new_informer(watch, running)
+                tasks.start_soon(self._run, watch, running, handler)
+        self._stop_unneeded()
+        self._enable_if_ready(kind, handler)
 
-    def _selector(self, label: str) -> str:
-        """Other operators use the same label keys, so name our values."""
-        if label == KIND_LABEL:
-            values = [kind.resource.kind for kind in self._kinds]
-        else:
-            values = [kind.pod_label[1] for kind in self._kinds if kind.pod_label[0] == label]
-        return f"{label} in ({','.join(values)})"
+    def unwatch(self, kind: Kind) -> None:
+        if self._needs.pop(kind, None):
+            self.enabled.pop(kind.resource.group_kind, None)
+            self._stop_unneeded()
 
-    def informers(self) -> list[Informer[Any]]:
-        return [*self._jobs.values(), *self._references.values(), *self._pods.values(), *self._children.values()]
-
-    def distrust(self, resource: Resource) -> None:
-        """List again, since a watch on this resource is known to be behind."""
+    def relist(self, resource: Resource) -> None:
+        """List again, because a watch on this resource is known to be behind."""
         for informer in self.informers():
             if informer.resource == resource:
                 informer.request_list()
 
-    def is_watching(self, resource: Resource) -> bool:
-        return resource in self._references or (resource, KIND_LABEL) in self._children
+    def relist_all(self) -> None:
+        """Disable every kind until its informers have listed again."""
+        self.enabled.clear()
+        for running in self._running.values():
+            running.outdated.set()
+
+    async def wait_tried(self, kind: Kind) -> None:
+        for running in [self._running[watch] for watch in self._needs.get(kind, ())]:
+            await running.tried.wait()
+
+    @property
+    def all_kinds_stuck(self) -> bool:
+        return bool(self._needs) and not self.enabled
+
+    def _new_informer(self, watch: _Watch, running: _Running) -> Informer[Any]:
+        resource, label = watch
+
+        def on_restart(reason: str) -> None:
+            running.tried.set()
+            self._on_watch_restart(resource.plural, reason)
+
+        decode_owned = decode_pod if resource == PODS else partial(decode_owned_object, resource)
+        decode: Callable[[Any], Any] = decode_owned if label else decode_document
+        return Informer(
+            self._client,
+            resource,
+            decode,
+            namespaces=self._namespaces,
+            # Other operators use the same label keys, so the selector has to name our values.
+            label_selector=f"{label} in ({','.join(self._label_values[label])})" if label else None,
+            metadata_only=not keeps_content(resource),
+            indexes={_BY_OWNER: _owner_key} if label else None,
+            on_change=running.on_change,
+            on_restart=on_restart,
+        )
+
+    async def _run(self, watch: _Watch, running: _Running, handler: ResourceEventHandler) -> None:
+        with running.scope:
+            async with anyio.create_task_group() as tasks:
+                tasks.start_soon(running.informer.run)
+                await running.informer.wait_synced()
+                while True:
+                    for kind in (kind for kind, needs in self._needs.items() if watch in needs):
+                        self._enable_if_ready(kind, handler)
+                    running.tried.set()
+                    await running.outdated.wait()
+                    await running.informer.relist()
+                    running.outdated = anyio.Event()
+
+    def _enable_if_ready(self, kind: Kind, handler: ResourceEventHandler) -> None:
+        group_kind = kind.resource.group_kind
+        if group_kind not in self.enabled and all(self._running[watch].ready for watch in self._needs[kind]):
+            self.enabled[group_kind] = kind
+            log.info("kind_enabled", kind=group_kind.kind)
+        if group_kind in self.enabled:
+            # Also when it was enabled before, since its jobs may have been waiting for the resource that is new.
+            handler.enqueue_all(kind)
+
+    def _stop_unneeded(self) -> None:
+        for watch in self._running.keys() - set().union(*self._needs.values()):
+            running = self._running.pop(watch)
+            running.scope.cancel()
+            running.tried.set()
+            # To the handlers, what is no longer watched is gone. That is what frees the memory kept for each job.
+            for item in running.informer.store if not watch.label else ():
+                running.on_change(item, None)
+
+    # Reading.
+
+    def informers(self) -> list[Informer[Any]]:
+        return [running.informer for running in self._running.values()]
+
+    def is_watched(self, kind: Kind, resource: Resource) -> bool:
+        return any(watch.resource == resource for watch in self._needs.get(kind, ()))
+
+    def is_failing(self, resource: Resource) -> bool:
+        return any(informer.resource == resource and informer.failing for informer in self.informers())
 
     def can_see(self, resource: Resource) -> bool:
-        informer = self._references.get(resource) or self._children.get((resource, KIND_LABEL))
-        return informer is not None and informer.synced
+        running = self._running.get(_Watch(resource)) or self._running.get(_Watch(resource, KIND_LABEL))
+        return running is not None and running.informer.synced
 
     def jobs(self, kind: Kind) -> Iterable[Document]:
-        return self._jobs[kind.resource].store
+        return self._running[_Watch(kind.resource)].informer.store
 
     def job(self, resource: Resource, namespace: str, name: str) -> Document | None:
-        return self._jobs[resource].store.get(namespace, name) if resource in self._jobs else None
+        running = self._running.get(_Watch(resource))
+        return running.informer.store.get(namespace, name) if running else None
 
     def job_at(self, key: JobKey) -> Document | None:
-        """None also while its kind is switched off."""
-        kind = self.enabled.get(key.kind)
+        """None also while its kind is not enabled."""
+        kind = self.enabled.get(key.group_kind)
         return self.job(kind.resource, key.namespace, key.name) if kind else None
 
+    def lookup(self, resource: Resource, namespace: str, name: str) -> JsonObject | None:
+        found = self.job(resource, namespace if resource.namespaced else "", name)
+        return found.body if found else None
+
+    def owned_object(self, namespace: str, key: ObjectKey) -> OwnedObject | None:
+        candidates = (self._running.get(_Watch(key.resource, label)) for label in self._label_values)
+        return next(filter(None, (each.informer.store.get(namespace, key.name) for each in candidates if each)), None)
+
     def pod(self, namespace: str, name: str) -> Pod | None:
-        return next(filter(None, (informer.store.get(namespace, name) for informer in self._pods.values())), None)
-
-    def child(self, kind: str, namespace: str, name: str) -> OwnedObject | None:
-        if kind == PODS.kind:
-            return self.pod(namespace, name)
-        stores = (informer.store for informer in self._children.values() if informer.resource.kind == kind)
-        return next(filter(None, (store.get(namespace, name) for store in stores)), None)
-
-    def resource_of(self, child: OwnedObject) -> Resource:
-        if child.kind == PODS.kind:
-            return PODS
-        # Both gang schedulers have a kind named PodGroup.
-        alike = [informer for informer in self._children.values() if informer.resource.kind == child.kind]
-        holders = (
-            each for each in alike if (held := each.store.get(child.namespace, child.name)) and held.uid == child.uid
-        )
-        return next(holders, alike[0]).resource
+        found = self.owned_object(namespace, ObjectKey(PODS, name))
+        return found if isinstance(found, Pod) else None
 
     def pods_of(self, kind: Kind, namespace: str, uid: str) -> Collection[Pod]:
-        return self._pods[kind.pod_label[0]].store.by_index(_BY_OWNER, f"{namespace}/{uid}")
+        return self._running[_Watch(PODS, kind.pod_label[0])].informer.store.by_index(_BY_OWNER, f"{namespace}/{uid}")
 
-    def children_of(self, namespace: str, uid: str) -> list[OwnedObject]:
-        key = f"{namespace}/{uid}"
-        return [child for informer in self._children.values() for child in informer.store.by_index(_BY_OWNER, key)]
+    def owned_objects_of(self, namespace: str, uid: str) -> list[OwnedObject]:
+        """Return the job's Services and dependent objects."""
+        others = (each for watch, each in self._running.items() if watch.label and watch.resource is not PODS)
+        return [item for each in others for item in each.informer.store.by_index(_BY_OWNER, f"{namespace}/{uid}")]
 
-    def references(self, resource: Resource) -> Iterator[Document]:
-        return iter(self._references[resource].store) if resource in self._references else iter(())
 
-    def lookup(self, resource: Resource, namespace: str, name: str) -> JsonObject | None:
-        informer = self._references.get(resource)
-        found = informer.store.get(namespace if resource.namespaced else "", name) if informer else None
-        return found.body if found else None
+def _owner_key(owned: OwnedObject) -> str | None:
+    # The namespace is part of the key, because anyone can write any UID into an owner reference.
+    return f"{owned.namespace}/{owned.owner.uid}" if owned.owner else None

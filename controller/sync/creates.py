@@ -1,169 +1,195 @@
 """Carrying out a plan's creates and updates."""
 
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterator
 from contextlib import contextmanager, suppress
-from itertools import groupby
+from enum import Enum, auto
 
-from shunter.controller.api.description import ReplicaId
+import structlog
+
 from shunter.controller.api.events import EventReason
+from shunter.controller.api.ledger import Waiting
+from shunter.controller.api.owned_objects import ObjectKey
 from shunter.controller.api.values import JsonObject, shorten
-from shunter.controller.planning.creation import Creation, Update
-from shunter.controller.planning.plan import Outcome, Plan
-from shunter.controller.sync import expectations
-from shunter.controller.sync.batches import concurrently, enumerate_objects, slow_start
-from shunter.controller.sync.claims import RefusedError, claim
-from shunter.controller.sync.errand import Errand
-from shunter.controller.sync.rush import Rush
+from shunter.controller.concurrency import concurrently
+from shunter.controller.planning.creation import UpdateDependent, plan_adoption
+from shunter.controller.planning.plan import Plan
+from shunter.controller.planning.rendering import Create, CreateDependent, CreatePod, Renderer
+from shunter.controller.planning.snapshot import CreateResult, Refusal
+from shunter.controller.sync.context import SyncContext, in_words
 from shunter.informers.client import PatchType
 from shunter.informers.errors import AlreadyExistsError, ApiError, ConflictError, InvalidError, NotFoundError
-from shunter.informers.resources import Resource
+from shunter.informers.resources import PODS
 from shunter.informers.transport import TransportError
 
+log = structlog.get_logger()
+
 _MAX_REFUSAL_CHARACTERS = 800
-_TOO_MANY_REQUESTS = 429
-_REFUSED_UNSEEN = (400, 403, 422)
 
 
-class Creator:
-    """Never raises for a failed request: what was achieved must reach the status all the same."""
+class _RefusedError(Exception):
+    def __init__(self, refusal: Refusal) -> None:
+        self.refusal = refusal
 
-    def __init__(self, errand: Errand, rush: Rush) -> None:
-        self._errand = errand
-        self._rush = rush
-        self._launched: list[ReplicaId] = []
-        self._created: list[tuple[str, str]] = []
-        self._refused: RefusedError | None = None
-        self.error: Exception | None = None
-        """Why the sync should be tried again."""
 
-    async def carry_out(self, plan: Plan) -> Outcome:
+class _Outcome(Enum):
+    CREATED = auto()
+    ADOPTED = auto()
+    REUSED = auto()
+
+
+async def create_objects(context: SyncContext, plan: Plan) -> CreateResult | None:
+    """Send the batches in order, and stop at the first that fails. Return None if the plan has no creates."""
+    if not plan.creates:
+        return None
+    renderer = Renderer(context.job, context.snapshot.options)
+    created: list[ObjectKey] = []
+    reused: set[ObjectKey] = set()
+    refusals: list[Refusal] = []
+    error = None
+
+    async def write_dependent(write: CreateDependent | UpdateDependent) -> None:
+        dependent = context.job.dependent_object(write.key)
+        assert dependent, "a plan names only its own job's dependent objects"
         try:
-            for writes in _in_steps(plan.dependent_objects):
-                await concurrently(writes, self._write_support)
-            await concurrently(plan.reclaims, self._reclaim)
-            for _, alike in groupby(plan.creations, lambda creation: creation.resource):
-                await slow_start(list(alike), self._create)
-        except RefusedError as refused:
-            self.error = self._refused = refused
-        except (ApiError, TransportError) as error:
-            self.error = error
-        if self.error and _may_have_landed(self.error):
-            self._errand.memory.expectations.review_in(0)
-        if self._created:
-            self._errand.tell(EventReason.CREATED, f"Created {enumerate_objects(self._created)}")
-        return Outcome(
-            launched=self._launched,
-            refusal=self._refused.waiting if self._refused else None,
-            invalid=bool(self._refused and self._refused.invalid),
-            interrupted=self.error is not None and self.error is not self._refused,
-        )
-
-    async def _write_support(self, write: Creation | Update) -> None:
-        try:
-            if not self._errand.caches.can_see(write.resource):
-                what = f"{write.resource.plural} ({write.resource.api_version})"
-                raise self._refusal(write.resource, f"the cluster has no {what}, or the operator may not list them")
-            await (self._update(write) if isinstance(write, Update) else self._create(write))
-        except RefusedError as refused:
-            if write.dependent is None or write.dependent.essential:
+            _require_watched(context, write.key)
+            if isinstance(write, UpdateDependent):
+                await _update(context, write)
+            elif await _create(context, *renderer.render(write)) is _Outcome.REUSED or not dependent.owned:
+                reused.add(write.key)
+                context.tracker.expectations.withdraw_create(write.key)
+        except _RefusedError as refused:
+            if dependent.essential:
                 raise
-            refused.invalid = False
-            self.error = self._refused = refused
+            refusals.append(refused.refusal)
 
-    async def _create(self, creation: Creation) -> None:
-        errand, resource, dependent = self._errand, creation.resource, creation.dependent
-        if errand.memory.gone:
+    async def send(write: Create | UpdateDependent) -> None:
+        if not context.job_exists:
             return
-        body = creation.build()
-        name = body["metadata"]["name"]
-        pending, ours, may_exist = errand.memory.expectations, False, False
-        pending.expect_create(resource, name)
+        if isinstance(write, CreateDependent | UpdateDependent):
+            await write_dependent(write)
+            return
+        key, body = renderer.render(write)
+        if isinstance(write, CreatePod) and write.adopt_only:
+            # If the pod has gone or is going, the next live read will say so.
+            with suppress(NotFoundError, _RefusedError):
+                await _adopt(context, key, body)
+        elif await _create(context, key, body) is _Outcome.CREATED:
+            created.append(key)
+
+    try:
+        for batch in plan.creates:
+            await concurrently(batch, send)
+    except _RefusedError as refused:
+        refusals.append(refused.refusal)
+    except (ApiError, TransportError) as failure:
+        error = failure
+    _announce(context, plan, created)
+    if refusals:
+        log.info("create_refused", why=refusals[-1].waiting.message)
+    return CreateResult(refusals[-1] if refusals else None, frozenset(reused), error)
+
+
+def _announce(context: SyncContext, plan: Plan, created: list[ObjectKey]) -> None:
+    if not created:
+        return
+    ref = context.job.ref
+    context.record_event(context.job.event(EventReason.CREATED, f"Created {in_words(created)}"))
+    started = 0 < plan.pods_to_start == sum(key.resource == PODS for key in created)
+    if started and ref.created_at and context.tracker.is_first_time("all pods created"):
+        context.metrics.pods_created(ref.kind, (context.now() - ref.created_at).total_seconds())
+
+
+async def _create(context: SyncContext, key: ObjectKey, body: JsonObject) -> _Outcome:
+    expectations = context.tracker.expectations
+    expectations.expect_create(key)
+    with _refusals(context, key):
         try:
-            with self._explaining(resource):
-                ours = may_exist = await self._create_or_claim(creation, body)
+            outcome = await _create_or_adopt(context, key, body)
         except Exception as error:
-            may_exist = _may_have_landed(error)
+            if isinstance(error, TransportError) or (isinstance(error, ApiError) and error.status >= 500):
+                # The object may have been created all the same. The next sync has it looked up before going on.
+                expectations.time_out_in(0)
+            else:
+                expectations.withdraw_create(key)
             raise
-        finally:
-            cached = errand.caches.child(resource.kind, errand.namespace, name) if may_exist else None
-            if not may_exist or (cached and cached.owner and cached.owner.uid == errand.document.uid):
-                pending.withdraw_create(resource, name)
-        if ours and creation.replica_id:
-            self._launched.append(creation.replica_id)
-        elif dependent and not ours:
-            errand.memory.reused |= {(resource.kind, name)}
+    # An object that was ours already may be in the cache too, and then no further event will come.
+    if (cached := context.cached(key)) and cached.owner_uid == context.document.uid:
+        expectations.withdraw_create(key)
+    return outcome
 
-    async def _create_or_claim(self, creation: Creation, body: JsonObject) -> bool:
-        """Return whether the object belongs to the job, and so will show in its caches."""
-        try:
-            await self._errand.client.submit(creation.resource, self._errand.namespace, body)
-        except AlreadyExistsError:
-            return await claim(self._errand, creation, body)
-        except ApiError as error:
-            # Quota and admission come before the name is checked, so they also refuse an object that exists.
-            if creation.dependent and creation.dependent.reuse and error.status in _REFUSED_UNSEEN:
-                with suppress(NotFoundError):
-                    return await claim(self._errand, creation, body)
+
+async def _create_or_adopt(context: SyncContext, key: ObjectKey, body: JsonObject) -> _Outcome:
+    try:
+        await context.client.submit(key.resource, context.document.namespace, body)
+    except AlreadyExistsError:
+        refused = None
+    except ApiError as error:
+        # Quota and admission are checked before the name, so they also refuse an object that exists and could serve.
+        dependent, refused = context.job.dependent_object(key), error
+        if not (dependent and dependent.reuse and error.status in (400, 403, 422)):
             raise
-        self._rush.note_create()
-        if creation.dependent is None:
-            self._created.append((creation.resource.kind, body["metadata"]["name"]))
-        return creation.dependent is None or creation.dependent.owned
-
-    async def _reclaim(self, creation: Creation) -> None:
-        # If it has gone or is going, the next inquiry will say so.
-        with suppress(NotFoundError, RefusedError):
-            await claim(self._errand, creation, creation.build())
-
-    async def _update(self, update: Update) -> None:
-        errand, child = self._errand, update.child
-        expected, version = expectations.changed(child), child.resource_version
-        if errand.caches.child(child.kind, child.namespace, child.name) is child:
-            errand.memory.expectations.expect(expected)
-        try:
-            with self._explaining(update.resource):
-                reply = await errand.client.patch(
-                    update.resource,
-                    child.namespace,
-                    child.name,
-                    update.merge_patch,
-                    patch_type=PatchType.MERGE,
-                    metadata_only=True,
-                )
-            version = reply["metadata"]["resourceVersion"]
-        finally:
-            if version == child.resource_version:
-                errand.memory.expectations.withdraw(expected)
-
-    @contextmanager
-    def _explaining(self, resource: Resource) -> Iterator[None]:
-        """Turn the server's refusals into RefusedError, and let its passing troubles through."""
-        try:
-            yield
-        except ApiError as error:
-            if isinstance(error, ConflictError | NotFoundError) or error.status == _TOO_MANY_REQUESTS:
-                raise
-            # An admission policy also answers 422, but names no field, and may relent.
-            causes = error.details.get("causes") or ()
-            malformed = isinstance(error, InvalidError) and any(cause.get("field") for cause in causes)
-            raise self._refusal(resource, error.message or str(error), invalid=malformed) from error
-
-    def _refusal(self, resource: Resource, message: str, *, invalid: bool = False) -> RefusedError:
-        job = self._errand.job
-        reason = EventReason.CREATE_FAILED.text(job.ref.kind, job.event_reasons, resource.kind)
-        return RefusedError(reason, shorten(message, _MAX_REFUSAL_CHARACTERS), invalid=invalid)
+    else:
+        return _Outcome.CREATED
+    try:
+        return await _adopt(context, key, body)
+    except NotFoundError as missing:
+        raise refused or missing from None
 
 
-def _in_steps(writes: Iterable[Creation | Update]) -> list[list[Creation | Update]]:
-    steps: list[list[Creation | Update]] = []
-    for write in writes:
-        if steps and write.dependent and write.dependent.independent:
-            steps[0].append(write)
-        else:
-            steps.append([write])
-    return steps
+async def _adopt(context: SyncContext, key: ObjectKey, wanted: JsonObject) -> _Outcome:
+    client, ref = context.client, context.job.ref
+    adoption = plan_adoption(context.job, key, wanted, await client.get(key.resource, ref.namespace, key.name))
+    if isinstance(adoption, Refusal):
+        raise _RefusedError(adoption)
+    if patch := adoption.metadata_patch:
+        if "ownerReferences" in patch:
+            # Our cache may not have shown the job's deletion yet. The garbage collector would then delete the orphan.
+            live = (await client.get(context.tracker.kind.resource, ref.namespace, ref.name))["metadata"]
+            if live["uid"] != ref.uid or live.get("deletionTimestamp"):
+                raise ConflictError(409, "Conflict", "the job is being deleted")
+        await _patch(context, key, {"metadata": patch})
+    return _Outcome.ADOPTED if adoption.owned else _Outcome.REUSED
 
 
-def _may_have_landed(error: BaseException) -> bool:
-    failure = error.__cause__ if isinstance(error, RefusedError) else error
-    return isinstance(failure, TransportError) or (isinstance(failure, ApiError) and failure.status >= 500)
+async def _update(context: SyncContext, update: UpdateDependent) -> None:
+    cached, version = context.cached(update.key), update.resource_version
+    # If the cache has moved on since the plan, this patch may change nothing, and then no event would come.
+    if cached and cached.resource_version == version:
+        context.tracker.expectations.expect_update(cached.uid)
+    try:
+        with _refusals(context, update.key):
+            version = (await _patch(context, update.key, update.merge_patch))["metadata"]["resourceVersion"]
+    finally:
+        if cached and version == update.resource_version:
+            context.tracker.expectations.withdraw(cached.uid)
+
+
+async def _patch(context: SyncContext, key: ObjectKey, patch: JsonObject) -> JsonObject:
+    address = (key.resource, context.document.namespace, key.name)
+    return await context.client.patch(*address, patch, patch_type=PatchType.MERGE, metadata_only=True)
+
+
+def _require_watched(context: SyncContext, key: ObjectKey) -> None:
+    if not context.caches.can_see(key.resource):
+        what = f"{key.resource.plural} ({key.resource.api_version})"
+        raise _refused(context, key, f"the cluster has no {what}, or the operator may not list them")
+
+
+@contextmanager
+def _refusals(context: SyncContext, key: ObjectKey) -> Iterator[None]:
+    """Turn the server's answer into a refusal, unless it only says that our cache is stale or that we are too fast."""
+    try:
+        yield
+    except ApiError as error:
+        if isinstance(error, ConflictError | NotFoundError) or error.status == 429:
+            raise
+        # An admission policy also answers 422, but it names no field, and it may allow the same object later.
+        names_field = any(cause.get("field") for cause in error.details.get("causes") or ())
+        invalid = isinstance(error, InvalidError) and names_field
+        raise _refused(context, key, error.message or str(error), invalid=invalid) from error
+
+
+def _refused(context: SyncContext, key: ObjectKey, message: str, *, invalid: bool = False) -> _RefusedError:
+    reason = context.job.event(EventReason.CREATE_FAILED, message, object_kind=key.resource.kind).reason
+    waiting = Waiting(reason=reason, message=shorten(message, _MAX_REFUSAL_CHARACTERS))
+    return _RefusedError(Refusal(key, waiting, invalid))

@@ -1,4 +1,4 @@
-"""Finding out which kinds this cluster can run, at start-up and whenever one appears later."""
+"""Finding out which kinds this cluster can run, at start-up and whenever a CRD comes or goes."""
 
 from collections.abc import Callable, Sequence
 
@@ -9,7 +9,8 @@ from anyio.abc import TaskGroup
 
 from shunter.controller.api.kind import Kind
 from shunter.controller.api.options import Options
-from shunter.controller.sync.caches import Caches, Listener
+from shunter.controller.sync.caches import Caches, ResourceEventHandler
+from shunter.controller.sync.status import STRICT
 from shunter.informers.client import ApiClient
 from shunter.informers.errors import ApiError, ForbiddenError, NotFoundError
 from shunter.informers.resources import Resource
@@ -20,8 +21,6 @@ log = structlog.get_logger()
 INTERVAL_SECONDS = 5.0
 _RETRY_SECONDS = 1.0
 _PROBE_NAME = "shunter-schema-probe"
-STRICT = {"fieldValidation": "Strict"}
-"""Makes the server refuse a field that it would otherwise drop in silence."""
 _HOW_TO_UPGRADE = "upgrade it in place with `shunter crds | kubectl apply --server-side --force-conflicts -f -`"
 
 
@@ -35,7 +34,7 @@ class ServedApis:
 
     async def versions_of(self, resource: Resource) -> list[str]:
         """The API versions of the resource's group in which it is served."""
-        group = resource.api_version.rpartition("/")[0]
+        group = resource.group_kind.group
         if not group:
             return [resource.api_version]
         if self._versions is None:
@@ -58,102 +57,100 @@ class ServedApis:
 
 
 class Discovery:
-    """Needs no right on CRDs, so that an install limited to namespaces needs nothing cluster-wide."""
+    """Needs no right on CRDs, so that an install which is limited to namespaces needs nothing cluster-wide."""
 
     def __init__(
         self,
         client: ApiClient,
         caches: Caches,
-        listener: Listener,
+        handler: ResourceEventHandler,
         *,
         kinds: Sequence[Kind],
         options: Options,
         namespaces: Sequence[str],
-        on_change: Callable[[Kind], None],
     ) -> None:
         self._client = client
         self._caches = caches
-        self._listener = listener
-        self._kinds = kinds
+        self._handler = handler
         self._options = options
         self._namespaces = namespaces
-        self._on_change = on_change
-        self._complaints: dict[Resource, str] = {}
-        self.done_once = anyio.Event()
+        self._checked = {kind: anyio.Event() for kind in kinds}
+        self._logged: dict[Resource | None, str] = {}
+        self.foreign_owners: set[Resource] = set()
+        """Those of the kinds' `foreign_owner` resources that this cluster serves."""
 
     async def run(self) -> None:
-        async with anyio.create_task_group() as informers:
-            while True:
-                try:
-                    await self._look(informers)
-                except (ApiError, TransportError) as error:
-                    log.warning("discovery_failed", error=str(error))
-                else:
-                    self.done_once.set()
-                await anyio.sleep(INTERVAL_SECONDS if self.done_once.is_set() else _RETRY_SECONDS)
+        async with anyio.create_task_group() as tasks:
+            for kind in self._checked:
+                tasks.start_soon(self._follow, kind, tasks)
 
-    def switch_off(self, kind: Kind) -> None:
-        """For a CRD that was replaced by one that cannot hold our state. It is probed until it can again."""
-        self._caches.enabled.pop(kind.resource.kind, None)
+    async def wait_settled(self) -> None:
+        """Return once every kind is enabled, missing or broken. But if all that are there are broken, wait for one."""
+        for kind, checked in self._checked.items():
+            await checked.wait()
+            await self._caches.wait_tried(kind)
+        while self._caches.all_kinds_stuck:  # noqa: ASYNC110 (a rare state, which either of two events can end)
+            await anyio.sleep(_RETRY_SECONDS)
 
-    async def _look(self, informers: TaskGroup) -> None:
-        apis, caches = ServedApis(self._client), self._caches
-        grown = [kind for kind in self._kinds if await self._look_at(apis, kind, informers)]
-        for informer in caches.informers():
-            await informer.wait_synced()
-        for kind in grown:
-            if kind.resource.kind not in caches.enabled:
-                log.info("kind_enabled", kind=kind.resource.kind)
-            caches.enabled[kind.resource.kind] = kind
-        # Kinds share resources, so one kind's news may concern them all.
-        for kind in caches.enabled.values() if grown else ():
-            self._on_change(kind)
+    async def _follow(self, kind: Kind, tasks: TaskGroup) -> None:
+        """Each kind has a task of its own, so that one whose requests hang holds up no other."""
+        checked = self._checked[kind]
+        while True:
+            apis = ServedApis(self._client)
+            try:
+                if not checked.is_set():
+                    await apis.versions_of(kind.resource)
+            except (ApiError, TransportError) as error:
+                # Discovery itself is failing, which tells us nothing about this kind yet.
+                self._log_once(None, "discovery_failed", str(error), log.warning)
+                await anyio.sleep(_RETRY_SECONDS)
+                continue
+            try:
+                await self._update_watches(apis, kind, tasks)
+            except (ApiError, TransportError) as error:
+                self._log_once(kind.resource, "kind_not_checked", str(error), log.warning)
+            checked.set()
+            await anyio.sleep(INTERVAL_SECONDS)
 
-    async def _look_at(self, apis: ServedApis, kind: Kind, informers: TaskGroup) -> bool:
-        """Return whether the kind, or something that it uses, is newly watched."""
-        new = kind.resource.kind not in self._caches.enabled
-        if new:
-            await apis.versions_of(kind.resource)  # If discovery itself fails, that is no fault of this kind.
-        try:
-            if new and not await self._can_run(apis, kind):
-                return False
-            grown = await self._watch_needs(apis, kind, informers) or new
-        except ApiError as error:
-            # Such as a dead conversion webhook, which must not keep the other kinds from running.
-            self._complain(kind.resource, "kind_not_checked", str(error), log.warning)
-            return False
-        if grown:
-            self._caches.watch_kind(kind, informers, self._listener)
-        return grown
+    async def _update_watches(self, apis: ServedApis, kind: Kind, tasks: TaskGroup) -> None:
+        caches = self._caches
 
-    async def _watch_needs(self, apis: ServedApis, kind: Kind, informers: TaskGroup) -> bool:
-        """Watch whatever the kind can use and the cluster offers. Return whether any of it is new."""
-        caches, grown = self._caches, False
-        if kind.foreign_owner and kind.foreign_owner not in caches.rivals and await apis.serves(kind.foreign_owner):
-            caches.rivals.add(kind.foreign_owner)
-        for resource in kind.dependent_resources(self._options):
-            if not caches.is_watching(resource) and await apis.serves(resource) and await self._may_list(resource):
-                caches.watch_children(resource, informers, self._listener)
-                grown = True
-        for reference in kind.references(self._options):
-            resource = reference.resource
-            if not caches.is_watching(resource) and await apis.serves(resource) and await self._may_list(resource):
-                caches.watch_reference(reference, informers, self._listener)
-                grown = True
-        return grown
+        async def usable(resource: Resource) -> bool:
+            watched = caches.is_watched(kind, resource)
+            if watched and not caches.is_failing(resource):
+                return True
+            # A running kind keeps even a cache that it may no longer list. Its jobs would miss what the cache holds.
+            running = watched and kind.resource.group_kind in caches.enabled
+            return await apis.serves(resource) and (running or await self._may_list(resource))
+
+        if not await (usable(kind.resource) if caches.is_watched(kind, kind.resource) else self._can_run(apis, kind)):
+            caches.unwatch(kind)
+            return
+        if (
+            kind.foreign_owner
+            and kind.foreign_owner not in self.foreign_owners
+            and await apis.serves(kind.foreign_owner)
+        ):
+            self.foreign_owners.add(kind.foreign_owner)
+        was_watched = caches.is_watched(kind, kind.resource)
+        dependents = [each for each in kind.dependent_resources(self._options) if await usable(each)]
+        references = [each for each in kind.references(self._options) if await usable(each.resource)]
+        # A worker may have switched the kind off during these requests. It must then be probed again first.
+        if was_watched == caches.is_watched(kind, kind.resource):
+            caches.watch(kind, dependents, references, tasks, self._handler)
 
     async def _can_run(self, apis: ServedApis, kind: Kind) -> bool:
         resource = kind.resource
         versions = await apis.versions_of(resource)
         if not versions:
-            self._complain(
+            self._log_once(
                 resource, "kind_skipped", "its CRD is not installed; it is picked up when it appears", log.info
             )
         elif resource.api_version not in versions:
             why = f"its CRD serves {', '.join(versions)}, another operator's; to replace it, {_HOW_TO_UPGRADE}"
-            self._complain(resource, "kind_switched_off", why, log.error)
+            self._log_once(resource, "kind_switched_off", why, log.error)
         elif await self._may_list(resource) and await self._keeps_our_status(resource):
-            self._complaints.pop(resource, None)
+            self._logged.pop(resource, None)
             return True
         return False
 
@@ -164,12 +161,12 @@ class Discovery:
                 query = {"limit": "1", "fieldSelector": f"metadata.name={_PROBE_NAME}"}
                 await self._client.send(Request("GET", resource.path(namespace), query))
         except (ForbiddenError, NotFoundError) as error:
-            self._complain(resource, "resource_not_readable", str(error), log.warning)
+            self._log_once(resource, "resource_not_readable", str(error), log.warning)
             return False
         return True
 
     async def _keeps_our_status(self, resource: Resource) -> bool:
-        """Dry-run a status write to a job that does not exist: the server checks the fields before it looks."""
+        """Dry-run a status write to a job that does not exist: the server checks the fields before the name."""
         namespace = self._namespaces[0] if self._namespaces else "default"
         metadata = {"namespace": namespace, "name": _PROBE_NAME, "resourceVersion": "1"}
         status = {"shunter": {"version": 1}}
@@ -181,13 +178,13 @@ class Discovery:
         except ApiError as error:
             if error.status in (400, 403):
                 why = f"its CRD would drop status.shunter; {_HOW_TO_UPGRADE}" if error.status == 400 else str(error)
-                self._complain(resource, "kind_switched_off", why, log.error)
+                self._log_once(resource, "kind_switched_off", why, log.error)
                 return False
             if error.status not in (404, 409):
                 raise
         return True
 
-    def _complain(self, resource: Resource, event: str, why: str, write: Callable[..., object]) -> None:
-        if self._complaints.get(resource) != why:
-            self._complaints[resource] = why
-            write(event, kind=resource.kind, why=why)
+    def _log_once(self, resource: Resource | None, event: str, why: str, write: Callable[..., object]) -> None:
+        if self._logged.get(resource) != why:
+            self._logged[resource] = why
+            write(event, **({"kind": resource.kind, "why": why} if resource else {"error": why}))

@@ -1,75 +1,70 @@
-"""Our own writes that the caches have not shown yet."""
+"""Our own writes that the caches have not shown yet. A plan made without them would repeat or contradict them."""
 
-from collections.abc import Awaitable, Callable, Hashable
+import math
 
 import anyio
 
-from shunter.controller.api.owned_objects import OwnedObject
-from shunter.informers.resources import Resource
+from shunter.controller.api.owned_objects import ObjectKey, OwnedObject
 
-PATIENCE_SECONDS = 30.0
-
-
-def deleted(child: OwnedObject) -> Hashable:
-    return ("deleted", child.uid)
-
-
-def changed(child: OwnedObject) -> Hashable:
-    return ("changed", child.uid)
+TIMEOUT_SECONDS = 30.0
 
 
 class Expectations:
-    """One job's. Record a write before sending it, since its watch event can beat the reply."""
+    """One job's. Record a write before sending it, because its watch event can arrive before its reply."""
 
     def __init__(self) -> None:
-        self._creates: dict[tuple[str, str], Resource] = {}
-        self._changes: set[Hashable] = set()
-        self._review_at = 0.0
-        self._expected_at = 0.0
+        self._creates: dict[ObjectKey, None] = {}
+        self._deletes: set[str] = set()
+        self._updates: set[str] = set()
+        self._deadline = 0.0
+        self.last_create_at = -math.inf
 
-    def __len__(self) -> int:
-        return len(self._creates) + len(self._changes)
+    @property
+    def satisfied(self) -> bool:
+        return not (self._creates or self._deletes or self._updates)
 
-    def expect_create(self, resource: Resource, name: str) -> None:
-        self._creates[resource.kind, name] = resource
-        self._expected_at = anyio.current_time()
-        self.review_in(PATIENCE_SECONDS)
+    def seconds_left(self) -> float | None:
+        """Return how long we go on waiting for the caches, or None if there is nothing to wait for."""
+        return None if self.satisfied else max(self._deadline - anyio.current_time(), 0.0)
 
-    def withdraw_create(self, resource: Resource, name: str) -> None:
-        self._creates.pop((resource.kind, name), None)
+    def time_out_in(self, seconds: float) -> None:
+        self._deadline = anyio.current_time() + seconds
 
-    def expect(self, change: Hashable) -> None:
-        self._changes.add(change)
-        self.review_in(PATIENCE_SECONDS)
+    def expect_create(self, key: ObjectKey) -> None:
+        self._creates[key] = None
+        self.last_create_at = anyio.current_time()
+        self.time_out_in(TIMEOUT_SECONDS)
 
-    def withdraw(self, change: Hashable) -> None:
-        self._changes.discard(change)
+    def expect_delete(self, uid: str) -> None:
+        self._deletes.add(uid)
+        self.time_out_in(TIMEOUT_SECONDS)
 
-    def observe(self, child: OwnedObject, *, gone: bool) -> None:
-        self._creates.pop((child.kind, child.name), None)
-        self._changes.discard(changed(child))
-        if gone or child.terminating:
-            self._changes.discard(deleted(child))
+    def expect_update(self, uid: str) -> None:
+        self._updates.add(uid)
+        self.time_out_in(TIMEOUT_SECONDS)
 
-    def review_in(self, seconds: float) -> None:
-        self._review_at = anyio.current_time() + seconds
+    def withdraw_create(self, key: ObjectKey) -> None:
+        self._creates.pop(key, None)
 
-    async def review(self, will_show: Callable[[Resource, str], Awaitable[bool]]) -> Resource | None:
-        """Once they are overdue, stop waiting for the writes that no cache is ever going to show.
+    def withdraw(self, uid: str) -> None:
+        self._deletes.discard(uid)
+        self._updates.discard(uid)
 
-        Time alone never clears a create: a plan that does not know of a live pod would start another beside it.
-        Return the resource whose watch is behind, if one is.
+    def observe(self, seen: OwnedObject, *, gone: bool) -> None:
+        self._creates.pop(seen.key, None)
+        self._updates.discard(seen.uid)
+        if gone or seen.terminating:
+            self._deletes.discard(seen.uid)
+
+    def expire(self) -> list[ObjectKey]:
+        """If the time is up, stop waiting for deletes and updates, and return the creates that must be looked up.
+
+        At worst, a delete or an update is sent again. But time alone never clears a create, because a plan that does
+        not know of a live pod could start the next attempt beside it.
         """
-        if not self or anyio.current_time() < self._review_at:
-            return None
-        self._changes.clear()  # At worst, they are sent again.
-        for (_, name), resource in list(self._creates.items()):
-            if await will_show(resource, name):
-                self.review_in(PATIENCE_SECONDS)
-                return resource if anyio.current_time() - self._expected_at >= PATIENCE_SECONDS else None
-            self.withdraw_create(resource, name)
-        return None
-
-    def seconds_to_wait(self) -> float | None:
-        """Until the next review. None once every write has been seen."""
-        return max(self._review_at - anyio.current_time(), 0.0) if self else None
+        if self.seconds_left() != 0:
+            return []
+        self._deletes.clear()
+        self._updates.clear()
+        self.time_out_in(TIMEOUT_SECONDS)
+        return list(self._creates)

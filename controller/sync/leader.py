@@ -25,7 +25,7 @@ from shunter.informers.transport import TransportError
 log = structlog.get_logger()
 
 _JITTER = 1.2
-# Standbys look several times a retry period, since that sets the length of a hand-over.
+# A standby reads the Lease several times in each retry period, because a hand-over waits for its next read.
 _POLLS_PER_RETRY = 4
 _RELEASE_SECONDS = 3.0
 
@@ -73,7 +73,7 @@ class LeaderElector:
         timings: LeaseTimings,
         now: Callable[[], datetime],
     ) -> None:
-        """The client must be the Lease's own: no rate limit, no write guard, no line of writes to wait behind."""
+        """The client must be the Lease's own: with no rate limit or write guard, and no other writes to wait for."""
         self._client = client
         self._namespace = namespace
         self._name = name
@@ -98,7 +98,7 @@ class LeaderElector:
         """Raise LeadershipLostError unless the Lease was renewed so recently that nobody else can hold it."""
         if not self._leading:
             raise LeadershipLostError("this process does not hold the Lease")
-        # The loop's clock misses a suspended machine, and uvloop reads it only once a turn.
+        # The wall clock is checked too. The loop's clock stands still while the machine sleeps or a callback blocks.
         wall_age = (self._now() - self._renewed_at_wall).total_seconds()
         if max(anyio.current_time() - self._renewed_at, wall_age) >= self._timings.renew_deadline:
             raise LeadershipLostError(f"the Lease was not renewed within {self._timings.renew_deadline:g}s")
@@ -158,7 +158,7 @@ class LeaderElector:
             deadline = self._renewed_at + self._timings.renew_deadline
             with anyio.move_on_at(deadline) as attempt:
                 await (anyio.sleep_until(self._renewed_at + self._timings.retry) if renewed else self._pause())
-                # After a pause of the process, both timers are due and this one fires first.
+                # After the process was paused, the sleep can end before the deadline's cancellation is delivered.
                 if anyio.current_time() >= deadline:
                     break
                 renewed = await self._try_to_hold()
@@ -203,7 +203,8 @@ class LeaderElector:
 
     async def _read_and_take(self) -> bool:
         lease = None
-        # If the Lease was deleted, its holder may not know yet. So what we last saw still has to run out.
+        # If the Lease was deleted, its holder may not know that yet.
+        # So we still wait until the last one we saw expires.
         with suppress(NotFoundError):
             lease = await self._client.get(LEASES, self._namespace, self._name)
             self._observe(lease)

@@ -3,7 +3,7 @@
 import asyncio
 import secrets
 from collections import OrderedDict
-from collections.abc import Awaitable, Callable, Hashable
+from collections.abc import Callable, Hashable
 from contextlib import suppress
 from dataclasses import dataclass, field
 from datetime import datetime
@@ -12,9 +12,11 @@ from typing import TypeVar
 import anyio
 import structlog
 
+from shunter.controller.api.kind import Kind
 from shunter.controller.api.values import format_time, shorten
 from shunter.informers.client import ApiClient, Object, PatchType
 from shunter.informers.errors import AlreadyExistsError, ApiError, NotFoundError
+from shunter.informers.objects import Document
 from shunter.informers.resources import EVENTS
 from shunter.informers.transport import TransportError
 
@@ -30,8 +32,8 @@ _MAX_SUBJECTS = 4096
 _MAX_SERIES_PER_SUBJECT = 32
 _BURST = 25
 _SECONDS_PER_EVENT_AFTER_BURST = 300
-_FOLD_AT_MESSAGES = 10
-_FOLD_WINDOW_SECONDS = 600
+_AGGREGATE_AT_MESSAGES = 10
+_AGGREGATE_WINDOW_SECONDS = 600
 _ATTEMPTS = 12
 _RETRY_SECONDS = 10
 
@@ -45,6 +47,10 @@ class EventSubject:
     uid: str
     component: str
     """Who reports, as `kubectl describe` shows it under From."""
+
+
+def subject_of(kind: Kind, job: Document) -> EventSubject:
+    return EventSubject(kind.resource.api_version, kind.resource.kind, job.namespace, job.name, job.uid, kind.component)
 
 
 @dataclass(slots=True, eq=False)
@@ -64,22 +70,22 @@ class _Series:
 
 @dataclass(slots=True)
 class _History:
-    """What has been said about one subject."""
+    """The Events that one subject has had lately."""
 
     series: dict[tuple[str, str, str | None], _Series] = field(default_factory=dict)
     recent_messages: dict[tuple[str, str], tuple[float, tuple[str, ...]]] = field(default_factory=dict)
     budget_full_at: dict[str, float] = field(default_factory=dict)
 
-    def should_fold(self, event_type: str, reason: str, message: str, now: float) -> bool:
+    def should_aggregate(self, event_type: str, reason: str, message: str, now: float) -> bool:
         """Note the message, and return whether its reason has had too many different ones of late."""
         noted_at, messages = self.recent_messages.get((event_type, reason), (now, ()))
-        if now - noted_at > _FOLD_WINDOW_SECONDS:
+        if now - noted_at > _AGGREGATE_WINDOW_SECONDS:
             messages = ()
-        fold = message not in messages and len(messages) + 1 >= _FOLD_AT_MESSAGES
-        if not fold and message not in messages:
+        aggregate = message not in messages and len(messages) + 1 >= _AGGREGATE_AT_MESSAGES
+        if not aggregate and message not in messages:
             messages += (message,)
         self.recent_messages[event_type, reason] = now, messages
-        return fold
+        return aggregate
 
     def spend(self, event_type: str, now: float) -> bool:
         full_at = max(self.budget_full_at.get(event_type, now), now) + _SECONDS_PER_EVENT_AFTER_BURST
@@ -113,18 +119,18 @@ class EventRecorder:
         now, wall = anyio.current_time(), self._now()
         stamp = format_time(wall)
 
-        history = _recall(self._histories, subject.uid, _History, _MAX_SUBJECTS)
+        history = _get_or_add(self._histories, subject.uid, _History, _MAX_SUBJECTS)
         new_reason = (event_type, reason) not in history.recent_messages
-        fold = history.should_fold(event_type, reason, message, now)
-        series = _recall(
+        aggregate = history.should_aggregate(event_type, reason, message, now)
+        series = _get_or_add(
             history.series,
-            (event_type, reason, None if fold else message),
+            (event_type, reason, None if aggregate else message),
             lambda: _Series(subject, self._new_name(subject, wall), event_type, reason, message, stamp, stamp),
             _MAX_SERIES_PER_SUBJECT,
         )
         series.count += 1
         series.last_seen = stamp
-        if fold:
+        if aggregate:
             series.message = shorten(f"(combined from similar events): {message}", MAX_MESSAGE_LENGTH)
 
         if series in self._pending or not (history.spend(event_type, now) or new_reason):
@@ -139,12 +145,9 @@ class EventRecorder:
         """Drop the history of a subject that is gone. Its pending events are still written."""
         self._histories.pop(uid, None)
 
-    async def run(self, give_way: Callable[[], Awaitable[None]] | None = None) -> None:
-        """Write events until cancelled. `give_way` may hold back each batch for more urgent writes."""
+    async def run(self) -> None:
         while True:
             await self._has_work.wait()
-            if give_way:
-                await give_way()
             self._has_work.clear()
             await self.flush()
 
@@ -178,7 +181,7 @@ class EventRecorder:
 
     async def _write(self, series: _Series) -> None:
         if series.stored:
-            # The server deletes Events after an hour.
+            # The server deletes Events after an hour. If ours is gone, it is created again below.
             with suppress(NotFoundError):
                 await self._patch(series)
                 return
@@ -201,7 +204,7 @@ class EventRecorder:
         return f"{subject.name[:230].rstrip('.-')}.{self._last_serial:x}{secrets.token_hex(2)}"
 
 
-def _recall(cache: dict[K, V], key: K, create: Callable[[], V], limit: int) -> V:
+def _get_or_add(cache: dict[K, V], key: K, create: Callable[[], V], limit: int) -> V:
     """Return the key's entry, new if need be, and evict the least recently used one past the limit."""
     value = cache[key] = cache.pop(key) if key in cache else create()
     if len(cache) > limit:

@@ -1,51 +1,76 @@
-"""Storing a report in the job's status, and then telling of what changed."""
+"""Storing a job's status, and then announcing the change in Events, the log and the metrics."""
 
-from datetime import datetime
+from collections import Counter
 
 import structlog
 
+from shunter.controller.api.ledger import Cause
 from shunter.controller.api.state import JobState
-from shunter.controller.planning.plan import Report
-from shunter.controller.planning.transitions import transitions
-from shunter.controller.sync.counting import count_changes
-from shunter.controller.sync.discovery import STRICT
-from shunter.controller.sync.errand import Errand
+from shunter.controller.planning.plan import StatusUpdate
+from shunter.controller.sync.context import SyncContext
 from shunter.informers.errors import ApiError
 from shunter.informers.objects import Document
-from shunter.metrics.collectors import Metrics
 
 log = structlog.get_logger()
+
+STRICT = {"fieldValidation": "Strict"}
+"""Makes the server refuse a field that it would otherwise drop in silence."""
+_CAUSE_LABELS = {
+    Cause.CRASH: "failure",
+    Cause.DISRUPTION: "disruption",
+    Cause.VANISHED: "disruption",
+    Cause.HANG: "hang",
+}
 
 
 class PruningSchemaError(Exception):
     """The kind's CRD no longer has room for our status."""
 
 
-async def store(errand: Errand, before: JobState, report: Report, now: datetime, metrics: Metrics) -> None:
-    """Raises ConflictError if the job has changed since it was read: the report must then be worked out again."""
-    old, resource = errand.document, errand.kind.resource
-    status = errand.kind.write_status(old.body, errand.job, report.state, report.replica_counts, now)
+async def store_status(context: SyncContext, update: StatusUpdate | None) -> Document | None:
+    """Return the job as written, or None if nothing had changed. Raises ConflictError if the plan is out of date."""
+    if update is None:
+        return None
+    old, kind = context.document, context.tracker.kind
+    status = kind.write_status(old.body, context.job, update.state, update.replica_counts, context.snapshot.now)
     if status == old.body.get("status"):
-        return
-    # The server takes nothing but the status from this write, so the spec need not travel.
+        return None
+    # The server takes nothing but the status from this write, so the spec need not be sent.
     metadata = {"namespace": old.namespace, "name": old.name, "uid": old.uid, "resourceVersion": old.resource_version}
-    body = {"apiVersion": resource.api_version, "kind": resource.kind, "metadata": metadata, "status": status}
+    body = {"apiVersion": kind.resource.api_version, "kind": kind.resource.kind, "metadata": metadata, "status": status}
+    context.tracker.expect_status(status)
     try:
-        reply = await errand.client.replace(
-            resource, old.namespace, old.name, body, subresource="status", metadata_only=True, query=STRICT
+        reply = await context.client.replace(
+            kind.resource, old.namespace, old.name, body, subresource="status", metadata_only=True, query=STRICT
         )
     except ApiError as error:
         if error.status == 400 and "status.shunter" in error.message:
             raise PruningSchemaError from error
         raise
-    metadata = old.body["metadata"] | {"resourceVersion": reply["metadata"]["resourceVersion"]}
-    errand.document = errand.memory.written = Document.of(old.body | {"metadata": metadata, "status": status})
 
-    for notice in transitions(errand.job, before, report.state):
-        errand.announce(notice)
-    if report.state.ledger.phase != before.ledger.phase:
-        terminal = report.state.terminal
+    for event in update.events:
+        context.record_event(event)
+    if update.state.ledger.phase != context.snapshot.state.ledger.phase:
+        terminal = update.state.terminal
         log.info(
-            "job_state_changed", state=report.state.ledger.phase, **({"why": terminal.message} if terminal else {})
+            "job_state_changed", state=update.state.ledger.phase, **({"why": terminal.message} if terminal else {})
         )
-    count_changes(errand, before, report.state, now, metrics, first_write=not old.body.get("status"))
+    _count_changes(context, update.state)
+    metadata = old.body["metadata"] | {"resourceVersion": reply["metadata"]["resourceVersion"]}
+    return Document.of(old.body | {"metadata": metadata, "status": status})
+
+
+def _count_changes(context: SyncContext, after: JobState) -> None:
+    snapshot, metrics, framework = context.snapshot, context.metrics, context.tracker.kind.framework
+    before, ref = snapshot.state, snapshot.job.ref
+    if not snapshot.has_status:
+        metrics.count_job("created", ref.namespace, framework)
+    if after.terminal and not before.terminal:
+        metrics.count_job("successful" if after.terminal.succeeded else "failed", ref.namespace, framework)
+    for cause, number in (Counter(after.ledger.restarts) - Counter(before.ledger.restarts)).items():
+        metrics.count_job("restarted", ref.namespace, framework, number)
+        metrics.restarted(ref.kind, _CAUSE_LABELS[cause], number)
+    # A job that we take over from another operator may have been running for days, which is not its time to start.
+    inherited = before.ledger.phase is None and snapshot.has_status
+    if after.ledger.has_run and not before.ledger.has_run and not inherited and ref.created_at:
+        metrics.job_running(ref.kind, snapshot.seconds_since(ref.created_at))

@@ -1,175 +1,159 @@
-"""One pass over one job. Every decision is in the plan; this only gathers its inputs and carries it out."""
+"""The workers, and `sync_job`. Every decision is in the plan: a sync only gathers its inputs and carries it out."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Collection
 from dataclasses import dataclass
 from datetime import datetime
-from functools import partial
 
-from shunter.controller.api.events import Event, EventReason
-from shunter.controller.api.kind import Context, Kind, StatusEndpoint
+import anyio
+import structlog
+
+from shunter.controller.api.events import Event
+from shunter.controller.api.kind import Context, StatusEndpoint
 from shunter.controller.api.ledger import UnreadableLedgerError
 from shunter.controller.api.options import Options
-from shunter.controller.api.state import JobState
-from shunter.controller.planning.plan import Plan, plan_job, report_after
+from shunter.controller.api.state import report_id
+from shunter.controller.planning.plan import plan_job
 from shunter.controller.planning.snapshot import Snapshot
-from shunter.controller.sync import inquiries
+from shunter.controller.sync.api_server_monitor import ApiServerMonitor
 from shunter.controller.sync.caches import Caches
-from shunter.controller.sync.claims import RefusedError
-from shunter.controller.sync.counting import time_launch
-from shunter.controller.sync.creates import Creator
-from shunter.controller.sync.deletes import delete_job, remove
-from shunter.controller.sync.errand import Errand, announce
-from shunter.controller.sync.handlers import report_id
-from shunter.controller.sync.memory import JobKey, JobMemory, Memories
-from shunter.controller.sync.presence import Presence
-from shunter.controller.sync.recorder import EventRecorder
-from shunter.controller.sync.rivals import is_run_by_rival
-from shunter.controller.sync.rush import Rush
-from shunter.controller.sync.status import store
+from shunter.controller.sync.context import SyncContext
+from shunter.controller.sync.creates import create_objects
+from shunter.controller.sync.deletes import delete_objects
+from shunter.controller.sync.leader import LeadershipLostError
+from shunter.controller.sync.live_reads import LiveReader
+from shunter.controller.sync.recorder import EventRecorder, subject_of
+from shunter.controller.sync.status import PruningSchemaError, store_status
+from shunter.controller.sync.tracker import JobKey, JobTracker, JobTrackers
 from shunter.informers.client import ApiClient
-from shunter.informers.errors import ApiError
+from shunter.informers.errors import ApiError, ConflictError, NotFoundError
 from shunter.informers.objects import Document
+from shunter.informers.resources import Resource
+from shunter.informers.transport import TransportError
 from shunter.metrics.collectors import Metrics
-from shunter.queue.rate_limiters import RateLimiter
 from shunter.queue.work_queue import WorkQueue
+
+log = structlog.get_logger()
 
 
 @dataclass(frozen=True, slots=True, kw_only=True)
 class Syncer:
     client: ApiClient
     caches: Caches
-    memories: Memories
+    trackers: JobTrackers
     queue: WorkQueue[JobKey]
-    events: EventRecorder
+    live_reader: LiveReader
+    recorder: EventRecorder
     metrics: Metrics
-    presence: Presence
-    rush: Rush
-    refusals: RateLimiter[JobKey]
-    """Paces jobs that wait for quota apart from the queue's retries, which they would otherwise crowd out."""
+    monitor: ApiServerMonitor
     options: Options
+    foreign_owners: Collection[Resource]
     status_endpoint: Callable[[], StatusEndpoint | None]
     now: Callable[[], datetime]
 
     async def sync_job(self, key: JobKey) -> None:
-        cached = self.caches.job_at(key)
-        if cached is None or cached.body["metadata"].get("deletionTimestamp"):
+        if (found := self._find(key)) is None:
             return
-        kind, memory = self.caches.enabled[key.kind], self.memories.of(cached)
-        if memory.giving_way:
-            return
-        document = memory.freshest(cached)
-        memory.conflicted = False
-        state = await self._state_if_ours(kind, document)
-        if state is None:
-            return
-        if behind := await memory.expectations.review(partial(inquiries.will_show, self.client, kind, document)):
-            self.caches.distrust(behind)
+        tracker, job = found
 
-        # No await from here to the plan, so that the caches cannot move between the readings.
-        if (seconds := memory.expectations.seconds_to_wait()) is not None:
-            self._wake(key, memory, seconds)
+        self.live_reader.start_checking_creates(tracker)
+        if not tracker.expectations.satisfied:
+            self._requeue(key, tracker.expectations.seconds_left())
             return
-        snapshot = self._take_snapshot(kind, document, state, memory)
+
+        # Nothing is awaited between the expectations and the plan, so the caches cannot change in between.
+        snapshot = self._take_snapshot(tracker, job)
         plan = plan_job(snapshot)
+        self.live_reader.start(tracker, plan.live_reads)
+        self._warn_once(tracker, job, plan.left_alone)
 
-        errand = Errand(kind, document, snapshot.job, memory, self.client, self.caches, self.events)
-        self._wake(key, memory, plan.report.wake_in)
-        try:
-            await self._carry_out(key, errand, snapshot, plan)
-        except (RefusedError, ApiError):
-            # A write that keeps being refused must not hold up the verdicts that wait for these answers.
-            # A verdict that is not stored yet keeps its own answers, or each retry would ask anew and skip its backoff.
-            unstored = errand.document is document and plan.report.state != state
-            wanted = list(dict.fromkeys([*plan.inquiries, *(snapshot.answers if unstored else ())]))
-            self._wake(key, memory, await inquiries.answer(errand, wanted))
-            raise
-        self._wake(key, memory, await inquiries.answer(errand, plan.inquiries))
-        self._wake(key, memory, 0 if plan.again else memory.expectations.seconds_to_wait())
+        context = SyncContext(tracker, job, snapshot, self.client, self.caches, self.recorder, self.metrics, self.now)
+        written = await store_status(context, plan.status)
+        tracker.record_stored(plan, written)
+        await delete_objects(context, plan)
+        result = await create_objects(context, plan)
+        retry_after = tracker.record_creates(result)
+        if result and result.error:
+            raise result.error
 
-    async def _state_if_ours(self, kind: Kind, document: Document) -> JobState | None:
-        if not kind.is_ours(document.body):
-            return None
-        try:
-            state = kind.read_state(document.body)
-        except UnreadableLedgerError as error:
-            announce(
-                self.events, kind, document, Event("UnreadableStatus", f"The job is left alone: {error}", warning=True)
-            )
-            return None
-        foreign_owner = (
-            kind.foreign_owner if state.ledger.phase is None and kind.foreign_owner in self.caches.rivals else None
-        )
-        if foreign_owner and await is_run_by_rival(self.client, foreign_owner, document):
-            message = f"The job is left alone, since it already has a {foreign_owner.kind} that another controller runs"
-            announce(self.events, kind, document, Event("ManagedElsewhere", message, warning=True))
-            return None
-        return state
+        self.queue.forget(key)
+        self._requeue(key, plan.requeue_after, retry_after)
 
-    def _take_snapshot(self, kind: Kind, document: Document, state: JobState, memory: JobMemory) -> Snapshot:
-        pods = list(self.caches.pods_of(kind, document.namespace, document.uid))
-        owned_objects = self.caches.children_of(document.namespace, document.uid)
+    def _find(self, key: JobKey) -> tuple[JobTracker, Document] | None:
+        """Return None for a job that is gone, is being deleted, or is handed to another controller."""
+        cached, kind = self.caches.job_at(key), self.caches.enabled.get(key.group_kind)
+        if not (cached and kind and kind.is_ours(cached.body)) or cached.body["metadata"].get("deletionTimestamp"):
+            return None
+        tracker = self.trackers.track(kind, cached)
+        return tracker, tracker.newest(cached)
+
+    def _take_snapshot(self, tracker: JobTracker, job: Document) -> Snapshot:
+        kind, caches = tracker.kind, self.caches
         context = Context(
             options=self.options,
-            state=state,
-            pods=pods,
-            owned_objects=owned_objects,
-            lookup=self.caches.lookup,
-            can_see=self.caches.can_see,
+            state=kind.read_state(job.body),
+            pods=list(caches.pods_of(kind, job.namespace, job.uid)),
+            owned_objects=caches.owned_objects_of(job.namespace, job.uid),
+            lookup=caches.lookup,
+            can_see=caches.can_see,
             status_endpoint=self.status_endpoint(),
         )
         return Snapshot(
-            job=kind.describe(document.body, context),
-            state=state,
+            job=kind.describe(job.body, context),
+            state=context.state,
             now=self.now(),
+            has_status=bool(job.body.get("status")),
             options=self.options,
-            pods=pods,
-            owned_objects=owned_objects,
-            last_seen=dict(memory.last_seen),
-            answers={inquiry: answer.text for inquiry, answer in memory.answers.items()},
-            reused=memory.reused,
-            present_since=self.presence.since,
-            report=report_id(document),
-            progressed_at=memory.progressed_at,
+            pods=context.pods,
+            owned_objects=context.owned_objects,
+            foreign_owner=kind.foreign_owner if kind.foreign_owner in self.foreign_owners else None,
+            reachable_since=self.monitor.reachable_since,
+            report_id=report_id(job.body),
+            **tracker.remembered()._asdict(),
         )
 
-    async def _carry_out(self, key: JobKey, errand: Errand, snapshot: Snapshot, plan: Plan) -> None:
-        stored = snapshot.state
-        creating = plan.dependent_objects or plan.creations or plan.reclaims
-        if plan.store_first or not creating:
-            await store(errand, stored, plan.report, snapshot.now, self.metrics)
-            stored = plan.report.state
-            errand.memory.forget_departed(snapshot, keep=plan.evidence)
+    def _requeue(self, key: JobKey, *seconds: float | None) -> None:
+        delays = [each for each in seconds if each is not None]
+        if delays and self.caches.job_at(key):
+            self.queue.add_after(key, min(delays))
 
-        if plan.removals.job and await delete_job(errand):
-            errand.tell(EventReason.DELETED, "Deleted the job, whose time to live is over", child="Job")
-            self.metrics.count_job("deleted", key.namespace, errand.kind.framework)
-        elif plan.removals:
-            await remove(errand, plan.removals)
+    def _warn_once(self, tracker: JobTracker, job: Document, event: Event | None) -> None:
+        if event and tracker.is_first_time(event):
+            self.recorder.record(
+                subject_of(tracker.kind, job), warning=True, reason=event.reason, message=event.message
+            )
 
-        if creating:
-            await self._create(key, errand, snapshot, plan, stored)
+    async def run_worker(self) -> None:
+        """Sync jobs until cancelled. A failing job delays only itself."""
+        while True:
+            async with self.queue.claim() as key:
+                structlog.contextvars.bind_contextvars(job=str(key), kind=key.group_kind.kind)
+                started = anyio.current_time()
+                try:
+                    await self.sync_job(key)
+                except LeadershipLostError:
+                    raise
+                except Exception as error:
+                    self._handle_error(key, error)
+                self.metrics.synced(key.group_kind.kind, anyio.current_time() - started)
 
-    async def _create(self, key: JobKey, errand: Errand, snapshot: Snapshot, plan: Plan, stored: JobState) -> None:
-        creator = Creator(errand, self.rush)
-        report = report_after(snapshot, plan, await creator.carry_out(plan))
-        time_launch(errand, plan, report, self.now(), self.metrics)
-        self._wake(key, errand.memory, report.wake_in)
-        if not plan.store_first and report.all_launched and not creator.error:
-            # The next sync finds the pods and comes to the same report.
-            self._give_way(key, errand.memory)
+    def _handle_error(self, key: JobKey, error: Exception) -> None:
+        if (found := self._find(key)) is None:
+            self.queue.forget(key)
             return
-        await store(errand, stored, report, snapshot.now, self.metrics)
-        if creator.error:
-            raise creator.error
-
-    def _give_way(self, key: JobKey, memory: JobMemory) -> None:
-        def go_ahead() -> None:
-            memory.giving_way = False
-            self._wake(key, memory, 0)
-
-        memory.giving_way = True
-        self.rush.after(go_ahead)
-
-    def _wake(self, key: JobKey, memory: JobMemory, seconds: float | None) -> None:
-        if seconds is not None and not memory.gone:
-            self.queue.add_after(key, seconds)
+        tracker, job = found
+        match error:
+            case UnreadableLedgerError():
+                self._warn_once(tracker, job, Event("UnreadableStatus", f"The job is left alone: {error}", True))
+            case PruningSchemaError():
+                # Discovery probes the CRD from now on, says what is wrong with it, and resumes once it is upgraded.
+                self.caches.unwatch(tracker.kind)
+            case ConflictError() | NotFoundError():
+                tracker.record_conflict()
+                log.debug("cache_was_stale", error=str(error), retry_in_seconds=self.queue.add_with_backoff(key))
+            case _:
+                self.metrics.sync_failed(key.group_kind.kind)
+                delay, expected = (
+                    round(self.queue.add_with_backoff(key), 3),
+                    isinstance(error, ApiError | TransportError),
+                )
+                log.error("sync_failed", error=str(error), retry_in_seconds=delay, exc_info=None if expected else error)

@@ -13,7 +13,7 @@ import anyio
 from shunter.sandbox.admin import Object
 from shunter.sandbox.errors import SandboxError
 from shunter.sandbox.guard import START_FAILED
-from shunter.sandbox.node.launch import Launch, NotLaunchableError
+from shunter.sandbox.node.launch import NotLaunchableError, ProcessSpec
 from shunter.sandbox.node.logs import Log
 from shunter.sandbox.processes import guarded, started_pid
 
@@ -26,7 +26,7 @@ def timestamp() -> str:
     return datetime.now(UTC).strftime("%Y-%m-%dT%H:%M:%SZ")
 
 
-class Container:
+class ContainerProcess:
     def __init__(self, spec: Object, restart_policy: str, first_reason: str, on_change: Callable[[], None]) -> None:
         self.spec = spec
         self.name: str = spec["name"]
@@ -62,7 +62,7 @@ class Container:
             "lastState": self._last_state,
         }
 
-    async def run(self, prepare: Callable[[Object], Awaitable[Launch]]) -> None:
+    async def run(self, prepare: Callable[[Object], Awaitable[ProcessSpec]]) -> None:
         """Run and restart it until its policy, or `stop`, says no more."""
         while not self._stopping.is_set():
             try:
@@ -101,7 +101,7 @@ class Container:
         else:
             self._enter("waiting", reason="ContainerCreating")
 
-    async def _run_once(self, launch: Launch) -> None:
+    async def _run_once(self, launch: ProcessSpec) -> None:
         self._runs += 1
         self.log = log = Log()
         started_at = timestamp()
@@ -118,7 +118,7 @@ class Container:
         self._enter("terminated", **outcome, startedAt=started_at, finishedAt=timestamp())
         self.launched.set()
 
-    async def _execute(self, launch: Launch, log: Log, started_at: str) -> int:
+    async def _execute(self, launch: ProcessSpec, log: Log, started_at: str) -> int:
         # Closing our end, on cancellation too, makes the guard kill everything that the command started.
         self._lifeline, theirs = socket.socketpair()
         with self._lifeline:

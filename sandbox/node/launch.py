@@ -28,7 +28,7 @@ class NotLaunchableError(Exception):
 
 
 @dataclass(frozen=True, slots=True)
-class Launch:
+class ProcessSpec:
     command: list[str]
     env: dict[str, str]
     directory: str | None
@@ -46,7 +46,7 @@ def written_texts(pod: Object) -> Iterator[str]:
         yield from (variable.get("value", "") for variable in container.get("env", []))
 
 
-async def prepare_launch(pod: Object, container: Object, client: ApiClient, names: Names) -> Launch:
+async def prepare_launch(pod: Object, container: Object, client: ApiClient, names: Names) -> ProcessSpec:
     if not container.get("command"):
         raise NotLaunchableError(
             f"the sandbox ignores images, so it cannot run the entry point of {container['image']}: set `command`"
@@ -58,7 +58,7 @@ async def prepare_launch(pod: Object, container: Object, client: ApiClient, name
     env = {name: os.environ[name] for name in INHERITED if name in os.environ}
     env["PATH"] = os.pathsep.join([str(Path(sys.executable).parent), *os.get_exec_path()])
     env["HOSTNAME"] = pod["spec"].get("hostname") or pod["metadata"]["name"]
-    return Launch(command, env | variables, container.get("workingDir"))
+    return ProcessSpec(command, env | variables, container.get("workingDir"))
 
 
 async def _variables(pod: Object, container: Object, client: ApiClient, names: Names) -> dict[str, str]:

@@ -10,11 +10,11 @@ from pathlib import Path
 from aiohttp import web
 
 from shunter.sandbox.credentials import KeyPair
-from shunter.sandbox.node.container import Container
+from shunter.sandbox.node.container import ContainerProcess
 from shunter.sandbox.node.logs import Log
 from shunter.sandbox.processes import LOOPBACK
 
-FindContainer = Callable[[str, str, str], Container | None]
+FindContainer = Callable[[str, str, str], ContainerProcess | None]
 
 
 @asynccontextmanager
@@ -45,7 +45,7 @@ async def _refuse(request: web.Request) -> web.Response:
     raise web.HTTPBadRequest(text=f"the sandbox's node does not support {request.match_info['feature']}")
 
 
-def _choose_log(container: Container | None, pod: str, name: str, previous: bool) -> Log:
+def _choose_log(container: ContainerProcess | None, pod: str, name: str, previous: bool) -> Log:
     log = container and (container.previous_log if previous else container.log)
     if log:
         return log

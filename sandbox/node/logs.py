@@ -15,7 +15,7 @@ MESSAGE_LINES = 80
 MESSAGE_BYTES = 2048
 
 
-class Line(NamedTuple):
+class LogEntry(NamedTuple):
     time: datetime
     text: bytes
     """Ends with a newline, unless it is the last of the log or a piece of a very long line."""
@@ -25,7 +25,7 @@ class Log:
     """Keeps the newest lines, within the limits above."""
 
     def __init__(self) -> None:
-        self._lines: deque[Line] = deque()
+        self._lines: deque[LogEntry] = deque()
         self._bytes = 0
         self._dropped = 0
         self._unfinished = b""
@@ -48,7 +48,7 @@ class Log:
     def ending(self) -> str:
         return b"".join(line.text for line in self._last(MESSAGE_LINES))[-MESSAGE_BYTES:].decode(errors="replace")
 
-    async def read(self, *, tail: int | None, follow: bool) -> AsyncIterator[list[Line]]:
+    async def read(self, *, tail: int | None, follow: bool) -> AsyncIterator[list[LogEntry]]:
         """Give the lines so far, then, if following, each batch of new ones until the log is closed."""
         unread = len(self._lines) if tail is None else tail
         while True:
@@ -59,7 +59,7 @@ class Log:
             await grown.wait()
             unread = self._dropped + len(self._lines) - seen
 
-    def _last(self, count: int) -> list[Line]:
+    def _last(self, count: int) -> list[LogEntry]:
         return list(islice(reversed(self._lines), count))[::-1]
 
     def _flush(self) -> None:
@@ -68,7 +68,7 @@ class Log:
             self._unfinished = b""
 
     def _append(self, text: bytes) -> None:
-        self._lines.append(Line(datetime.now(UTC), text))
+        self._lines.append(LogEntry(datetime.now(UTC), text))
         self._bytes += len(text)
         while self._bytes > MAX_LOG_BYTES or len(self._lines) > MAX_LOG_LINES:
             self._bytes -= len(self._lines.popleft().text)

@@ -16,7 +16,7 @@ from shunter.informers.informer import Informer
 from shunter.informers.objects import Document, decode_document
 from shunter.informers.resources import NODES, PODS, SERVICES
 from shunter.sandbox.credentials import KeyPair
-from shunter.sandbox.node.container import Container
+from shunter.sandbox.node.container import ContainerProcess
 from shunter.sandbox.node.identity import NODE_NAME, node_object
 from shunter.sandbox.node.log_server import serving_logs
 from shunter.sandbox.node.names import BY_NAMESPACE, Names
@@ -30,7 +30,7 @@ class Node:
         self._client = client
         self._tasks = tasks
         self._workers: dict[tuple[str, str], PodWorker] = {}
-        # All pods, bound or not: a peer that is yet to be scheduled will get its name.
+        # Unscheduled pods are watched too, because a pod that starts first must be able to resolve their names.
         indexes = {BY_NAMESPACE: lambda pod: pod.namespace}
         self._pods = Informer(client, PODS, decode_document, indexes=indexes, on_change=self._pod_changed)
         self._services = Informer(client, SERVICES, decode_document)
@@ -41,7 +41,7 @@ class Node:
             self._tasks.start_soon(informer.run)
             await informer.wait_synced()
 
-    def find_container(self, namespace: str, pod: str, name: str) -> Container | None:
+    def find_container(self, namespace: str, pod: str, name: str) -> ContainerProcess | None:
         worker = self._workers.get((namespace, pod))
         return worker.pod.containers.get(name) if worker else None
 

@@ -6,8 +6,8 @@ from collections.abc import Awaitable, Callable
 import anyio
 
 from shunter.sandbox.admin import Object
-from shunter.sandbox.node.container import Container, timestamp
-from shunter.sandbox.node.launch import Launch
+from shunter.sandbox.node.container import ContainerProcess, timestamp
+from shunter.sandbox.node.launch import ProcessSpec
 from shunter.sandbox.processes import LOOPBACK
 
 DEADLINE_EXCEEDED = {
@@ -20,7 +20,7 @@ def has_ended(pod: Object) -> bool:
     return pod["status"].get("phase") in ("Succeeded", "Failed")
 
 
-class Pod:
+class PodProcesses:
     """Sends no request. `changed` is set whenever `status()` may differ."""
 
     def __init__(self, body: Object) -> None:
@@ -39,7 +39,7 @@ class Pod:
         init_policy = "Never" if policy == "Never" else "OnFailure"
         reason = "ContainerCreating" if self._initialized else "PodInitializing"
         self._init, self._main = (
-            [Container(spec, spec.get("restartPolicy", default), reason, self.changed.set) for spec in specs]
+            [ContainerProcess(spec, spec.get("restartPolicy", default), reason, self.changed.set) for spec in specs]
             for specs, default in (
                 (body["spec"].get("initContainers", []), init_policy),
                 (body["spec"]["containers"], policy),
@@ -54,7 +54,7 @@ class Pod:
         if self.ended:
             return
         if has_ended(body):
-            # Someone else has declared it over, and a phase cannot be taken back.
+            # Someone else has set a final phase, which cannot be taken back, so the processes must stop.
             self._stop(0)
         elif "deletionTimestamp" in body["metadata"]:
             self._stop(body["metadata"].get("deletionGracePeriodSeconds", 0))
@@ -62,7 +62,7 @@ class Pod:
             self._cancel_deadline()
             self._deadline = asyncio.get_running_loop().call_at(self._started_at + seconds, self._exceed_deadline)
 
-    async def run(self, prepare: Callable[[Object], Awaitable[Launch]]) -> None:
+    async def run(self, prepare: Callable[[Object], Awaitable[ProcessSpec]]) -> None:
         async with anyio.create_task_group() as sidecars:
             for container in self._init:
                 if container.restart_policy == "Always":

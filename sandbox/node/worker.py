@@ -20,7 +20,7 @@ from shunter.sandbox.node.container import timestamp
 from shunter.sandbox.node.identity import MANUAL_ANNOTATION, NODE_NAME
 from shunter.sandbox.node.launch import prepare_launch, written_texts
 from shunter.sandbox.node.names import Names
-from shunter.sandbox.node.pod import Pod, has_ended
+from shunter.sandbox.node.pod import PodProcesses, has_ended
 from shunter.sandbox.node.unsupported import ignored_settings
 
 T = TypeVar("T")
@@ -34,7 +34,7 @@ log = structlog.get_logger()
 
 class PodWorker:
     def __init__(self, document: Document, client: ApiClient, names: Names) -> None:
-        self.pod = Pod(document.body)
+        self.pod = PodProcesses(document.body)
         self.scope = anyio.CancelScope()
         """Cancel it when the pod's object is gone. That kills the pod's processes."""
         self._namespace, self._name, self._uid = document.namespace, document.name, document.uid
@@ -75,7 +75,7 @@ class PodWorker:
             await self.pod.run(lambda container: prepare_launch(self.pod.body, container, self._client, self._names))
 
     async def _wait_for_peers(self) -> None:
-        """A real pod would look a name up again. Ours get one answer, so give a late Service a moment."""
+        """Host names are replaced once, when the pod starts. So wait a moment for a Service that is created late."""
         texts = list(written_texts(self.pod.body))
         give_up_at = anyio.current_time() + PEER_WAIT_SECONDS
         while (missing := self._names.missing(texts, self.pod.body)) and not self.pod.stopping:

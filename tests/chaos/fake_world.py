@@ -12,7 +12,7 @@ import anyio
 
 from shunter.controller.operator import LeaderElection
 from shunter.controller.sync.leader import LeadershipLostError, LeaseTimings
-from shunter.controller.sync.memory import JobKey
+from shunter.controller.sync.tracker import JobKey
 from shunter.informers.client import ApiClient
 from shunter.metrics.collectors import Metrics
 from tests.chaos.scripts import NODE

@@ -7,8 +7,8 @@ import subprocess
 from shunter.cli.jobs.exits import ExitCode
 from shunter.cli.jobs.finding import find_job
 from shunter.cli.jobs.following import await_outcome
-from shunter.cli.jobs.options import Target
 from shunter.cli.jobs.session import Session
+from shunter.cli.jobs.target import Target
 from shunter.informers.client import ApiClient
 from tests.cli.commands import Commands, shell_job, the_error
 from tests.support.fake import faults
@@ -67,8 +67,8 @@ def test_a_failed_job_is_followed_through_its_restart_and_explained(operated, tm
     waited = shunter("wait", "doomed")
     assert (waited.exit_code, waited.stdout) == (3, "")
     assert "  | KeyError: 'lr'\n" in waited.stderr
-    told = json.loads(shunter.output("why", "doomed", "-o", "json"))
-    assert (told["restarts"], told["failure"]["rank"], told["failure"]["exitCode"]) == (1, 1, 7)
+    explanation = json.loads(shunter.output("why", "doomed", "-o", "json"))
+    assert (explanation["restarts"], explanation["failure"]["rank"], explanation["failure"]["exitCode"]) == (1, 1, 7)
 
 
 def test_logs_are_merged_by_time_chosen_by_rank_and_printed_as_text(operated, tmp_path):

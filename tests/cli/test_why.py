@@ -7,19 +7,19 @@ from pathlib import Path
 import pytest
 from rich.console import Console
 
-from shunter.cli.jobs import advice
-from shunter.cli.jobs.explanation import explain
-from shunter.cli.jobs.finding import find_job, survey
-from shunter.cli.jobs.options import Target
-from shunter.cli.jobs.reading import Reader
-from shunter.cli.jobs.report import print_explanation
+from shunter.cli.jobs.explaining import print_explanation
+from shunter.cli.jobs.finding import ask_each_kind, find_job
 from shunter.cli.jobs.session import Session
-from shunter.cli.jobs.table import Table, brief_duration
+from shunter.cli.jobs.table import Table
+from shunter.cli.jobs.target import Target
 from shunter.cli.jobs.terminal import CommandError
-from shunter.cli.jobs.view import JobView
 from shunter.controller.api.ledger import Cause
 from shunter.controller.api.values import format_time
 from shunter.controller.kinds.registry import KINDS
+from shunter.controller.view import advice
+from shunter.controller.view.explanation import explain
+from shunter.controller.view.job import JobView, brief_duration
+from shunter.controller.view.reader import ViewReader
 from shunter.informers.client import ApiClient
 from tests.support.fake.cluster import FakeCluster
 from tests.support.fake.controller import running_controller
@@ -35,13 +35,13 @@ def session_of(fake):
 
 async def view_in(fake):
     session = session_of(fake)
-    (view,) = await Reader(session, "default").views([await find_job(session, "mnist")])
+    (view,) = await ViewReader(session.client, "default").views([await find_job(session, "mnist")])
     return JobView.of(view.found, view.job, view.pods, fake.now())
 
 
 async def why(fake, **screen):
     output = io.StringIO()
-    print_explanation(explain(await view_in(fake), Target()), Console(file=output, soft_wrap=True, **screen))
+    print_explanation(explain(await view_in(fake)), Target(), Console(file=output, soft_wrap=True, **screen))
     return output.getvalue()
 
 
@@ -126,7 +126,7 @@ async def test_why_explains_a_quota_and_a_missing_runtime():
 
 def test_every_waiting_reason_and_cause_has_advice():
     source = "".join(path.read_text() for path in Path(__file__).parents[2].glob("controller/**/*.py"))
-    reasons = set(re.findall(r'(?:Waiting\(\s*reason=|Obstacle\(\s*|RefusedError\()"(\w+)"', source))
+    reasons = set(re.findall(r'(?:Waiting\(\s*reason=|PodWaitReason\(\s*)"(\w+)"', source))
     assert {"Unschedulable", "RuntimeNotFound"} <= reasons <= set(advice.WAITING)
     assert set(advice.CAUSES) == set(Cause)
 
@@ -143,7 +143,7 @@ def test_every_waiting_reason_and_cause_has_advice():
     ],
 )
 async def test_a_job_that_our_operator_has_not_handled_is_explained(job, says, monkeypatch):
-    monkeypatch.setattr("shunter.cli.jobs.explanation.OPERATOR_PATIENCE_SECONDS", 0)
+    monkeypatch.setattr("shunter.controller.view.explanation.OPERATOR_PATIENCE_SECONDS", 0)
     fake = FakeCluster()
     fake.create(job)
     assert says in await why(fake)
@@ -190,7 +190,9 @@ async def test_kinds_that_are_not_installed_are_passed_over():
     fake = FakeCluster(without=["tfjobs", "trainjobs"])
     fake.create(pytorch_job())
     session = session_of(fake)
-    listed = await survey(list(KINDS.values()), "default", lambda kind: session.client.list(kind.resource, "default"))
+    listed = await ask_each_kind(
+        list(KINDS.values()), "default", lambda kind: session.client.list(kind.resource, "default")
+    )
     assert (len(listed.answers), listed.forbidden) == (5, [])
     assert (await find_job(session, "mnist")).reference == "pytorchjob/mnist"
     with pytest.raises(CommandError, match="this cluster has no definitions of tfjobs"):
@@ -201,3 +203,40 @@ def test_durations_are_brief():
     assert list(map(brief_duration, (0, 59, 60, 200, 754, 3900, 90000, 10**6))) == [
         *("0s", "59s", "1m", "3m20s", "12m", "1h5m", "1d1h", "11d")
     ]
+
+
+def reword(fake):
+    """Replace every sentence that the operator wrote about the job's end."""
+    status = fake.status("mnist")
+    status["conditions"][-1]["message"] = "It is over"
+    for incident in status["shunter"].get("incidents", ()):
+        incident |= {"summary": "Something happened", "response": "We acted"}
+    fake.patch("jobs", "mnist", {"status": status})
+
+
+def store_as_the_first_release_did(fake):
+    fake.patch("jobs", "mnist", {"status": {"shunter": {"failureReasons": None, "failedByIncident": None}}})
+
+
+FAILURES = ("crash", "exit code", "memory", "no restarts", "no retries", "deadline", "slow start", "invalid")
+
+
+@on_virtual_time
+@pytest.mark.parametrize("change", [reword, store_as_the_first_release_did])
+@pytest.mark.parametrize("case", FAILURES)
+async def test_the_view_of_a_failed_job_goes_by_facts_and_an_older_status_gives_the_same(case, change):
+    async def facts():
+        explanation = explain(view := await view_in(fake))
+        return view.phase, view.reason, explanation.failure, explanation.suggestions
+
+    fields, happens, *_ = CASES[case]
+    fake = FakeCluster()
+    async with running_controller(fake) as controller:
+        fake.create(pytorch_job(**fields))
+        await controller.settle()
+        happens(fake)
+        await controller.advance(30)
+    before, status = await facts(), fake.status("mnist")
+    change(fake)
+    assert (before[0], fake.status("mnist") == status) == ("Failed", False)
+    assert await facts() == before

@@ -10,7 +10,7 @@ from shunter.controller.api.kind import Context
 from shunter.controller.api.settings import PARSERS, PREFIX
 from shunter.controller.kinds.v1.kind import V1Kind
 from shunter.controller.operator import Operator, OperatorConfig
-from shunter.controller.planning.preview import objects_of
+from shunter.controller.planning.rendering import objects_of
 from tests.support.jobs import env
 
 CHECKOUT = Path(__file__).parents[2]

@@ -11,8 +11,11 @@ from shunter.controller.api.kind import Context
 from shunter.controller.api.owned_objects import decode_pod
 from shunter.controller.api.values import format_time
 from shunter.controller.kinds.registry import KINDS
-from shunter.controller.planning.plan import Outcome, plan_job, report_after
-from shunter.controller.planning.snapshot import Snapshot
+from shunter.controller.planning.deletion import DeleteMode
+from shunter.controller.planning.plan import plan_job
+from shunter.controller.planning.rendering import CreatePod, Renderer
+from shunter.controller.planning.snapshot import ReadPodPhase, Snapshot
+from shunter.informers.resources import PODS
 from tests.chaos.scripts import Script
 from tests.support import jobs
 from tests.support.fake import pod_status
@@ -23,8 +26,19 @@ SYNCS = 25
 
 
 def answered(snapshot):
-    """The snapshot with "no" for an answer to everything that its plan would ask."""
-    return replace(snapshot, answers=dict.fromkeys(plan_job(snapshot).inquiries, ""))
+    """The snapshot after the live reads that its plan asks for. They find nothing that the cache lacks."""
+    results = {read: "Pending" if isinstance(read, ReadPodPhase) else None for read in plan_job(snapshot).live_reads}
+    return replace(snapshot, live_results=results)
+
+
+def new_pods(plan):
+    return [create for batch in plan.creates for create in batch if isinstance(create, CreatePod)]
+
+
+def deleted_pods(plan):
+    return {
+        delete.key.name for delete in plan.deletes if delete.key.resource == PODS and delete.mode is DeleteMode.GRACEFUL
+    }
 
 
 class Walk:
@@ -54,21 +68,20 @@ class Walk:
         state = self.kind.read_state(self.body)
         pods = [decode_pod(msgspec.json.encode(pod)) for pod in self.pods.values()]
         job = self.kind.describe(self.body, replace(self.context, state=state, pods=pods))
-        return answered(Snapshot(job=job, state=state, now=self.now, pods=pods, present_since=EPOCH))
+        return answered(Snapshot(job=job, state=state, now=self.now, pods=pods, reachable_since=EPOCH))
 
     def _carry_out(self, snapshot, plan):
-        for doomed in plan.removals.deletes:
+        if update := plan.status:
+            status = self.kind.write_status(self.body, snapshot.job, update.state, update.replica_counts, self.now)
+            self.body = self.body | {"status": status}
+        for name in sorted(deleted_pods(plan)):
             if self.chance.random() < 0.8:
-                self._delete(self.pods[doomed.name])
-        launched = []
-        for creation in plan.creations:
-            if creation.replica_id and self.chance.random() < 0.8:
-                pod = merge_patch(creation.build(), {"metadata": {"uid": f"pod-{next(self._serials)}"}})
-                self.pods[pod["metadata"]["name"]] = pod | {"status": {"phase": "Pending"}}
-                launched.append(creation.replica_id)
-        report = report_after(snapshot, plan, Outcome(launched=launched))
-        status = self.kind.write_status(self.body, snapshot.job, report.state, report.replica_counts, self.now)
-        self.body = self.body | {"status": status}
+                self._delete(self.pods[name])
+        for create in new_pods(plan):
+            if self.chance.random() < 0.8:
+                key, body = Renderer(snapshot.job, snapshot.options).render(create)
+                pod = merge_patch(body, {"metadata": {"uid": f"pod-{next(self._serials)}"}})
+                self.pods[key.name] = pod | {"status": {"phase": "Pending"}}
 
     def _delete(self, pod):
         if pod_status.has_ended(pod):

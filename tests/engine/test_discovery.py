@@ -1,6 +1,10 @@
 """Which kinds and namespaces the operator serves."""
 
+import pytest
+
+from shunter.controller.config import LeaderElection
 from tests.engine.trainings import PODS
+from tests.support.fake import faults
 from tests.support.fake.catalog import PYTORCH_JOBS
 from tests.support.fake.controller import running_controller
 from tests.support.jobs import pytorch_job, v1_job
@@ -47,3 +51,72 @@ async def test_an_operator_limited_to_namespaces_neither_reads_nor_writes_elsewh
         await controller.settle()
     assert {pod["metadata"]["namespace"] for pod in cluster.pods()} == {"a", "b"}
     assert {call.namespace for call in cluster.requests() if call.resource.namespaced} == {"a", "b"}
+
+
+def watched(cluster):
+    return {watch.resource.plural for watch in cluster.server.watches}
+
+
+async def test_the_informers_of_a_removed_kind_stop_and_start_again_when_it_returns(cluster, controller, run):
+    await run(pytorch_job())
+    assert {"pytorchjobs", "horizontalpodautoscalers", "pods"} <= watched(cluster)
+    cluster.cut_watches("pytorchjobs")
+    cluster.server.resources.remove(PYTORCH_JOBS)
+    await controller.advance(10)
+    assert [controller.metric("shunter_kind_enabled", kind=kind) for kind in ("PyTorchJob", "TrainJob")] == [0, 1]
+    assert {"pytorchjobs", "horizontalpodautoscalers", "pods"} & watched(cluster) == {"pods"}
+    assert len(controller.operator.memories) == 0
+
+    cluster.install(PYTORCH_JOBS)
+    cluster.finish_pods()
+    await controller.advance(10)
+    assert cluster.outcome("mnist") == "Succeeded"
+
+
+@pytest.mark.parametrize("fault", [faults.SERVER_ERROR, faults.Fault(delay=1000)], ids=["fails", "hangs"])
+@pytest.mark.parametrize("lists_that_work", [0, 1], ids=["the probe", "the informer"])
+async def test_a_kind_whose_list_does_not_come_holds_up_no_other(cluster, fault, lists_that_work):
+    def spoil(call):
+        is_late = cluster.count_requests("list", "tfjobs") > lists_that_work
+        return fault if is_late and call.matches("list", "tfjobs") else None
+
+    cluster.server.fault_sources.append(spoil)
+    cluster.create(pytorch_job())
+    cluster.create(v1_job("TFJob", "tf", {"Worker": 1}))
+    async with running_controller(cluster, wait_ready=False) as controller:
+        await controller.advance(1)
+        assert (cluster.pod_names(), controller.metric("shunter_kind_enabled", kind="TFJob")) == (PODS, 0)
+        await controller.advance(200)
+        assert controller.operator.health.readiness_problems() == []
+        cluster.server.fault_sources.remove(spoil)
+        await controller.advance(200)
+    assert cluster.pod_names("tf") == ["tf-worker-0"]
+
+
+async def test_a_new_leader_runs_each_kind_as_soon_as_that_kind_has_listed_again(cluster):
+    def election(identity):
+        return {"client": identity, "leader_election": LeaderElection("default", "lease", identity=identity)}
+
+    async with running_controller(cluster, **election("first")) as first:
+        await first.settle()
+        async with running_controller(cluster, **election("second")) as second:
+            await second.advance(10)
+            with cluster.failing(faults.SERVER_ERROR, "list", "tfjobs"):
+                await first.stop()
+                cluster.create(pytorch_job())
+                cluster.create(v1_job("TFJob", "tf", {"Worker": 1}))
+                await second.advance(3)
+                assert cluster.pod_names() == PODS
+            await second.advance(10)
+            assert cluster.pod_names("tf") == ["tf-worker-0"]
+
+
+async def test_an_owner_of_our_kinds_name_in_another_group_is_not_taken_for_our_job(cluster, controller, run):
+    await run(pytorch_job())
+    stranger = {"apiVersion": "example.com/v1", "kind": "PyTorchJob", "name": "mnist", "uid": "x", "controller": True}
+    pod = cluster.pod(PODS[0])
+    before = controller.metric("shunter_sync_duration_seconds_count")
+    metadata = {"name": "stranger", "labels": pod["metadata"]["labels"], "ownerReferences": [stranger]}
+    cluster.create(pod | {"metadata": metadata})
+    await controller.settle()
+    assert controller.metric("shunter_sync_duration_seconds_count") == before

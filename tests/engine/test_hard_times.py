@@ -43,7 +43,7 @@ async def test_the_startup_timeout_fires_when_a_quota_admits_only_some_pods(clus
         assert "exceeded quota" in cluster.condition("mnist", "Failed")["message"]
 
 
-async def test_a_failure_whose_log_must_be_fetched_is_judged_while_creates_are_refused(cluster, controller):
+async def test_a_failure_whose_log_must_be_fetched_is_decided_while_creates_are_refused(cluster, controller):
     with cluster.refuse_creates(above=2):
         cluster.create(pytorch_job(workers=4, restart_policy="Never"))
         await controller.advance(5)
@@ -136,7 +136,9 @@ def crash_with_a_long_log(cluster):
 
 
 @pytest.mark.parametrize(("mishap", "asked"), [(lose_a_pod_unseen, "pods"), (crash_with_a_long_log, "pods/log")])
-async def test_a_verdict_that_cannot_be_stored_is_retried_without_asking_again(cluster, controller, run, mishap, asked):
+async def test_a_decision_that_cannot_be_stored_is_retried_without_asking_again(
+    cluster, controller, run, mishap, asked
+):
     await run(pytorch_job(restart_policy="OnFailure", settings={"restart-scope": "job"}))
     with cluster.failing(faults.SERVER_ERROR, "write", "jobs/status"):
         mishap(cluster)

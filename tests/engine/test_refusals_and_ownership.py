@@ -6,7 +6,7 @@ import pytest
 
 from shunter.informers.resources import PODS as POD_RESOURCE
 from tests.engine.trainings import MASTER, PODS, WORKER_0, WORKER_1
-from tests.support.fake import faults
+from tests.support.fake import errors, faults
 from tests.support.fake.cluster import QUOTA
 from tests.support.fake.controller import running_controller
 from tests.support.jobs import IMAGE, owner, pytorch_job
@@ -185,3 +185,29 @@ async def test_jobs_of_one_name_in_two_namespaces_keep_apart(cluster, controller
     await controller.settle()
     assert [cluster.outcome("mnist", namespace) for namespace in "ab"] == ["Succeeded", None]
     assert [pod["metadata"]["namespace"] for pod in cluster.pods()] == ["b"] * 3
+
+
+@pytest.mark.parametrize(
+    "fault",
+    [faults.SERVER_ERROR, faults.LOST_REQUEST, faults.FORBIDDEN],
+    ids=["a dead webhook", "no answer", "forbidden"],
+)
+async def test_a_job_whose_creates_all_fail_gets_a_status_and_tries_ever_less_often(cluster, controller, fault):
+    with cluster.failing(fault, "create", "pods"):
+        cluster.create(pytorch_job())
+        await controller.advance(1)
+        assert cluster.conditions("mnist") == ["Created"]
+        await controller.advance(200)
+    assert cluster.count_requests("create", "pods") < 30
+
+
+async def test_a_refusal_that_is_worded_differently_each_time_is_paced_too(cluster, controller):
+    def refuse(resource, body):
+        if resource == POD_RESOURCE:
+            raise errors.forbidden(resource, body["metadata"]["name"], f"denied at {cluster.now()}")
+
+    cluster.server.admission.append(refuse)
+    cluster.create(pytorch_job())
+    await controller.advance(200)
+    assert "denied at" in waiting(cluster)
+    assert cluster.count_requests("create", "pods") < 60

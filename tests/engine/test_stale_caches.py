@@ -80,10 +80,7 @@ async def test_a_lagging_cache_neither_repeats_a_create_nor_loses_a_pod(cluster,
         touch(cluster)
         await controller.advance(seconds)
     await controller.settle()
-    assert seconds > 300 or (
-        cluster.count_requests("create", "pods"),
-        cluster.count_requests("create", "services"),
-    ) == (3, 1)
+    assert [cluster.count_requests("create", resource) for resource in ("pods", "services")] == [3, 1]
     assert (cluster.conditions("mnist"), cluster.requests("delete")) == (["Created"], [])
     assert cluster.event_reasons() == ["SuccessfulCreatePod"]
 

@@ -1,5 +1,6 @@
 """A few storms of tests/chaos on the fake server, and the proof that each of their checks can fail."""
 
+from dataclasses import replace as evolve
 from datetime import timedelta
 
 import pytest
@@ -7,38 +8,50 @@ from msgspec.structs import replace
 
 from shunter.controller.kinds.v1 import status
 from shunter.controller.kinds.v1.kind import V1Kind
-from shunter.controller.planning import census, creation, recovery, removal
-from shunter.controller.sync.memory import Memories
+from shunter.controller.planning import plan, recovery
+from shunter.controller.planning.restart_strategies import RecreateAllPods
+from shunter.controller.sync.tracker import JobTrackers
+from shunter.informers.resources import SERVICES
 from tests.chaos.fake_world import fake_storm
 from tests.chaos.scripts import Script
 from tests.support.invariants import Invariant
 from tests.support.virtual_time import EPOCH
 
-settle_stage, restart = census._settle_stage, recovery.restart
+read_state, restart_job, plan_deletes = V1Kind.read_state, recovery.restart_job, plan.plan_deletes
 
 
-def forget_successes(replica, snapshot, record, *rest):
-    settle_stage(replica, snapshot, replace(record, succeeded=frozenset()), *rest)
+def forget_successes(kind, body):
+    state = read_state(kind, body)
+    groups = {name: replace(record, succeeded=frozenset()) for name, record in state.ledger.groups.items()}
+    return evolve(state, ledger=replace(state.ledger, groups=groups))
 
 
 def restart_for_free(*args, **kwargs):
-    return restart(*args, **kwargs | {"charged": False})
+    return restart_job(*args, **kwargs | {"charged": False})
+
+
+def spare_services(*args, **kwargs):
+    return tuple(delete for delete in plan_deletes(*args, **kwargs) if delete.key.resource != SERVICES)
 
 
 GANG_CRASH = {"scope": "job", "steps": ("crash", "crash")}
 BROKEN_GUARDS = {
-    "attempts overlap": (Invariant.ONE_LIVE_POD, (creation, "groups_draining", lambda *_: set()), GANG_CRASH),
-    "success forgotten": (Invariant.NO_RERUN, (census, "_settle_stage", forget_successes), {"steps": ("finish_one",)}),
+    "attempts overlap": (Invariant.ONE_LIVE_POD, (RecreateAllPods, "blocked_groups", lambda *_: set()), GANG_CRASH),
+    "success forgotten": (
+        Invariant.NO_RERUN,
+        (V1Kind, "read_state", forget_successes),
+        {"steps": ("finish_one", "relabel")},
+    ),
     "end time misread": (Invariant.FINAL_STATE, (status, "parse_time", lambda _: EPOCH - timedelta(days=1)), {}),
     "retry counted twice": (
         Invariant.RETRIES,
         (recovery, "record_replacements", lambda record, *_: record),
         {"steps": ("crash",)},
     ),
-    "retry lost": (Invariant.RETRIES, (recovery, "restart", restart_for_free), GANG_CRASH),
+    "retry lost": (Invariant.RETRIES, (recovery, "restart_job", restart_for_free), GANG_CRASH),
     "managedBy ignored": (Invariant.FOREIGN, (V1Kind, "is_ours", lambda *_: True), {}),
-    "Service kept": (Invariant.NO_LEAK, (removal, "_is_unwanted", lambda *_, **__: False), {}),
-    "memory kept": (Invariant.NO_MEMORY_LEAK, (Memories, "drop", lambda *_: None), {}),
+    "Service kept": (Invariant.NO_LEAK, (plan, "plan_deletes", spare_services), {}),
+    "memory kept": (Invariant.NO_MEMORY_LEAK, (JobTrackers, "drop", lambda *_: None), {}),
     "budget ignored": (Invariant.RIGHT_END, (recovery, "can_restart", lambda *_: True), GANG_CRASH | {"retries": 0}),
 }
 

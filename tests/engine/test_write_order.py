@@ -1,9 +1,7 @@
-"""Pods first: which writes go before them, and which give way."""
+"""The order of a job's first writes."""
 
-import asyncio
 from itertools import groupby
 
-from shunter.controller.sync.rush import LULL_SECONDS, MAX_DELAY_SECONDS
 from tests.support.fake.faults import Fault
 from tests.support.jobs import pytorch_job, train_job, training_runtime
 
@@ -13,14 +11,6 @@ WORKER_SERVICES = {"worker-services": "true"}
 def runs_of_writes(cluster):
     written = (call.subresource or call.resource.plural for call in cluster.requests("write"))
     return [(what, len(list(run))) for what, run in groupby(written)]
-
-
-async def keep_submitting(cluster, seconds):
-    """Leave no lull between jobs."""
-    interval = LULL_SECONDS / 2
-    for number in range(round(seconds / interval)):
-        cluster.create(pytorch_job(f"rival-{number}", workers=0))
-        await asyncio.sleep(interval)
 
 
 async def test_a_start_writes_pods_then_services_then_one_status_and_one_event(cluster, controller):
@@ -49,17 +39,12 @@ async def test_a_train_jobs_service_is_written_beside_its_snapshot_and_before_it
         assert len(cluster.pods()) == 3
 
 
-async def test_a_first_status_and_its_event_wait_for_a_lull_in_other_jobs_pods(cluster, controller):
-    await keep_submitting(cluster, 1)
-    assert {what for what, _ in runs_of_writes(cluster)} == {"pods", "services"}
-
-    await controller.advance(3 * LULL_SECONDS)
-    assert all(job["status"]["shunter"]["phase"] == "Waiting" for job in cluster.list("pytorchjobs"))
-    assert cluster.event_reasons("rival-0") == ["SuccessfulCreatePod"]
-
-
-async def test_a_rush_that_never_ends_holds_back_no_status_for_long(cluster, controller):
-    await keep_submitting(cluster, MAX_DELAY_SECONDS + 3 * LULL_SECONDS)
-    assert cluster.ledger("rival-0")["phase"] == "Waiting"
-    assert cluster.event_reasons("rival-0") == ["SuccessfulCreatePod"]
-    assert "status" not in cluster.job("rival-100")
+async def test_a_stream_of_new_jobs_delays_no_status_and_hides_no_suspension(cluster, controller):
+    cluster.create(pytorch_job())
+    for number in range(20):
+        cluster.create(pytorch_job(f"other-{number}", workers=0))
+        await controller.advance(0.01)
+        if number == 10:
+            assert cluster.ledger("mnist")["phase"] == "Waiting"
+            cluster.patch("jobs", "mnist", {"spec": {"runPolicy": {"suspend": True}}})
+    assert (cluster.ledger("mnist")["phase"], cluster.pods("mnist")) == ("Suspended", [])

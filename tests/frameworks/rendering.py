@@ -3,7 +3,7 @@
 from shunter.controller.api.kind import Context
 from shunter.controller.api.options import FailureLog, Options
 from shunter.controller.kinds.registry import KINDS
-from shunter.controller.planning.preview import objects_of
+from shunter.controller.planning.rendering import objects_of
 from tests.support.jobs import role
 
 LABEL = "training.kubeflow.org/"

@@ -2,6 +2,7 @@
 
 import pytest
 
+from shunter.controller.api.gang import Volcano
 from shunter.controller.api.options import Options
 from shunter.controller.api.owned_objects import OwnedObject
 from tests.frameworks.rendering import SMALL, pod_spec, render, warnings
@@ -75,7 +76,9 @@ def test_resources_are_those_of_the_pods_of_highest_priority(worker_class, expec
 
 
 def test_a_volcano_group_stays_in_its_queue():
-    present = OwnedObject(kind="PodGroup", namespace="default", name="j", uid="1", content={"spec": {"queue": "moved"}})
+    present = OwnedObject(
+        resource=Volcano.resource, namespace="default", name="j", uid="1", content={"spec": {"queue": "moved"}}
+    )
 
     assert (
         group(pytorch_job("j", scheduling_policy=POLICY), VOLCANO, owned_objects=[present])["spec"]["queue"] == "moved"

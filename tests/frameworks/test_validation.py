@@ -6,7 +6,7 @@ import pytest
 
 from shunter.controller.api.options import Options
 from shunter.controller.api.values import deep_copy
-from shunter.controller.planning.preview import objects_of
+from shunter.controller.planning.rendering import objects_of
 from tests.frameworks.rendering import SMALL, describe, pod_spec, problems, render
 from tests.support.jobs import V1_KINDS, role, v1_job
 

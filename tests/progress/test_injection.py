@@ -9,7 +9,7 @@ from shunter.controller.api.options import Options
 from shunter.controller.api.values import deep_copy
 from shunter.controller.kinds.progress_injection import inject_status_server
 from shunter.controller.kinds.registry import KINDS
-from shunter.controller.planning.preview import objects_of
+from shunter.controller.planning.rendering import objects_of
 from shunter.controller.progress.protocol import parse_target
 from tests.support.jobs import IMAGE, pytorch_job, train_job, training_runtime
 

@@ -38,7 +38,9 @@ class Replica:
     def report(self, percent, name="mnist", second=0):
         job = self.find_job(RESOURCE, "default", name)
         master = labels.role_labels("PyTorchJob", name, "Master") | {labels.INDEX: "0"}
-        pod = Pod(namespace="default", name="pod", uid="uid", labels=master, owner=Owner("PyTorchJob", name, job.uid))
+        pod = Pod(
+            namespace="default", name="pod", uid="uid", labels=master, owner=Owner(RESOURCE.group_kind, name, job.uid)
+        )
         report = {"progressPercentage": percent, "lastUpdatedTime": f"2030-01-01T00:00:{second:02}Z"}
         self.writer.submit(ReportTarget(RESOURCE, "default", name), job, pod, report)
 

@@ -2,7 +2,7 @@ from decimal import Decimal
 
 import pytest
 
-from shunter.controller.api.gang import gang_resources, volcano_admission
+from shunter.controller.api.gang import Volcano, gang_resources
 from shunter.controller.api.owned_objects import OwnedObject
 from shunter.controller.api.quantity import format_amounts, format_quantity, gpu_count, parse_quantity, pod_requests
 
@@ -76,8 +76,8 @@ def test_a_gang_needs_the_requests_of_all_its_pods():
 
 def test_volcano_holds_pods_until_it_has_admitted_their_group():
     def waiting(status):
-        return volcano_admission(
-            OwnedObject(kind="PodGroup", namespace="n", name="g", uid="u", content={"status": status})
+        return Volcano().why_not_admitted(
+            OwnedObject(resource=Volcano.resource, namespace="n", name="g", uid="u", content={"status": status})
         )
 
     full = {"type": "Unschedulable", "status": "True", "message": "queue resource quota insufficient"}

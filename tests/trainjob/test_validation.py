@@ -15,6 +15,7 @@ from shunter.controller.api.owned_objects import OwnedObject
 from shunter.controller.api.state import JobState
 from shunter.controller.api.values import deep_copy
 from shunter.controller.kinds.trainjob.kind import TRAIN_JOB
+from shunter.informers.resources import CONFIG_MAPS
 from tests.support.jobs import train_job
 from tests.trainjob.manifests import (
     CLAIM,
@@ -172,11 +173,13 @@ def test_a_bad_part_costs_only_itself():
 
 def snapshot(text):
     content = {"data": {"runtime": text}}
-    return OwnedObject(kind="ConfigMap", namespace="default", name="mnist-runtime-snapshot", uid="u", content=content)
+    return OwnedObject(
+        resource=CONFIG_MAPS, namespace="default", name="mnist-runtime-snapshot", uid="u", content=content
+    )
 
 
 def with_snapshot(text):
-    return describe(runtime(role("live")), context={"children": [snapshot(text)]})
+    return describe(runtime(role("live")), context={"owned_objects": [snapshot(text)]})
 
 
 def test_a_snapshot_in_yaml_as_kubeflow_writes_it_is_read():
@@ -271,3 +274,16 @@ def test_a_progress_timeout_that_could_never_fire_is_refused(status_server, path
     body = train_job(settings={"progress-timeout": "5m"})
     job = TRAIN_JOB.describe(body, Context(options=Options(status_server=status_server)))
     assert [problem.path for problem in job.problems] == paths
+
+
+@pytest.mark.parametrize(
+    ("env", "paths"),
+    [
+        ([1, {"name": "A"}, 2], ["[0]", "[2]"]),
+        ([None, 1, {"name": "A"}, {"name": "B", "value": 3}], ["[1]", "[3].value"]),
+    ],
+    ids=["after a bad item", "after a null"],
+)
+def test_a_bad_list_item_is_reported_at_the_position_where_it_was_written(env, paths):
+    job = describe(runtime(), trainer={"env": env})
+    assert [problem.path for problem in job.problems] == [f"spec.trainer.env{path}" for path in paths]

@@ -98,7 +98,7 @@ class MpiPolicy(Policy):
             "image": image or launcher.get("image"),
             "command": ["/bin/sh", "-c", WAIT_FOR_OWN_NAME, "sh", self.training.address(_LAUNCHER)],
             "resources": self.resources(_LAUNCHER),
-            # It has none of the variables that a subPathExpr would need.
+            # This init container lacks the variables that a subPathExpr refers to, so such mounts are left out.
             "volumeMounts": [mount for mount in launcher["volumeMounts"] if "subPathExpr" not in mount],
         }
         return {key: value for key, value in waiter.items() if value}
@@ -157,7 +157,7 @@ class MpiPolicy(Policy):
         return {"data": {"hostfile": "".join(lines)}}
 
     def _key_volume(self) -> JsonObject:
-        # Root owns the file. Other users read it through their group, which root's own ssh would refuse.
+        # Root owns the key file. Another user needs it readable by group, but root's ssh refuses a key like that.
         for_root = self.settings.ssh_auth_mount_path.startswith("/root/")
         items = [
             {"key": "ssh-privatekey", "path": "id_rsa", "mode": 0o600 if for_root else 0o640},
@@ -168,7 +168,7 @@ class MpiPolicy(Policy):
 
 
 def _new_key() -> JsonObject:
-    # Slow to import, and most processes never make a key.
+    # cryptography is imported here, because it is slow to import and most processes never make a key.
     from cryptography.hazmat.primitives.asymmetric import ec
     from cryptography.hazmat.primitives.serialization import Encoding, NoEncryption, PrivateFormat, PublicFormat
 

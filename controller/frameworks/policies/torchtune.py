@@ -17,7 +17,7 @@ _FIXED_KEYS = ("output_dir", "tokenizer.path", "tokenizer.merges_file", "checkpo
 
 class TorchtunePolicy(TorchPolicy):
     def variables(self, nodes: int, head: str) -> list[JsonObject]:
-        # The command names the rendezvous instead.
+        # torchtune gets the rendezvous address on its command line, so it needs only the sizes as variables.
         return self.size_variables(nodes)
 
     def command(self) -> list[str] | None:

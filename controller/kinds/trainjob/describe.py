@@ -18,10 +18,10 @@ from shunter.controller.frameworks.policies.trainer import Trainer
 from shunter.controller.kinds.progress_injection import blocked_by, tls_config_map
 from shunter.controller.kinds.trainjob.dependents import claims, services
 from shunter.controller.kinds.trainjob.failure import failure_policy, pod_failure_policy
-from shunter.controller.kinds.trainjob.gang import Gang
 from shunter.controller.kinds.trainjob.job_checks import job_problems, size_problem
 from shunter.controller.kinds.trainjob.layout import Layout, RuntimeRole, lay_out
 from shunter.controller.kinds.trainjob.names import NAME_LABEL, locate, pod_name
+from shunter.controller.kinds.trainjob.pod_group import PodGroup
 from shunter.controller.kinds.trainjob.pods import PodRenderer
 from shunter.controller.kinds.trainjob.reading import read
 from shunter.controller.kinds.trainjob.runtime_spec import CONTAINER_OF_STEP, STEP_LABEL, FailurePolicy
@@ -46,7 +46,7 @@ def describe(body: JsonObject, context: Context) -> TrainJob:
     if settings.progress_timeout and not context.options.status_server:
         problems.append(Problem(annotation_path("progress-timeout"), "needs the status server, which is off"))
     spec = read(JobSpec, body.get("spec"), "spec", problems)
-    # What holds with or without a runtime, and is enough to suspend the job, end it and clean up after it.
+    # These fields do not depend on the runtime. They are enough to suspend the job, end it and clean up after it.
     outline = partial(
         TrainJob,
         ref=ref,
@@ -63,7 +63,7 @@ def describe(body: JsonObject, context: Context) -> TrainJob:
         event_reasons=_EVENT_REASONS,
     )
 
-    def held(cause: Waiting | Problem, invalid_reason: str = EndReason.INVALID) -> TrainJob:
+    def blocked(cause: Waiting | Problem, invalid_reason: str = EndReason.INVALID) -> TrainJob:
         """A problem fails only a job that never started. Any other keeps its pods, and gets no new ones."""
         blocked_reason = cause if isinstance(cause, Waiting) else Waiting(reason=EndReason.INVALID, message=str(cause))
         return outline(
@@ -73,25 +73,25 @@ def describe(body: JsonObject, context: Context) -> TrainJob:
     resource = spec.runtime_ref.resource
     if resource is None:
         problems.append(Problem("spec.runtimeRef", f"name a TrainingRuntime or a ClusterTrainingRuntime of {GROUP}"))
-        return held(problems[-1], "TrainingRuntimeNotSupported")
+        return blocked(problems[-1], "TrainingRuntimeNotSupported")
     if not spec.runtime_ref.name:
         problems.append(Problem("spec.runtimeRef.name", "name the job's runtime"))
-        return held(problems[-1])
+        return blocked(problems[-1])
     snapshot = find_snapshot(ref, resource, spec.runtime_ref.name, context)
     if isinstance(snapshot, Waiting):
-        return held(snapshot)
+        return blocked(snapshot)
     problems += snapshot.runtime.problems
     if snapshot.runtime.problems and not snapshot.stored:
-        return held(snapshot.runtime.problems[0])
+        return blocked(snapshot.runtime.problems[0])
 
     layout = lay_out(ref, spec, snapshot.runtime, problems, queued=bool(queue_of(body)))
     if too_large := size_problem(layout, context.options.max_replicas):
         problems.append(too_large)
-        return held(too_large)
+        return blocked(too_large)
     problems += job_problems(layout)
-    if gang := Gang.of(layout):
-        problems += gang.problems()
-    return _complete(outline, layout, snapshot, gang, settings, context)
+    if pod_group := PodGroup.of(layout):
+        problems += pod_group.problems()
+    return _complete(outline, layout, snapshot, pod_group, settings, context)
 
 
 def _remembered_groups(ref: JobRef, context: Context) -> Iterator[Group]:
@@ -116,7 +116,7 @@ def _complete(
     outline: partial[TrainJob],
     layout: Layout,
     snapshot: RuntimeSnapshot,
-    gang: Gang | None,
+    pod_group: PodGroup | None,
     settings: JobSettings,
     context: Context,
 ) -> TrainJob:
@@ -125,10 +125,10 @@ def _complete(
     dependent_objects = [snapshot.dependent, *services(layout), *claims(layout), *layout.policy.dependent_objects()]
     if endpoint and not blocked_reason:
         dependent_objects.append(tls_config_map(layout.ref, endpoint))
-    if gang:
-        dependent_objects.append(gang.dependent())
+    if pod_group:
+        dependent_objects.append(pod_group.dependent_object())
 
-    renderer = PodRenderer(layout, gang, endpoint)
+    renderer = PodRenderer(layout, pod_group, endpoint)
     names = {name: role.group_names() for name, role in layout.roles.items()}
     groups = [group for role in layout.roles.values() for group in _groups(layout, role, names, renderer, settings)]
     restarts = template.failure_policy or FailurePolicy()
@@ -137,7 +137,7 @@ def _complete(
         roles=layout.roles,
         groups=groups,
         dependent_objects=dependent_objects,
-        blocked_reason=blocked_reason or (gang.blocked_reason(context) if gang else None),
+        blocked_reason=blocked_reason or (pod_group.blocked_reason(context) if pod_group else None),
         warnings=list(_warnings(layout)),
         running_groups=names.get(layout.runtime.trainer_role or "") or [group.name for group in groups],
         success_groups=[name for role in layout.success_roles() for name in names[role.name]],

@@ -52,7 +52,7 @@ def pod_failure_policy(
 def _evidence(rule: PodFailureRule, pod: Pod, sidecars: Collection[str]) -> str | None:
     if codes := rule.on_exit_codes:
         for container in (*pod.containers, *pod.init_containers):
-            # A sidecar that we stop exits with an error, so only a rule that names it sees it.
+            # A sidecar exits with an error when we stop it. That must match no rule, unless the rule names the sidecar.
             covered = container.name == codes.container_name if codes.container_name else container.name not in sidecars
             code = container.state.terminated.exit_code if container.state.terminated else 0
             if covered and code and (code in codes.values) == (codes.operator == "In"):

@@ -4,8 +4,8 @@ from collections.abc import Mapping, Sequence
 from datetime import datetime
 
 from shunter.controller.api.description import Job
-from shunter.controller.api.gang import COSCHEDULING_POD_GROUPS, PRIORITY_CLASSES, VOLCANO_POD_GROUPS
-from shunter.controller.api.kind import Context, Kind, Reference
+from shunter.controller.api.gang import GANG_PROVIDERS, PRIORITY_CLASSES
+from shunter.controller.api.kind import Context, Kind, Reference, RuntimeSource
 from shunter.controller.api.options import Options
 from shunter.controller.api.owned_objects import KIND_LABEL
 from shunter.controller.api.state import JobState, ReplicaCounts
@@ -13,6 +13,7 @@ from shunter.controller.api.values import JsonObject
 from shunter.controller.kinds.trainjob.dependents import CLAIMS
 from shunter.controller.kinds.trainjob.describe import TrainJob, describe
 from shunter.controller.kinds.trainjob.names import NAME_LABEL
+from shunter.controller.kinds.trainjob.snapshot import runtime_source
 from shunter.controller.kinds.trainjob.spec import (
     CLUSTER_TRAINING_RUNTIMES,
     CONTROLLER,
@@ -34,7 +35,7 @@ class TrainJobKind:
     foreign_owner = Resource("jobset.x-k8s.io/v1alpha2", "JobSet", "jobsets")
 
     def dependent_resources(self, options: Options) -> Sequence[Resource]:
-        return (CONFIG_MAPS, SERVICES, CLAIMS, SECRETS, VOLCANO_POD_GROUPS, COSCHEDULING_POD_GROUPS)
+        return (CONFIG_MAPS, SERVICES, CLAIMS, SECRETS, *(each.resource for each in GANG_PROVIDERS.values()))
 
     def references(self, options: Options) -> Sequence[Reference]:
         return (
@@ -42,6 +43,9 @@ class TrainJobKind:
             Reference(CLUSTER_TRAINING_RUNTIMES, _IN_USE_FINALIZER),
             Reference(PRIORITY_CLASSES),
         )
+
+    def runtime_source(self, body: JsonObject) -> RuntimeSource | None:
+        return runtime_source(body)
 
     def selector(self, name: str) -> Mapping[str, str]:
         return {NAME_LABEL: name}

@@ -11,9 +11,9 @@ from shunter.controller.frameworks.policies.policy import INDEX_KEY, NODE
 from shunter.controller.frameworks.policies.trainer import plain_env
 from shunter.controller.kinds.progress_injection import inject_status_server
 from shunter.controller.kinds.trainjob.dependents import claim_volumes
-from shunter.controller.kinds.trainjob.gang import Gang
 from shunter.controller.kinds.trainjob.layout import Layout, RuntimeRole
 from shunter.controller.kinds.trainjob.names import JOBSET, POSITION_LABEL
+from shunter.controller.kinds.trainjob.pod_group import PodGroup
 
 _INDEX_VARIABLE = "JOB_COMPLETION_INDEX"
 
@@ -21,9 +21,9 @@ _INDEX_VARIABLE = "JOB_COMPLETION_INDEX"
 class PodRenderer:
     """Does no work until a pod is wanted, and then a role's share of it once."""
 
-    def __init__(self, layout: Layout, gang: Gang | None, endpoint: StatusEndpoint | None) -> None:
+    def __init__(self, layout: Layout, pod_group: PodGroup | None, endpoint: StatusEndpoint | None) -> None:
         self._layout = layout
-        self._gang = gang
+        self._pod_group = pod_group
         self._endpoint = endpoint
         self._templates: dict[str, JsonObject] = {}
 
@@ -69,7 +69,7 @@ class PodRenderer:
         return {JOBSET + name: str(value) for name, value in values.items() if value is not None}
 
     def _template(self, role: RuntimeRole) -> JsonObject:
-        """A later step wins over an earlier one."""
+        """The order matters: where two of these steps set the same field, the later one wins."""
         layout = self._layout
         spec = deep_copy(role.template["spec"])
         metadata = {key: dict(role.template["metadata"].get(key, {})) for key in ("labels", "annotations")}
@@ -82,8 +82,8 @@ class PodRenderer:
         self._apply_initializer(role, spec)
         self._apply_trainer(role, spec)
         append(spec, "volumes", claim_volumes(layout, spec))
-        if self._gang:
-            self._gang.mark(role, metadata)
+        if self._pod_group:
+            self._pod_group.mark(role, metadata)
 
         spec["restartPolicy"] = "Never" if spec.get("restartPolicy") == "Never" else "OnFailure"
         if layout.template.network.enable_dns_hostnames:

@@ -5,14 +5,14 @@ from typing import Any, TypeVar
 
 import msgspec
 
+from shunter.controller.api.fields import locate_error
 from shunter.controller.api.values import JsonObject, Problem, shorten
 
 View = TypeVar("View")
 
 _MAX_PROBLEMS = 20
 _MAX_DEPTH = 64
-_ERROR = re.compile(r"(?P<message>.*?)(?: - at (?:`key` in )?`\$(?P<path>[^`]*)`)?", re.DOTALL)
-_UNKNOWN = re.compile(r"Object contains unknown field `(.*)`", re.DOTALL)
+_UNKNOWN = re.compile(r"object contains unknown field `(.*)`", re.DOTALL)
 _STEP = re.compile(r"\.(\w+)|\[(\d+)\]")
 
 _REMOVED_IN_2_2 = "was removed from the API; use spec.runtimePatches"
@@ -39,48 +39,55 @@ def without_nulls(value: Any, depth: int = 0) -> Any:
 
 def read(view: type[View], written: object, path: str, problems: list[Problem]) -> View:
     """Return the view, all of whose top-level fields must have defaults."""
-    return _conform(view, written, path, problems)[0]
+    try:
+        return msgspec.convert(written, view)
+    except msgspec.ValidationError:
+        return msgspec.convert(pruned(view, written, path, problems), view)
 
 
 def pruned(view: type, written: object, path: str, problems: list[Problem]) -> JsonObject:
     """Return the JSON itself, without the parts that contradict the view."""
-    return _conform(view, without_nulls(written), path, problems)[1]
-
-
-def _conform(view: type[View], written: Any, path: str, problems: list[Problem]) -> tuple[View, JsonObject]:
-    try:
-        return msgspec.convert(written, view), written
-    except msgspec.ValidationError:
-        remains = without_nulls({} if written is None else written)
+    remains: JsonObject = without_nulls({} if written is None else written)
+    positions: dict[int, list[int]] = {}
     for _ in range(_MAX_PROBLEMS):
         try:
-            return msgspec.convert(remains, view), remains
+            msgspec.convert(remains, view)
+            return remains
         except msgspec.ValidationError as error:
-            steps, message = _explain(str(error))
-        where = "".join(f"[{step}]" if isinstance(step, int) else f".{shorten(step, 64)}" for step in steps)
-        problems.append(Problem(path + where, message))
-        if not _remove(remains, steps):
+            steps, message = _explain(error)
+        try:
+            problems.append(Problem(path + _remove(remains, written, steps, positions), message))
+        except (LookupError, TypeError):
+            # A key that holds a backtick can make msgspec's sentence look like a path that does not exist.
+            steps = []
+            problems.append(Problem(path, message))
+        if not steps:
             break
-    return view(), {}
+    return {}
 
 
-def _explain(error: str) -> tuple[list[str | int], str]:
-    match = _ERROR.fullmatch(error)
-    assert match, "the pattern fits any text"
-    # msgspec writes `[...]` for a key of a map; the whole map goes then.
-    path = (match["path"] or "").partition("[...]")[0]
-    steps: list[str | int] = [name or int(position) for name, position in _STEP.findall(path)]
-    message = match["message"]
+def _explain(error: msgspec.ValidationError) -> tuple[list[str | int], str]:
+    path, message = locate_error(error)
+    # msgspec writes `[...]` in place of a map's key, so the whole map has to go.
+    steps: list[str | int] = [name or int(position) for name, position in _STEP.findall(path.partition("[...]")[0])]
     if unknown := _UNKNOWN.fullmatch(message):
         return [*steps, unknown[1]], _ADVICE.get(unknown[1], "is not supported here; remove it")
-    return steps, shorten(message[:1].lower() + message[1:], 200)
+    return steps, shorten(message, 200)
 
 
-def _remove(document: Any, steps: list[str | int]) -> bool:
-    try:
-        for step in steps[:-1]:
-            document = document[step]
-        del document[steps[-1]]
-    except (LookupError, TypeError):
-        return False
-    return True
+def _remove(remains: Any, written: Any, steps: list[str | int], positions: dict[int, list[int]]) -> str:
+    """Remove the value at the end of the steps, and return its path in what the user wrote.
+
+    Removing an item moves the later ones up, so `positions` keeps where each list's remaining items stood at first.
+    """
+    path = ""
+    for depth, step in enumerate(steps, start=1):
+        is_last = depth == len(steps)
+        if isinstance(step, int):
+            kept = positions.setdefault(id(written), [at for at, item in enumerate(written) if item is not None])
+            position = kept.pop(step) if is_last else kept[step]
+            path, written = f"{path}[{position}]", written[position]
+        else:
+            path, written = f"{path}.{shorten(step, 64)}", written[step]
+        remains = remains.pop(step) if is_last else remains[step]
+    return path

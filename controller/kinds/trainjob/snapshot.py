@@ -7,11 +7,14 @@ import msgspec
 import yaml
 
 from shunter.controller.api.description import DependentObject, JobRef, Lifetime
-from shunter.controller.api.kind import Context
+from shunter.controller.api.kind import Context, RuntimeSource
 from shunter.controller.api.ledger import Waiting
+from shunter.controller.api.owned_objects import ObjectKey
 from shunter.controller.api.values import JsonObject
 from shunter.controller.api.well_known import without_last_applied
+from shunter.controller.kinds.trainjob.reading import read
 from shunter.controller.kinds.trainjob.runtime import Runtime, read_runtime
+from shunter.controller.kinds.trainjob.spec import TRAIN_JOBS, JobSpec
 from shunter.informers.resources import CONFIG_MAPS, Resource
 
 _KEY = "runtime"
@@ -25,12 +28,21 @@ class RuntimeSnapshot:
     stored: bool
 
 
+def _snapshot_key(ref: JobRef) -> ObjectKey:
+    return ObjectKey(CONFIG_MAPS, f"{ref.name}-runtime-snapshot")
+
+
+def runtime_source(body: JsonObject) -> RuntimeSource | None:
+    named = read(JobSpec, body.get("spec"), "spec", []).runtime_ref
+    if not (named.resource and named.name):
+        return None
+    return RuntimeSource(_snapshot_key(JobRef.of(TRAIN_JOBS, body)), ObjectKey(named.resource, named.name))
+
+
 def find_snapshot(ref: JobRef, resource: Resource, name: str, context: Context) -> RuntimeSnapshot | Waiting:
     """Return the stored copy; else a copy of the live runtime, yet to be stored; else why there is neither."""
-    own_name = f"{ref.name}-runtime-snapshot"
-    stored = next(
-        (child for child in context.owned_objects if child.name == own_name and child.kind == "ConfigMap"), None
-    )
+    key = _snapshot_key(ref)
+    stored = next((each for each in context.owned_objects if each.key == key), None)
     if stored:
         text = (stored.content.get("data") or {}).get(_KEY) or ""
     elif live := context.lookup(resource, ref.namespace, name):
@@ -44,11 +56,11 @@ def find_snapshot(ref: JobRef, resource: Resource, name: str, context: Context) 
     if runtime is None or (runtime.api_version, runtime.kind, runtime.metadata.name) != wanted:
         return Waiting(
             reason="RuntimeSnapshotInvalid",
-            message=f"key {_KEY!r} of ConfigMap {own_name} does not hold {resource.kind} {name}; "
+            message=f"key {_KEY!r} of ConfigMap {key.name} does not hold {resource.kind} {name}; "
             "delete the ConfigMap to have the runtime copied again",
         )
     content = {"data": {_KEY: text}}
-    dependent = DependentObject(resource=CONFIG_MAPS, name=own_name, render=content.copy, lifetime=Lifetime.WITH_JOB)
+    dependent = DependentObject(resource=CONFIG_MAPS, name=key.name, render=content.copy, lifetime=Lifetime.WITH_JOB)
     return RuntimeSnapshot(runtime, dependent, stored is not None)
 
 

@@ -28,7 +28,8 @@ def read_state(body: JsonObject) -> JobState:
     resumed_at = suspension.get("lastTransitionTime") if suspension.get("status") == "False" else None
     started_at = parse_time(stored.get(_START_TIME)) or parse_time(resumed_at) or _created_at(body)
     if _holds(suspension) and not stored:
-        started_at = None  # Inherited at rest: it is checked like a new job.
+        # We are taking over a suspended job from Kubeflow. It counts as not started, and is validated like a new one.
+        started_at = None
     final = next((entry for entry in map(conditions.get, (_FAILED, _COMPLETE)) if _holds(entry)), None)
     return JobState(
         ledger=ledger,

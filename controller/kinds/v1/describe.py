@@ -26,13 +26,12 @@ from shunter.controller.api.settings import annotation_path, read_settings
 from shunter.controller.api.values import MAX_LABEL_LENGTH, JsonObject, Problem, is_dns_1035_label, parse_count
 from shunter.controller.frameworks.base import Framework, Role, Workload
 from shunter.controller.kinds.progress_injection import blocked_by, tls_config_map
-from shunter.controller.kinds.v1 import gang, labels
+from shunter.controller.kinds.v1 import labels
+from shunter.controller.kinds.v1.pod_group import SchedulingPolicy
 from shunter.controller.kinds.v1.render import render_pod, render_service
 from shunter.controller.kinds.v1.roles import read_replica_map
 
 OUR_MANAGER = "kubeflow.org/training-operator"
-PERMANENT_EXIT = "PermanentExitCode"
-REPLICA_FAILED = "ReplicaFailed"
 FIRST_SIGNAL_EXIT_CODE = 128
 
 
@@ -51,7 +50,7 @@ def describe(framework_type: type[Framework], body: JsonObject, context: Context
     policy.choice("managedBy", (OUR_MANAGER, MULTIKUEUE))
     backoff_limit = policy.integer("backoffLimit")
     endpoint = context.status_endpoint if settings.report_progress else None
-    scheduling = gang.Gang(framework, policy.section("schedulingPolicy"), annotations)
+    scheduling = SchedulingPolicy(framework, policy.section("schedulingPolicy"), annotations)
     clean_pod_policy = policy.choice("cleanPodPolicy", list(CleanPodPolicy)) or framework.default_clean_pod_policy
     leaders = [framework.leading_role] if framework.leading_role in roles else []
     dependent_objects = [*framework.dependent_objects(), *scheduling.dependent_objects()] if usable else []
@@ -63,6 +62,9 @@ def describe(framework_type: type[Framework], body: JsonObject, context: Context
             reason="InvalidSpec", message=f"no pod is created until {spec.path_of(framework.replica_map)} is mended"
         )
 
+    suspend = policy.get("suspend", bool) or False
+    deadline = policy.integer("activeDeadlineSeconds")
+    ttl = policy.integer("ttlSecondsAfterFinished")
     return Job(
         ref=ref,
         settings=settings,
@@ -78,12 +80,15 @@ def describe(framework_type: type[Framework], body: JsonObject, context: Context
         success_beats_failure=True,
         budgets={} if backoff_limit is None else {JOB_BUDGET: backoff_limit},
         failure_policy=_failure_policy,
-        suspend=policy.get("suspend", bool) or False,
-        deadline=policy.integer("activeDeadlineSeconds"),
+        suspend=suspend,
+        deadline=deadline,
         clean_pod_policy=CleanPodPolicy(clean_pod_policy),
-        ttl=policy.integer("ttlSecondsAfterFinished"),
+        # As under Training Operator, suspending a job that has ended keeps it from being deleted.
+        ttl=None if suspend else ttl,
         event_reasons=framework.event_reasons,
-        failure_is_warning=lambda terminal: framework.failure_is_warning or terminal.reason == PERMANENT_EXIT,
+        failure_is_warning=lambda terminal: (
+            framework.failure_is_warning or terminal.reason == GroupFailureReason.PERMANENT_EXIT_CODE
+        ),
     )
 
 
@@ -103,7 +108,7 @@ def _group(framework: Framework, role: Role) -> Group:
 
 def _locate(framework: Framework, roles: Mapping[str, str], pod_labels: Mapping[str, str]) -> ReplicaId | None:
     label = pod_labels.get(labels.ROLE, "")
-    # A role of the job's own that was removed is known only by its pods, which must be found to be deleted.
+    # If the user removes a custom role from the spec, only its pods' label still names it. We must find them to delete.
     role = roles.get(label, label if framework.any_role else "")
     index = 0 if role in framework.unindexed_roles else parse_count(pod_labels.get(labels.INDEX))
     return ReplicaId(role, index) if role and index is not None else None
@@ -117,22 +122,24 @@ def _pod_failure_policy(framework: Framework, role: Role, failure: Failure, pod:
         return PodFailureDecision(PodFailureAction.FAIL_INDEX)
     if policy == "Never":
         return PodFailureDecision(
-            PodFailureAction.FAIL_GROUP, REPLICA_FAILED, "A replica failed and its restartPolicy is Never"
+            PodFailureAction.FAIL_GROUP,
+            GroupFailureReason.REPLICA_FAILED,
+            "A replica failed and its restartPolicy is Never",
         )
     ended = next((c.state.terminated for c in pod.containers if c.name == main_container), None) if pod else None
-    # A deleted pod is judged as soon as it is seen, so its exit code must not matter when it is seen late.
+    # We usually see a deleted pod before it has an exit code. The decision must be the same when we see it later.
     deleted = pod is not None and pod.terminating and failure.is_disruption
     if deleted or ended is None or ended.exit_code >= FIRST_SIGNAL_EXIT_CODE:
         return PodFailureDecision(PodFailureAction.COUNT)
     return PodFailureDecision(
         PodFailureAction.FAIL_GROUP,
-        PERMANENT_EXIT,
+        GroupFailureReason.PERMANENT_EXIT_CODE,
         f"Exit code {ended.exit_code} is final under restartPolicy ExitCode",
     )
 
 
 def _failure_policy(failures: Sequence[GroupFailure]) -> FailureDecision:
-    # Only tolerated failures leave failed indexes behind.
+    # In a v1 job, only failures that the framework tolerates leave failed indexes, so those do not fail the job.
     fatal = next((failure for failure in failures if failure.reason != GroupFailureReason.FAILED_INDEXES), None)
     return (
         FailureDecision(FailurePolicyAction.FAIL, fatal, fatal.reason)

@@ -4,13 +4,13 @@ from collections.abc import Mapping, Sequence
 from datetime import datetime
 
 from shunter.controller.api.description import Job
-from shunter.controller.api.gang import PRIORITY_CLASSES
+from shunter.controller.api.gang import PRIORITY_CLASSES, provider_for_scheduler
 from shunter.controller.api.kind import MULTIKUEUE, Context, Reference
 from shunter.controller.api.options import Options
 from shunter.controller.api.state import JobState, ReplicaCounts
 from shunter.controller.api.values import JsonObject
 from shunter.controller.frameworks.base import Framework
-from shunter.controller.kinds.v1 import gang, labels, status
+from shunter.controller.kinds.v1 import labels, status
 from shunter.controller.kinds.v1.describe import describe
 from shunter.informers.resources import CONFIG_MAPS, Resource
 
@@ -26,17 +26,21 @@ class V1Kind:
         self.pod_label = (labels.OPERATOR, self.component)
 
     def dependent_resources(self, options: Options) -> Sequence[Resource]:
-        optional = (CONFIG_MAPS if options.status_server else None, gang.pod_groups(options))
+        provider = provider_for_scheduler(options.gang_scheduler)
+        optional = (CONFIG_MAPS if options.status_server else None, provider.resource if provider else None)
         return list(dict.fromkeys((*self._framework.dependent_resources, *filter(None, optional))))
 
     def references(self, options: Options) -> Sequence[Reference]:
         return [Reference(PRIORITY_CLASSES)] if options.gang_scheduler else []
 
+    def runtime_source(self, body: JsonObject) -> None:
+        return None
+
     def selector(self, name: str) -> Mapping[str, str]:
         return labels.job_labels(self.resource.kind, name)
 
     def is_ours(self, body: JsonObject) -> bool:
-        # Any other value is a typo, which must be reported rather than obeyed in silence.
+        # Only MultiKueue can take a job from us. Any other value is a typo, and we keep the job in order to report it.
         spec = body.get("spec")
         policy = spec.get("runPolicy") if isinstance(spec, dict) else None
         return not (isinstance(policy, dict) and policy.get("managedBy") == MULTIKUEUE)

@@ -4,7 +4,8 @@ from shunter.controller.api.pod_spec import append, container_named
 from shunter.controller.api.values import JsonObject, deep_copy
 from shunter.controller.frameworks.base import Framework, Role
 from shunter.controller.kinds.progress_injection import inject_status_server
-from shunter.controller.kinds.v1 import gang, labels
+from shunter.controller.kinds.v1 import labels
+from shunter.controller.kinds.v1.pod_group import add_to_pod_group
 
 
 def render_pod(framework: Framework, role: Role, index: int) -> JsonObject:
@@ -21,7 +22,7 @@ def render_pod(framework: Framework, role: Role, index: int) -> JsonObject:
     if main := container_named(spec, role.main_container):
         append(main, "ports", _missing_port(framework, main))
     framework.configure_pod(role, index, spec)
-    gang.enlist(workload, role, metadata, spec)
+    add_to_pod_group(workload, role, metadata, spec)
     if workload.settings.report_progress and (endpoint := workload.context.status_endpoint):
         inject_status_server(spec, workload.ref, endpoint)
     return {"metadata": metadata, "spec": spec}

@@ -94,7 +94,8 @@ def read_replica_map(framework: type[Framework], spec: Fields, context: Context)
         spec.refuse(framework.replica_map, f"asks for {total} replicas, and a job may have at most {limit}")
         roles, usable = {}, False
     if not usable:
-        # The pods of a role that a typo hides must still be followed to their end.
+        # A typo in an edit can make a role vanish from the spec.
+        # Its pods still run, so the role is kept at its old size.
         for name in context.state.ledger.groups:
             canonical.setdefault(name.lower(), name)
         for name in canonical.values():

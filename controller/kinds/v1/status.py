@@ -3,13 +3,12 @@
 from collections.abc import Mapping
 from datetime import UTC, datetime
 
-from shunter.controller.api.description import Job
+from shunter.controller.api.description import GroupFailureReason, Job
 from shunter.controller.api.ledger import Phase, dump_ledger, load_ledger
 from shunter.controller.api.state import EndReason, JobState, ReplicaCounts, TerminalCondition
 from shunter.controller.api.values import JsonObject, format_time, parse_time
 from shunter.controller.frameworks.base import Framework
 from shunter.controller.kinds.v1 import labels
-from shunter.controller.kinds.v1.describe import REPLICA_FAILED
 
 _REPLACES = {"Running": "Restarting", "Restarting": "Running"}
 
@@ -116,7 +115,7 @@ class _Conditions:
             self._set("Suspended", False, "Resumed", "The job is resumed")
 
         if state.terminal:
-            if always_running and state.terminal.reason in (EndReason.COMPLETED, REPLICA_FAILED):
+            if always_running and state.terminal.reason in (EndReason.COMPLETED, GroupFailureReason.REPLICA_FAILED):
                 self._set("Running", True, "Running", "The job is running")
             if "Running" in self._entries:
                 self._entries["Running"] = self._entries["Running"] | {"status": "False"}

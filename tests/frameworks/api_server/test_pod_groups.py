@@ -2,9 +2,10 @@
 
 import pytest
 
-from shunter.controller.api.gang import COSCHEDULING_POD_GROUPS, PRIORITY_CLASSES, VOLCANO_POD_GROUPS
+from shunter.controller.api.gang import PRIORITY_CLASSES
 from shunter.sandbox.admin import CRDS
 from tests.frameworks.rendering import pod_spec
+from tests.support.fake.catalog import COSCHEDULING_POD_GROUPS, VOLCANO_POD_GROUPS
 from tests.support.jobs import pytorch_job, v1_job
 from tests.support.waiting import wait_for
 

@@ -1,0 +1,94 @@
+"""An explanation, for people and for programs."""
+
+from collections.abc import Iterator
+
+import msgspec
+from rich.console import Console
+from rich.text import Text
+
+from shunter.cli.jobs.table import PHASE_STYLES
+from shunter.cli.jobs.target import Target, program_name
+from shunter.controller.api.description import ReplicaId
+from shunter.controller.api.ledger import Phase
+from shunter.controller.api.values import JsonObject, shorten
+from shunter.controller.planning.log_tail import one_line, plain_text
+from shunter.controller.view.explanation import Explanation
+from shunter.controller.view.job import brief_duration, replica_name
+from shunter.controller.view.reader import pod_selector
+
+LOG_LINES = 12
+_MAX_EARLIER = 200
+_JUST_NOW_SECONDS = 5
+
+
+def as_data(explanation: Explanation, target: Target) -> JsonObject:
+    data = {
+        "explanation": explanation.statements,
+        "failure": explanation.failure,
+        "incidents": explanation.view.state.ledger.incidents,
+        "suggestions": explanation.suggestions_with(_commands(explanation, target)),
+    }
+    return explanation.view.as_data() | dict(msgspec.json.decode(msgspec.json.encode(data)))
+
+
+def print_explanation(explanation: Explanation, target: Target | None, screen: Console) -> None:
+    """Without a target, no command is suggested."""
+    suggestions = explanation.suggestions_with(_commands(explanation, target) if target else None)
+    for indent, text in _paragraphs(explanation, suggestions):
+        # A command to copy must stay on one line, as must everything in a pipe.
+        fits = not screen.is_terminal or text.no_wrap
+        for number, line in enumerate([text] if fits else text.wrap(screen, max(screen.width - len(indent), 20))):
+            line.rstrip()
+            screen.print(Text.assemble((" " * len(indent) if number else indent, "dim"), line))
+
+
+def _paragraphs(explanation: Explanation, suggestions: list[str]) -> Iterator[tuple[str, Text]]:
+    view = explanation.view
+
+    def heading(title: str) -> list[tuple[str, Text]]:
+        return [("", Text()), ("", Text(title, "bold"))]
+
+    terminal = view.state.terminal
+    age = view.seconds_since(terminal.at) if terminal else 0
+    when = f" {brief_duration(age)} ago" if age >= _JUST_NOW_SECONDS else ""
+    phase = (str(view.phase), f"bold {PHASE_STYLES.get(view.phase, '')}")
+    reason = f" ({one_line(view.reason)})" if view.reason else ""
+    yield "", Text.assemble((view.found.reference, "bold"), ": ", phase, when, reason)
+    yield from (("  ", Text(one_line(statement))) for statement in explanation.statements)
+
+    if failure := explanation.failure:
+        ago = f", {brief_duration(view.seconds_since(failure.at))} ago" if failure.at else ""
+        yield from heading("First failure" if view.phase == Phase.FAILED else f"Latest failure{ago}")
+        yield "  ", Text(one_line(explanation.failure_summary))
+        yield from (("  | ", Text(line, no_wrap=True)) for line in plain_text(failure.log).splitlines()[-LOG_LINES:])
+    if explanation.earlier:
+        yield from heading("Earlier")
+    for incident in reversed(explanation.earlier):
+        ago = f"{brief_duration(view.seconds_since(incident.ended_at))} ago: "
+        yield "  - ", Text(one_line(f"{ago}{shorten(incident.summary, _MAX_EARLIER)}. {incident.response}."))
+    if suggestions:
+        yield from heading("Try")
+    for suggestion in suggestions:
+        yield "  - ", Text(one_line(suggestion), no_wrap=True)
+
+
+def _commands(explanation: Explanation, target: Target) -> dict[str, str]:
+    found, failure, program = explanation.view.found, explanation.failure, program_name()
+    replica = []
+    if failure and failure.index is not None:
+        replica = ["--replica", replica_name(ReplicaId(failure.group, failure.index))]
+        mains = {group.main_container for group in explanation.view.job.groups}
+        replica += ["-c", failure.container] if failure.container and failure.container not in mains else []
+    return {
+        "program": program,
+        "logs": target.command_line(program, "logs", found.reference),
+        "replica_logs": target.command_line(program, "logs", found.reference, *replica),
+        "previous_logs": target.command_line(program, "logs", found.reference, *replica, "--previous"),
+        "follow": target.command_line(program, "logs", found.reference, "-f"),
+        "wait": target.command_line(program, "wait", found.reference),
+        "resume": target.command_line(program, "resume", found.reference),
+        "describe_pods": target.command_line("kubectl", "describe", "pods", "-l", pod_selector(found.kind, found.name)),
+        "quota": target.command_line("kubectl", "describe", "resourcequota"),
+        "claims": target.command_line("kubectl", "get", "pvc"),
+        "workloads": target.command_line("kubectl", "describe", "workloads"),
+    }

@@ -1,0 +1,1 @@
+"""Reading the logs of all a job's replicas, once or as they grow."""

@@ -1,0 +1,135 @@
+"""Which objects a job should be rid of, and which pods should only be stopped."""
+
+from collections.abc import Iterator
+from datetime import datetime
+from enum import Enum, auto
+from itertools import chain, islice
+from typing import NamedTuple
+
+from shunter.controller.api.description import CleanPodPolicy, Job, Lifetime, ReplicaId
+from shunter.controller.api.owned_objects import ObjectKey, OwnedObject, Pod
+from shunter.controller.api.state import JobState
+from shunter.controller.planning.creation import MAX_WRITES_PER_SYNC
+from shunter.controller.planning.replicas import LIVE, ReplicaPhase, ReplicaStates, pod_phase
+from shunter.controller.planning.restart_strategies import strategy_of
+from shunter.controller.planning.snapshot import ReadNodeLost, Snapshot
+from shunter.informers.resources import SERVICES
+
+STOP_DEADLINE_SECONDS = 1
+
+
+class DeleteMode(Enum):
+    GRACEFUL = auto()
+    STOP = auto()
+    """Give the pod an `activeDeadlineSeconds` that has passed. The kubelet then stops it, and its logs stay."""
+    FORCE = auto()
+
+
+class Delete(NamedTuple):
+    key: ObjectKey
+    uid: str
+    mode: DeleteMode = DeleteMode.GRACEFUL
+
+
+class _CleanUp(NamedTuple):
+    delete: list[Pod]
+    stop: list[Pod]
+    keep_services: set[ReplicaId] | None
+    """The replicas that keep their Service. None means all of them."""
+
+
+def plan_deletes(snapshot: Snapshot, replicas: ReplicaStates, state: JobState, *, expired: bool) -> tuple[Delete, ...]:
+    """`expired` says that the job's time to live is over."""
+    clean_up = (
+        _after_end(snapshot, state, expired=expired) if state.terminal else _before_end(snapshot, replicas, state)
+    )
+    unwanted = chain(
+        clean_up.delete,
+        (pod for _, pod in replicas.retired),
+        # Only a kubelet can stop a pod, and one that was never scheduled has no logs to keep anyway.
+        (pod for pod in clean_up.stop if not pod.node and pod.phase == "Pending"),
+        (o for o in snapshot.owned_objects if _is_unwanted(snapshot.job, state, o, clean_up, expired=expired)),
+    )
+    deleted = {each.uid: each for each in unwanted if not each.terminating}
+    stopped = (pod for pod in clean_up.stop if _can_stop(pod) and pod.uid not in deleted)
+    forced = (pod for pod in overdue_pods(snapshot, replicas) if snapshot.result_of(ReadNodeLost(pod.node), False))
+    by_mode = {DeleteMode.GRACEFUL: iter(deleted.values()), DeleteMode.STOP: stopped, DeleteMode.FORCE: forced}
+    return tuple(
+        Delete(each.key, each.uid, mode)
+        for mode, objects in by_mode.items()
+        for each in islice(objects, MAX_WRITES_PER_SYNC)
+    )
+
+
+def _can_stop(pod: Pod) -> bool:
+    return not (pod.ended or pod.terminating or pod.deadline_seconds == STOP_DEADLINE_SECONDS)
+
+
+def _before_end(snapshot: Snapshot, replicas: ReplicaStates, state: JobState) -> _CleanUp:
+    delete, stop = [], []
+    for name, members in replicas.groups.items():
+        for replica in members:
+            if replica.pod is None or replica.pod.ended:
+                continue
+            if replica.phase in (ReplicaPhase.SUCCEEDED, ReplicaPhase.ABANDONED):
+                stop.append(replica.pod)  # Its work is over, and only its sidecars still run.
+            elif name in replicas.complete and replica.phase in LIVE:
+                delete.append(replica.pod)
+    if state.suspended:
+        if not snapshot.job.suspension_keeps_successes:
+            delete += [pod for _, pod in replicas.surplus]
+        return _CleanUp(delete, stop, set())
+    if snapshot.job.blocked_reason:
+        return _CleanUp(delete, stop, None)
+    return _CleanUp(delete, stop, {replica.id for members in replicas.groups.values() for replica in members})
+
+
+def _after_end(snapshot: Snapshot, state: JobState, *, expired: bool) -> _CleanUp:
+    job = snapshot.job
+    if expired or job.clean_pod_policy is CleanPodPolicy.ALL:
+        return _CleanUp(list(snapshot.pods), [], set())
+
+    groups, fail_fast = {group.name: group for group in job.groups}, strategy_of(job).fail_fast
+    failed = state.terminal is not None and not state.terminal.succeeded
+    stop_all = state.ledger.stop_pods or (failed and snapshot.options.stop_failed_pods)
+    live, kept = [], []
+    for pod in snapshot.pods:
+        place = job.locate(pod.labels)
+        group = groups.get(place.group) if place else None
+        finished = pod.ended or (
+            group and pod_phase(pod, group, job.settings.sidecars, fail_fast=fail_fast) not in LIVE
+        )
+        if finished or stop_all:
+            kept.append((place, pod))
+        else:
+            live.append(pod)
+    stop = [pod for _, pod in kept]
+    if job.clean_pod_policy is CleanPodPolicy.NONE:
+        return _CleanUp([], stop, None)
+    return _CleanUp(live, stop, {place for place, pod in kept if place and not pod.terminating})
+
+
+def _is_unwanted(job: Job, state: JobState, owned: OwnedObject, clean_up: _CleanUp, *, expired: bool) -> bool:
+    if dependent := job.dependent_object(owned.key):
+        if dependent.lifetime is Lifetime.WHILE_RUNNING:
+            return not state.active
+        return expired and dependent.lifetime is Lifetime.UNTIL_TTL
+    if owned.resource == SERVICES and (place := job.locate(owned.labels)):
+        return clean_up.keep_services is not None and place not in clean_up.keep_services
+    # The description no longer names this object. That proves it unwanted only if the description is whole and valid.
+    return job.blocked_reason is None and not job.problems and state.terminal is None
+
+
+def terminating_pods(replicas: ReplicaStates) -> Iterator[tuple[Pod, datetime]]:
+    """Give the terminating pods that a replacement waits for, each with the time by which it should be gone."""
+    stopping = (replica.pod for replica in replicas.in_phase(ReplicaPhase.STOPPING))
+    pods = chain((pod for _, pod in replicas.retired), stopping)
+    return ((pod, pod.deletion_at) for pod in pods if pod and pod.deletion_at)
+
+
+def overdue_pods(snapshot: Snapshot, replicas: ReplicaStates) -> list[Pod]:
+    """Return the pods that `--force-delete-after` applies to if their node is lost."""
+    wait = snapshot.options.force_delete_after
+    late = (pod for pod, due in terminating_pods(replicas) if wait is not None and snapshot.seconds_since(due) >= wait)
+    # A pod with no grace period left is held only by a finalizer, so forcing it would change nothing.
+    return [pod for pod in late if pod.node and pod.grace_seconds]

@@ -1,0 +1,170 @@
+"""Edits to the ledger: what each group's pods have done, and the incidents.
+
+A pod is retired by raising its replica's generation, in the same write that counts its failure. So it can never be
+counted twice, and nothing that it does afterwards matters, such as exiting 0 on SIGTERM.
+"""
+
+from collections import Counter, defaultdict
+from collections.abc import Collection, Iterable
+from datetime import datetime, timedelta
+
+from msgspec.structs import replace
+
+from shunter.controller.api.description import Group
+from shunter.controller.api.ledger import Backoff, Cause, GroupRecord, Incident, Ledger, ReplicaRecord
+from shunter.controller.planning.replicas import Replica, ReplicaPhase, ReplicaStates
+from shunter.controller.planning.snapshot import Snapshot
+
+MAX_BACKOFF_SECONDS = 300
+QUICK_REPEAT = timedelta(minutes=10)
+INCIDENTS_KEPT = 5
+NODES_REMEMBERED = 16
+
+
+def next_backoff(previous: Backoff | None, now: datetime) -> Backoff:
+    """The first retry is immediate; quick repeats wait 1 s, 2 s, 4 s and so on."""
+    streak = previous.streak + 1 if previous and now - previous.until < QUICK_REPEAT else 0
+    seconds = min(2 ** min(streak - 1, 16), MAX_BACKOFF_SECONDS) if streak else 0
+    return Backoff(streak=streak, until=now + timedelta(seconds=seconds))
+
+
+def backoff_ends(record: GroupRecord, index: int) -> datetime | None:
+    replica = record.replicas.get(index)
+    backoff = replica.backoff if replica and replica.backoff else record.backoff
+    return backoff.until if backoff else None
+
+
+def is_backing_off(record: GroupRecord, index: int, now: datetime) -> bool:
+    return (backoff_ends(record, index) or now) > now
+
+
+def record_observations(snapshot: Snapshot, states: ReplicaStates, ledger: Ledger) -> Ledger:
+    """Note which pods exist, have started and have succeeded, and retire the ones that the job no longer wants."""
+    groups = dict(ledger.groups)
+    for group in snapshot.job.groups:
+        groups[group.name] = _observed(group, states, ledger.group(group.name), snapshot.now)
+    if snapshot.job.blocked_reason is None:
+        wanted = {group.name: group.size for group in snapshot.job.groups}
+        surplus: dict[str, dict[int, int]] = defaultdict(dict)
+        for replica_id, pod in states.surplus:
+            surplus[replica_id.group][replica_id.position] = pod.generation
+        for name in groups.keys() | surplus.keys():
+            groups[name] = _resized(groups.get(name, GroupRecord()), wanted.get(name, 0), surplus[name])
+    return replace(ledger, groups=groups)
+
+
+def _observed(group: Group, states: ReplicaStates, record: GroupRecord, now: datetime) -> GroupRecord:
+    replicas = states.groups[group.name]
+    succeeded = record.succeeded.union(each.index for each in replicas if each.phase is ReplicaPhase.SUCCEEDED)
+    launched = record.launched.union(each.index for each in replicas if each.pod) - succeeded - record.abandoned
+    started = {
+        index for index in record.replacing if index < group.size and replicas[index].phase is ReplicaPhase.RUNNING
+    }
+    timed = group.deadline is not None and launched
+    return replace(
+        record,
+        size=group.size,
+        launched=launched,
+        succeeded=succeeded,
+        replacing=record.replacing - started - succeeded - record.abandoned,
+        started_at=record.started_at or (now if timed else None),
+    )
+
+
+def _resized(record: GroupRecord, size: int, surplus: dict[int, int]) -> GroupRecord:
+    known = record.launched | record.succeeded | record.abandoned | record.replacing
+    dropped = {index for index in known if index >= size} | surplus.keys()
+    if not dropped:
+        return replace(record, size=size)
+    retired = {i: ReplicaRecord(generation=max(record.generation_of(i), surplus.get(i, 0)) + 1) for i in dropped}
+    return replace(
+        record,
+        size=size,
+        launched=record.launched - dropped,
+        succeeded=record.succeeded - dropped,
+        abandoned=record.abandoned - dropped,
+        replacing=record.replacing - dropped,
+        replicas=record.replicas | retired,
+    )
+
+
+def record_replacements(record: GroupRecord, failed: Collection[tuple[Replica, bool]], now: datetime) -> GroupRecord:
+    """Retire these replicas' pods. Each comes with whether the retry is charged."""
+    retired = {}
+    for replica, charged in failed:
+        old = record.replicas.get(replica.index, ReplicaRecord(generation=record.generation))
+        retired[replica.index] = ReplicaRecord(
+            generation=_next_generation(replica),
+            retries=old.retries + charged,
+            backoff=next_backoff(old.backoff, now),
+        )
+    return replace(
+        record,
+        launched=record.launched.difference(retired),
+        replacing=record.replacing.union(retired),
+        replicas=record.replicas | retired,
+    )
+
+
+def record_abandonment(record: GroupRecord, indexes: Collection[int]) -> GroupRecord:
+    return replace(
+        record,
+        launched=record.launched.difference(indexes),
+        replacing=record.replacing.difference(indexes),
+        abandoned=record.abandoned.union(indexes),
+    )
+
+
+def record_restart(record: GroupRecord, replicas: list[Replica], now: datetime) -> GroupRecord:
+    """Retire every pod of a group and forget what it had achieved."""
+    return GroupRecord(
+        size=record.size,
+        generation=_generation_above(record, replicas),
+        replacing=frozenset(
+            replica.index
+            for replica in replicas
+            if replica.phase is not ReplicaPhase.ABSENT or replica.index in record.replacing
+        ),
+        backoff=next_backoff(record.backoff, now),
+    )
+
+
+def record_suspension(record: GroupRecord, replicas: list[Replica], *, keep_outcomes: bool) -> GroupRecord:
+    if not keep_outcomes:
+        if not (record.launched or record.succeeded or record.abandoned or record.replacing):
+            return record
+        return GroupRecord(size=record.size, generation=_generation_above(record, replicas))
+    kept = {index: replace(each, backoff=None) for index, each in record.replicas.items()}
+    for replica in replicas:
+        if replica.index in record.launched:
+            retries = kept[replica.index].retries if replica.index in kept else 0
+            kept[replica.index] = ReplicaRecord(generation=_next_generation(replica), retries=retries)
+    return replace(record, launched=frozenset(), replacing=frozenset(), replicas=kept, started_at=None, backoff=None)
+
+
+def record_incident(ledger: Ledger, incident: Incident, restarts: Iterable[Cause] = ()) -> Ledger:
+    """`restarts` has the cause of each replacement or restart that the incident led to."""
+    earlier = [replace(old, first=replace(old.first, log="")) for old in ledger.incidents[1 - INCIDENTS_KEPT :]]
+    first, faults = incident.first, dict(ledger.node_faults)
+    repeated = any(old.first == replace(first, log="") for old in earlier)
+    if first.node and not (first.lost_connection or repeated):
+        faults[first.node] = faults.get(first.node, 0) + 1
+        if len(faults) > NODES_REMEMBERED:
+            del faults[min(faults.keys() - {first.node}, key=lambda node: (faults[node], node))]
+    return replace(
+        ledger,
+        incidents=(*earlier, incident),
+        restarts=dict(Counter(ledger.restarts) + Counter(restarts)),
+        node_faults=faults,
+        unexplained_since=None,
+    )
+
+
+def _next_generation(replica: Replica) -> int:
+    # A pod that was adopted from an earlier job of this name may have a higher generation than the ledger knows.
+    return max(replica.revision.generation, replica.pod.generation if replica.pod else 0) + 1
+
+
+def _generation_above(record: GroupRecord, replicas: list[Replica]) -> int:
+    recorded = (each.generation for each in record.replicas.values())
+    return max(record.generation + 1, *recorded, *map(_next_generation, replicas), 0)

@@ -1,0 +1,263 @@
+"""Which pod stands for each replica, and what phase the replica is in."""
+
+from collections import Counter, defaultdict
+from collections.abc import Collection, Iterator, Mapping
+from dataclasses import dataclass
+from datetime import datetime, timedelta
+from enum import Enum, auto
+
+from shunter.controller.api.description import Group, Job, PodRevision, ReplicaId
+from shunter.controller.api.ledger import GroupRecord, Ledger
+from shunter.controller.api.owned_objects import Container, Exit, Pod
+from shunter.controller.api.state import ReplicaCounts
+from shunter.controller.planning.snapshot import ReadPod, Snapshot
+
+
+class ReplicaPhase(Enum):
+    ABSENT = auto()
+    """Its pod is still to be created."""
+    UNSEEN = auto()
+    """Its pod was created and is not in the cache, which may only be behind."""
+    PENDING = auto()
+    RUNNING = auto()
+    STOPPING = auto()
+    """Its pod was deleted from outside, and what to do about that is decided once the pod has ended."""
+    SUCCEEDED = auto()
+    FAILED = auto()
+    """Its pod failed or was lost, and the ledger does not account for that yet."""
+    ABANDONED = auto()
+    """It failed and gets no replacement."""
+
+
+LIVE = (ReplicaPhase.PENDING, ReplicaPhase.RUNNING)
+
+
+def pod_phase(
+    pod: Pod, group: Group, sidecars: Collection[str], *, fail_fast: bool, gone: bool = False
+) -> ReplicaPhase:
+    """With `fail_fast`, a pod has failed as soon as one working container has, even while others run."""
+    working = working_containers(pod, group, sidecars)
+    exits = [container.state.terminated for container in working]
+    # Without sidecars, the kubelet sets the pod's phase a moment after the last exit, so we wait for it.
+    # A sidecar keeps the pod Running for ever, so then the exits of the other containers have to decide.
+    exits_decide = pod.ended or (len(working) < len(pod.containers) and pod.restart_policy != "Always")
+
+    if _exited_cleanly(pod, exits) and (exits_decide or pod.terminating) and not _was_interrupted(pod, exits):
+        return ReplicaPhase.SUCCEEDED
+    if pod.ended or gone:
+        return ReplicaPhase.FAILED
+    if pod.terminating:
+        return ReplicaPhase.STOPPING if group.waits_for_exit and not fail_fast else ReplicaPhase.FAILED
+    crashed = pod.restart_policy == "Never" and any(exit_ and exit_.exit_code for exit_ in exits)
+    # Failing fast matters only while another container keeps the pod alive. Once all have exited, the kubelet's
+    # next write is a moment away, and it may tell us that the exits were caused by a disruption.
+    kept_alive = any(not container.state.terminated for container in pod.containers)
+    if crashed and ((fail_fast and kept_alive) or (exits_decide and all(exits))):
+        return ReplicaPhase.FAILED
+    return ReplicaPhase.RUNNING if pod.phase == "Running" else ReplicaPhase.PENDING
+
+
+def working_containers(pod: Pod, group: Group, sidecars: Collection[str]) -> list[Container]:
+    return [each for each in pod.containers if each.name == group.main_container or each.name not in sidecars]
+
+
+def _exited_cleanly(pod: Pod, exits: list[Exit | None]) -> bool:
+    if pod.phase == "Succeeded":
+        return True
+    if pod.phase == "Failed" and len(exits) == len(pod.containers):
+        # No sidecar can have failed this pod. If its containers all exited 0, then the kubelet stopped them.
+        return False
+    return bool(exits) and all(exit_ and exit_.exit_code == 0 for exit_ in exits)
+
+
+def _was_interrupted(pod: Pod, exits: list[Exit | None]) -> bool:
+    """Training that saves a checkpoint on SIGTERM exits 0 without having finished, so only an earlier exit counts."""
+    if not (pod.grace_seconds or pod.condition("DisruptionTarget")):
+        return False
+    told_at = disrupted_at(pod)
+    return not (
+        told_at and exits and all(exit_ and exit_.finished_at and exit_.finished_at < told_at for exit_ in exits)
+    )
+
+
+def disrupted_at(pod: Pod) -> datetime | None:
+    """Return when the pod was told to stop, if it was and the time is known."""
+    target = pod.condition("DisruptionTarget")
+    if target and target.reason == "TerminationByKubelet":
+        return None  # The kubelet stamps its own evictions only after it has stopped the containers.
+    if target and target.last_transition_time:
+        return target.last_transition_time
+    return pod.deletion_at - timedelta(seconds=pod.grace_seconds) if pod.deletion_at else None
+
+
+def is_unreachable(pod: Pod) -> bool:
+    """When a node falls silent, its pods lose Ready while their containers still claim to be ready."""
+    ready = pod.condition("Ready", "False")
+    return bool(ready and ready.reason != "ReadinessGatesNotReady" and pod.condition("ContainersReady"))
+
+
+def restart_count(pod: Pod, sidecars: Collection[str]) -> int:
+    if pod.restart_policy == "Never":
+        return 0
+    return sum(container.restart_count for container in pod.all_containers if container.name not in sidecars)
+
+
+def state_to_remember(kept: Pod | None, seen: Pod, *, gone: bool) -> Pod | None:
+    """Choose which state of a deleted pod says most about it, since it may be gone before a sync looks."""
+    if seen.grace_seconds:
+        # A pod that is deleted before it ran is marked Failed on its way out, though nothing in it failed.
+        return kept if kept and kept.phase == "Pending" else seen
+    # The kubelet's last delete wipes the grace period, which is the only sign that the pod was deleted alive.
+    return kept or (seen if gone and (seen.terminating or seen.ended) else None)
+
+
+@dataclass(slots=True)
+class Replica:
+    group: Group
+    index: int
+    revision: PodRevision
+    """Of its current pod, or of the next one."""
+    occupied: bool
+    """Whether any pod holds its place, even one that the ledger has accounted for already."""
+    pod: Pod | None = None
+    """Its current pod. If that failed, it may be gone already."""
+    phase: ReplicaPhase = ReplicaPhase.ABSENT
+
+    @property
+    def id(self) -> ReplicaId:
+        return ReplicaId(self.group.name, self.index)
+
+    @property
+    def pod_name(self) -> str:
+        return self.pod.name if self.pod else self.group.pod_name(self.index, self.revision)
+
+    @property
+    def read_pod(self) -> ReadPod:
+        return ReadPod(self.pod_name, self.revision.generation)
+
+
+def exists_live(snapshot: Snapshot, replica: Replica) -> bool:
+    """Whether a live read has found the replica's pod, either owned by the job or free for it to adopt."""
+    job, pod = snapshot.job, snapshot.result_of(replica.read_pod, None)
+    if pod is None:
+        return False
+    return pod.owner.uid == job.ref.uid if pod.owner else job.selector.items() <= pod.labels.items()
+
+
+@dataclass(frozen=True, slots=True)
+class ReplicaStates:
+    groups: Mapping[str, list[Replica]]
+    phases: Mapping[str, Counter[ReplicaPhase]]
+    complete: frozenset[str]
+    """Groups whose success rule is met."""
+    retired: list[tuple[ReplicaId, Pod]]
+    """Pods of an older generation than their replica's. The ledger has accounted for them, and they are to go."""
+    surplus: list[tuple[ReplicaId, Pod]]
+    """Pods of replicas that the job no longer has, which the ledger has not accounted for yet."""
+
+    def in_phase(self, *phases: ReplicaPhase) -> Iterator[Replica]:
+        """Groups that are complete are left out, since nothing that happens in them matters any more."""
+        for name, replicas in self.groups.items():
+            if name not in self.complete and any(self.phases[name][phase] for phase in phases):
+                yield from (replica for replica in replicas if replica.phase in phases)
+
+    def is_running(self, job: Job) -> bool:
+        return any(self.phases[name][ReplicaPhase.RUNNING] for name in job.running_groups if name in self.phases)
+
+    def is_unblocked(self, group: Group) -> bool:
+        """A group's dependencies gate only its start: one that later turns unready stops nothing."""
+        if not group.after or self.phases[group.name][ReplicaPhase.ABSENT] < group.size:
+            return True
+        if any(replica.occupied for replica in self.groups[group.name]):
+            return False
+        return all(self._satisfies(name, complete=complete) for name, complete in group.after)
+
+    def counts(self, group: Group, record: GroupRecord) -> ReplicaCounts:
+        phases, replicas = self.phases[group.name], self.groups[group.name]
+        replacing = (replicas[index] for index in record.replacing if index < group.size)
+        being_replaced = sum(1 for each in replacing if each.phase is ReplicaPhase.ABSENT and each.occupied)
+        return ReplicaCounts(
+            live=phases[ReplicaPhase.PENDING] + phases[ReplicaPhase.RUNNING] + phases[ReplicaPhase.UNSEEN],
+            running=phases[ReplicaPhase.RUNNING],
+            ready=self._ready(group.name),
+            succeeded=phases[ReplicaPhase.SUCCEEDED],
+            failed=phases[ReplicaPhase.FAILED] + phases[ReplicaPhase.ABANDONED] + being_replaced,
+            complete=group.name in self.complete,
+            unblocked=self.is_unblocked(group),
+        )
+
+    def _ready(self, name: str) -> int:
+        running = (each.pod for each in self.groups[name] if each.phase is ReplicaPhase.RUNNING)
+        return sum(1 for pod in running if pod and pod.condition("Ready"))
+
+    def _satisfies(self, name: str, *, complete: bool) -> bool:
+        size = len(self.groups.get(name, ()))
+        if not size or name in self.complete:
+            return True
+        return not complete and self._ready(name) + self.phases[name][ReplicaPhase.SUCCEEDED] == size
+
+
+def replica_states(snapshot: Snapshot, ledger: Ledger, *, fail_fast: bool) -> ReplicaStates:
+    job = snapshot.job
+    sizes = {group.name: group.size for group in job.groups}
+    claimants: dict[ReplicaId, list[Pod]] = defaultdict(list)
+    retired, surplus = [], []
+
+    def is_retired(place: ReplicaId, pod: Pod) -> bool:
+        return pod.generation < ledger.group(place.group).generation_of(place.position)
+
+    for place, pod in _located(job, snapshot.pods):
+        if is_retired(place, pod):
+            retired.append((place, pod))
+        elif place.position >= sizes.get(place.group, 0):
+            surplus.append((place, pod))
+        else:
+            claimants[place].append(pod)
+    occupied = claimants.keys() | {place for place, _ in retired}
+    deleted = {place: pod for place, pod in _located(job, snapshot.deleted_pods.values()) if not is_retired(place, pod)}
+
+    def replica_at(group: Group, record: GroupRecord, index: int) -> Replica:
+        place = ReplicaId(group.name, index)
+        replica = Replica(group, index, PodRevision(record.generation_of(index), ledger.attempt), place in occupied)
+        if pods := claimants.get(place):
+            replica.pod = pods[0] if len(pods) == 1 else min(pods, key=_seniority)
+        cached = replica.pod
+        if index in record.succeeded:
+            replica.phase = ReplicaPhase.SUCCEEDED
+        elif index in record.abandoned:
+            replica.phase = ReplicaPhase.ABANDONED
+        elif pod := (snapshot.deleted_pods.get(cached.uid, cached) if cached else deleted.get(place)):
+            replica.pod = pod
+            replica.phase = pod_phase(pod, group, job.settings.sidecars, fail_fast=fail_fast, gone=cached is None)
+        elif index in record.launched:
+            lost = replica.read_pod in snapshot.live_results and not exists_live(snapshot, replica)
+            replica.phase = ReplicaPhase.FAILED if lost else ReplicaPhase.UNSEEN
+        return replica
+
+    groups = {
+        group.name: [replica_at(group, ledger.group(group.name), index) for index in range(group.size)]
+        for group in job.groups
+    }
+    phases = {name: Counter(replica.phase for replica in replicas) for name, replicas in groups.items()}
+    complete = frozenset(group.name for group in job.groups if _is_complete(group, groups[group.name]))
+    return ReplicaStates(groups, phases, complete, retired, surplus)
+
+
+def _located(job: Job, pods: Collection[Pod]) -> Iterator[tuple[ReplicaId, Pod]]:
+    return ((place, pod) for pod in pods if (place := job.locate(pod.labels)))
+
+
+def _seniority(pod: Pod) -> tuple[int, float, str]:
+    """When several pods claim one replica, as a copy made for debugging does, the original counts."""
+    return (-pod.generation, pod.created_at.timestamp() if pod.created_at else 0.0, pod.name)
+
+
+def _is_complete(group: Group, replicas: list[Replica]) -> bool:
+    succeeded = {replica.index for replica in replicas if replica.phase is ReplicaPhase.SUCCEEDED}
+    # At least one replica must have succeeded, because a group that is scaled to zero is paused rather than done.
+    return bool(succeeded) and (
+        len(succeeded) == group.size
+        or any(
+            len(succeeded if among is None else succeeded & among) >= needed for needed, among in group.early_success
+        )
+    )

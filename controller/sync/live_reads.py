@@ -1,0 +1,179 @@
+"""Reading from the API server what the caches cannot tell. It happens in the background, so no worker waits for it."""
+
+from collections.abc import Iterable, Sequence
+from itertools import groupby
+from typing import Any
+
+import anyio
+import msgspec
+import structlog
+from anyio.abc import TaskGroup
+
+from shunter.controller.api.events import Event
+from shunter.controller.api.owned_objects import KIND_LABEL, ObjectKey, OwnedObject, decode_owned_object
+from shunter.controller.api.values import JsonObject
+from shunter.controller.concurrency import concurrently
+from shunter.controller.planning.snapshot import (
+    LiveRead,
+    ReadNodeLost,
+    ReadOwnerUids,
+    ReadPod,
+    ReadPodLog,
+    ReadPodPhase,
+    ReadPodWarnings,
+)
+from shunter.controller.sync.caches import Caches
+from shunter.controller.sync.expectations import TIMEOUT_SECONDS
+from shunter.controller.sync.tracker import JobKey, JobTracker
+from shunter.informers.client import ApiClient
+from shunter.informers.errors import ApiError, ForbiddenError, NotFoundError
+from shunter.informers.resources import EVENTS, NODES, PODS, Resource
+from shunter.informers.transport import Request, TransportError
+from shunter.metrics.collectors import Metrics
+from shunter.queue.work_queue import WorkQueue
+
+log = structlog.get_logger()
+
+MAX_IN_FLIGHT = 32
+"""Half of the API client's limit, so that slow reads always leave room for writes."""
+LOG_SECONDS = 2.0
+"""A restart waits for the failed pods' logs, so we give up on those that a kubelet has not served by then."""
+_RETRY_SECONDS = 2.0
+_LOG_BYTES_FETCHED = 262_144
+_LOG_BYTES_KEPT = 32_768
+# Recovery can go on without these reads, so one that fails counts as having found nothing.
+_IF_UNAVAILABLE: dict[type, object] = {ReadPodLog: None, ReadPodWarnings: (), ReadNodeLost: False}
+
+
+class LiveReader:
+    """Gives each result to the job's tracker, and then queues the job again."""
+
+    def __init__(
+        self, tasks: TaskGroup, client: ApiClient, caches: Caches, queue: WorkQueue[JobKey], metrics: Metrics
+    ) -> None:
+        self._tasks = tasks
+        self._client = client
+        self._caches = caches
+        self._queue = queue
+        self._metrics = metrics
+        self._limiter = anyio.CapacityLimiter(MAX_IN_FLIGHT)
+
+    @property
+    def idle(self) -> bool:
+        return not self._limiter.borrowed_tokens
+
+    def start(self, tracker: JobTracker, reads: Iterable[LiveRead[Any]]) -> None:
+        # Reads of one type share one sync. Different types do not wait for each other.
+        for _, alike in groupby(tracker.begin_reads(reads), type):
+            self._tasks.start_soon(self._read_all, tracker, list(alike))
+
+    def start_checking_creates(self, tracker: JobTracker) -> None:
+        """If the job's expectations have timed out, find out whether the objects that it waits for exist at all."""
+        if overdue := tracker.expectations.expire():
+            self._tasks.start_soon(self._check_creates, tracker, overdue)
+
+    async def _read_all(self, tracker: JobTracker, reads: Sequence[LiveRead[Any]]) -> None:
+        log_deadline, unfinished, news = anyio.current_time() + LOG_SECONDS, set(reads), []
+
+        async def read_one(read: LiveRead[Any]) -> None:
+            result = _IF_UNAVAILABLE.get(type(read))
+            try:
+                with anyio.CancelScope(deadline=log_deadline if isinstance(read, ReadPodLog) else float("inf")):
+                    async with self._limiter:
+                        result = await self._read(tracker.key, read)
+            except (ApiError, TransportError) as error:
+                if type(read) not in _IF_UNAVAILABLE:
+                    raise
+                log.info("live_read_unavailable", read=str(read), error=str(error))
+            unfinished.discard(read)
+            news.append(tracker.finish_read(read, result))
+
+        try:
+            await concurrently(reads, read_one)
+        except Exception as error:
+            self._report(tracker, error)
+            tracker.retry_reads(unfinished, _RETRY_SECONDS)
+        self._requeue(tracker, 0 if any(news) else tracker.seconds_until_due())
+
+    async def _read(self, job: JobKey, read: LiveRead[Any]) -> object:
+        match read:
+            case ReadPod(name):
+                return await self._find(job.namespace, ObjectKey(PODS, name))
+            case ReadPodPhase(name):
+                pod = await self._get(PODS, job.namespace, name)
+                return pod and (pod.get("status") or {}).get("phase", "Pending")
+            case ReadPodLog(name, _, container):
+                return await self._pod_log(job.namespace, name, container)
+            case ReadPodWarnings(uid):
+                return await self._pod_warnings(job.namespace, uid)
+            case ReadNodeLost(name):
+                node = await self._get(NODES, "", name)
+                conditions = ((node or {}).get("status") or {}).get("conditions") or ()
+                return node is None or any(
+                    (each["type"], each["status"]) == ("Ready", "Unknown") for each in conditions
+                )
+            case ReadOwnerUids(resource):
+                return await self._owner_uids(resource, job)
+        raise NotImplementedError(read)
+
+    async def _get(self, resource: Resource, namespace: str, name: str) -> JsonObject | None:
+        try:
+            return await self._client.get(resource, namespace, name)
+        except NotFoundError:
+            return None
+
+    async def _find(self, namespace: str, key: ObjectKey) -> OwnedObject | None:
+        body = await self._get(key.resource, namespace, key.name)
+        return decode_owned_object(key.resource, msgspec.json.encode(body)) if body else None
+
+    async def _pod_log(self, namespace: str, name: str, container: str) -> str | None:
+        query = {"container": container, "tailLines": "150", "limitBytes": str(_LOG_BYTES_FETCHED)}
+        body = await self._client.send(Request("GET", PODS.path(namespace, name, "log"), query, accept="*/*"))
+        # A log that reaches the limit has lost its end, which is the part that matters.
+        return body[-_LOG_BYTES_KEPT:].decode(errors="replace") if len(body) < _LOG_BYTES_FETCHED else None
+
+    async def _pod_warnings(self, namespace: str, uid: str) -> tuple[Event, ...]:
+        events = await self._client.list(EVENTS, namespace, field_selector=f"involvedObject.uid={uid},type=Warning")
+        events.sort(key=lambda event: event.get("lastTimestamp") or event.get("eventTime") or "", reverse=True)
+        return tuple(Event(each["reason"], each.get("message", ""), True) for each in events if each.get("reason"))
+
+    async def _owner_uids(self, resource: Resource, job: JobKey) -> frozenset[str] | None:
+        try:
+            body = await self._get(resource, job.namespace, job.name)
+        except ForbiddenError:
+            return None
+        return frozenset(owner["uid"] for owner in (body["metadata"].get("ownerReferences") or () if body else ()))
+
+    async def _check_creates(self, tracker: JobTracker, overdue: Sequence[ObjectKey]) -> None:
+        expectations, created_at = tracker.expectations, tracker.expectations.last_create_at
+        try:
+            for key in overdue:
+                async with self._limiter:
+                    live = await self._find(tracker.key.namespace, key)
+                if expectations.last_create_at != created_at:
+                    return  # The caches caught up and a later sync has created more, which this answer is too old for.
+                if live and _is_watched(tracker, live):
+                    # It exists and will show in the cache. If that has taken the whole timeout, the watch is stuck.
+                    if anyio.current_time() - created_at >= TIMEOUT_SECONDS:
+                        self._caches.relist(key.resource)
+                    break
+                expectations.withdraw_create(key)
+        except Exception as error:
+            self._report(tracker, error)
+            expectations.time_out_in(_RETRY_SECONDS)
+        self._requeue(tracker, expectations.seconds_left() or 0)
+
+    def _report(self, tracker: JobTracker, error: Exception) -> None:
+        self._metrics.sync_failed(tracker.kind.resource.kind)
+        expected = isinstance(error, ApiError | TransportError)
+        log.error("live_read_failed", error=str(error), exc_info=None if expected else error)
+
+    def _requeue(self, tracker: JobTracker, seconds: float | None) -> None:
+        if seconds is not None and self._caches.job_at(tracker.key):
+            self._queue.add_after(tracker.key, seconds)
+
+
+def _is_watched(tracker: JobTracker, live: OwnedObject) -> bool:
+    labels, kind = live.labels.items(), tracker.kind
+    selected = kind.pod_label in labels or (live.resource != PODS and (KIND_LABEL, kind.resource.kind) in labels)
+    return selected and live.owner_uid == tracker.uid

@@ -1,0 +1,195 @@
+"""All that this process knows about a job beyond the caches. Losing it costs time and detail, never correctness."""
+
+import math
+from collections.abc import Iterable
+from datetime import datetime
+from typing import Any, NamedTuple, TypeVar
+
+import anyio
+
+from shunter.controller.api.events import Event
+from shunter.controller.api.kind import Kind
+from shunter.controller.api.owned_objects import ObjectKey, OwnedObject, Pod
+from shunter.controller.api.state import without_report
+from shunter.controller.api.values import JsonObject
+from shunter.controller.planning.plan import Plan
+from shunter.controller.planning.replicas import state_to_remember
+from shunter.controller.planning.snapshot import CreateResult, LiveRead
+from shunter.controller.planning.timeouts import made_progress
+from shunter.controller.sync.expectations import Expectations
+from shunter.informers.objects import Document, is_newer_or_same
+from shunter.informers.resources import GroupKind
+from shunter.queue.rate_limiters import RateLimiter
+
+R = TypeVar("R")
+
+
+class JobKey(NamedTuple):
+    group_kind: GroupKind
+    namespace: str
+    name: str
+
+    @classmethod
+    def of(cls, kind: Kind, job: Document) -> "JobKey":
+        return cls(kind.resource.group_kind, job.namespace, job.name)
+
+    def __str__(self) -> str:
+        return f"{self.namespace}/{self.name}"
+
+
+class Remembered(NamedTuple):
+    """A tracker's part of a snapshot, whose fields of the same names explain these."""
+
+    deleted_pods: dict[str, Pod]
+    live_results: dict[LiveRead[Any], object]
+    last_create: CreateResult | None
+    reused: frozenset[ObjectKey]
+    progressed_at: datetime | None
+
+
+class JobTracker:
+    """The one owner of a job's memory. Others tell it what they saw or did, and only it changes its fields."""
+
+    def __init__(self, kind: Kind, job: Document, refusal_backoff: RateLimiter[JobKey]) -> None:
+        self.kind = kind
+        self.key = JobKey.of(kind, job)
+        self.uid = job.uid
+        self.expectations = Expectations()
+        self._written: Document | None = None
+        self._sent_status: JsonObject | None = None
+        self._conflicted = False
+        self._progressed_at: datetime | None = None
+        self._deleted_pods: dict[str, Pod] = {}
+        self._live_results: dict[LiveRead[Any], object] = {}
+        self._read_again_at: dict[LiveRead[Any], float] = {}
+        self._last_create: CreateResult | None = None
+        self._reused: frozenset[ObjectKey] = frozenset()
+        self._refusal_backoff = refusal_backoff
+        self._retried_at_once = False
+        self._occasions: set[Event | str] = set()
+
+    def newest(self, cached: Document) -> Document:
+        """Return the job as our last status write left it, until the cache has caught up with that."""
+        if self._written and is_newer_or_same(cached.resource_version, self._written.resource_version):
+            self._written = None
+        return self._written or cached
+
+    def remembered(self) -> Remembered:
+        copies = dict(self._deleted_pods), dict(self._live_results)
+        return Remembered(*copies, self._last_create, self._reused, self._progressed_at)
+
+    def is_first_time(self, occasion: Event | str) -> bool:
+        """For a warning or a measurement that each job gets only once."""
+        is_new = occasion not in self._occasions
+        self._occasions.add(occasion)
+        return is_new
+
+    # What the watches show.
+
+    def observe_job(self, old: Document, new: Document, now: datetime) -> bool:
+        """Return whether the change needs a sync. Our own status writes and progress reports do not."""
+        if made_progress(old.body, new.body):
+            self._progressed_at = now
+        if old.body.get("spec") != new.body.get("spec"):
+            self._last_create = None  # The API server's refusal of what the old spec asked for must not fail the job.
+        self.newest(new)
+        before, after = _planned_from(old.body), _planned_from(new.body)
+        own_write = self._sent_status is not None and after == _planned_from(old.body | {"status": self._sent_status})
+        if own_write:
+            self._sent_status = None
+        return self._conflicted or not (own_write or after == before)
+
+    def observe_owned(self, seen: OwnedObject, *, gone: bool) -> None:
+        self.expectations.observe(seen, gone=gone)
+        if isinstance(seen, Pod) and (state := state_to_remember(self._deleted_pods.get(seen.uid), seen, gone=gone)):
+            self._deleted_pods[seen.uid] = state
+
+    # What a sync did.
+
+    def expect_status(self, status: JsonObject) -> None:
+        """Call this before the write, because its watch event can arrive before its reply."""
+        self._sent_status = status
+
+    def record_conflict(self) -> None:
+        """Our version of the job proved stale, so the next one needs a sync even if only its report has changed."""
+        self._conflicted = True
+
+    def record_stored(self, plan: Plan, written: Document | None) -> None:
+        """The plan's decisions are safe in the job's status now, so what they were based on can be forgotten."""
+        self._written = written or self._written
+        self._conflicted = False
+        for uid in plan.accounted_pods:
+            del self._deleted_pods[uid]
+        for read in self._read_again_at.keys() - plan.live_reads:
+            del self._read_again_at[read]
+            self._live_results.pop(read, None)
+
+    def record_creates(self, result: CreateResult | None) -> float | None:
+        """Return in how many seconds this result, an expectation or a live read calls for the next sync."""
+        is_news, self._last_create = result is not None and result != self._last_create, result
+        self._reused |= result.reused if result else frozenset()
+        if result and result.refusal and not result.error:
+            # A new refusal is synced at once, so that the status shows it. That sync tries the creates again, and
+            # some refusals are worded differently each time, so this never happens twice in a row.
+            self._retried_at_once = is_news and not self._retried_at_once
+            return 0 if self._retried_at_once else self._refusal_backoff.next_delay(self.key)
+        self._retried_at_once = False
+        self._refusal_backoff.forget(self.key)
+        # While a create is expected, its watch event will start the next sync.
+        return 0 if is_news and self.expectations.satisfied else self.seconds_until_due()
+
+    # Live reads.
+
+    def begin_reads(self, reads: Iterable[LiveRead[Any]]) -> list[LiveRead[Any]]:
+        """Return the reads that have no valid result and are not under way, and count them as under way."""
+        due = [read for read in reads if self._read_again_at.get(read, 0) <= anyio.current_time()]
+        self._read_again_at |= dict.fromkeys(due, math.inf)
+        return due
+
+    def finish_read(self, read: LiveRead[R], result: R) -> bool:
+        """Return whether the result is news to a plan that still wants it."""
+        if read not in self._read_again_at:
+            return False
+        is_news = read not in self._live_results or self._live_results[read] != result
+        self._live_results[read] = result
+        self._read_again_at[read] = anyio.current_time() + read.valid_for(result)
+        return is_news
+
+    def retry_reads(self, reads: Iterable[LiveRead[Any]], seconds: float) -> None:
+        self._read_again_at |= dict.fromkeys(self._read_again_at.keys() & reads, anyio.current_time() + seconds)
+
+    def seconds_until_due(self) -> float | None:
+        """Return when the expectations time out or, if there are none, when a live read must be made again."""
+        if not self.expectations.satisfied:
+            return self.expectations.seconds_left()
+        at = min(self._read_again_at.values(), default=math.inf)
+        return None if at == math.inf else max(at - anyio.current_time(), 0.0)
+
+
+def _planned_from(job: JsonObject) -> JsonObject:
+    """Return all of the job that a plan may read."""
+    return without_report(job) | {"metadata": job["metadata"] | {"resourceVersion": ""}}
+
+
+class JobTrackers:
+    """Keyed by UID, so that a job which is created again under an old name inherits nothing."""
+
+    def __init__(self, refusal_backoff: RateLimiter[JobKey]) -> None:
+        """Jobs that wait for quota have a backoff of their own, or they would slow down every other job's retries."""
+        self._refusal_backoff = refusal_backoff
+        self._trackers: dict[tuple[str, str], JobTracker] = {}
+
+    def __len__(self) -> int:
+        return len(self._trackers)
+
+    def track(self, kind: Kind, job: Document) -> JobTracker:
+        if (job.namespace, job.uid) not in self._trackers:
+            self._trackers[job.namespace, job.uid] = JobTracker(kind, job, self._refusal_backoff)
+        return self._trackers[job.namespace, job.uid]
+
+    def find(self, namespace: str, uid: str) -> JobTracker | None:
+        return self._trackers.get((namespace, uid))
+
+    def drop(self, job: Document) -> None:
+        if tracker := self._trackers.pop((job.namespace, job.uid), None):
+            self._refusal_backoff.forget(tracker.key)

@@ -1,0 +1,182 @@
+"""What there is to say about one job at one moment, whatever its kind."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from datetime import datetime
+from itertools import pairwise
+from typing import NamedTuple
+
+from shunter.controller.api.description import Group, Job, PodRevision, ReplicaId
+from shunter.controller.api.kind import Kind
+from shunter.controller.api.ledger import Phase, UnreadableLedgerError
+from shunter.controller.api.migrations import with_failure_reasons
+from shunter.controller.api.owned_objects import Pod
+from shunter.controller.api.quantity import is_gpu, pod_requests
+from shunter.controller.api.state import JobState, progress_report
+from shunter.controller.api.values import JsonObject, format_time, parse_time
+from shunter.controller.planning.replicas import restart_count
+
+NEW = "New"
+"""The phase of a job that our operator has not written to, and that shows no sign of life."""
+UNKNOWN = "Unknown"
+OPERATOR_PATIENCE_SECONDS = 10
+"""How long the operator may take to act before that is worth a remark."""
+_UNITS = (("d", 86400), ("h", 3600), ("m", 60), ("s", 1))
+
+
+class FoundJob(NamedTuple):
+    kind: Kind
+    body: JsonObject
+
+    @property
+    def name(self) -> str:
+        return str(self.body["metadata"]["name"])
+
+    @property
+    def namespace(self) -> str:
+        return str(self.body["metadata"]["namespace"])
+
+    @property
+    def uid(self) -> str:
+        return str(self.body["metadata"]["uid"])
+
+    @property
+    def reference(self) -> str:
+        return f"{self.kind.resource.kind.lower()}/{self.name}"
+
+
+class Progress(NamedTuple):
+    percent: int | None
+    seconds_left: int | None
+    metrics: dict[str, str]
+    reported_at: datetime | None
+
+
+def replica_name(replica_id: ReplicaId) -> str:
+    return f"{replica_id.group.lower()}-{replica_id.position}"
+
+
+def brief_duration(seconds: int) -> str:
+    """Write the largest unit, and the next one too while the first has a single digit: 45s, 3m20s, 17h."""
+    for (unit, size), (next_unit, next_size) in pairwise(_UNITS):
+        if seconds >= size:
+            whole, rest = seconds // size, seconds % size // next_size
+            return f"{whole}{unit}" + (f"{rest}{next_unit}" if rest and whole < 10 else "")
+    return f"{seconds}s"
+
+
+def read_state(found: FoundJob) -> tuple[JobState, str]:
+    """Return the state, and why its ledger is missing if that could not be read."""
+    try:
+        return with_failure_reasons(found.kind.read_state(found.body)), ""
+    except UnreadableLedgerError as error:
+        without_ledger = found.body | {"status": found.body["status"] | {"shunter": None}}
+        return with_failure_reasons(found.kind.read_state(without_ledger)), str(error)
+
+
+@dataclass(frozen=True, slots=True)
+class JobView:
+    found: FoundJob
+    job: Job
+    pods: Sequence[Pod] | None
+    """None if the user may not list them."""
+    now: datetime
+    state: JobState
+    ledger_error: str
+    """Why `status.shunter` could not be read, if it could not."""
+
+    @classmethod
+    def of(cls, found: FoundJob, job: Job, pods: Sequence[Pod] | None, now: datetime) -> "JobView":
+        return cls(found, job, pods, now, *read_state(found))
+
+    @property
+    def phase(self) -> str:
+        state = self.state
+        if state.terminal:
+            return Phase.SUCCEEDED if state.terminal.succeeded else Phase.FAILED
+        if state.suspended:
+            return Phase.SUSPENDED
+        return state.ledger.phase or (UNKNOWN if self.ledger_error else Phase.RUNNING if self.ready else NEW)
+
+    @property
+    def reason(self) -> str:
+        """One word for why it waits, restarts or failed."""
+        terminal, ledger = self.state.terminal, self.state.ledger
+        if terminal and terminal.succeeded:
+            return ""
+        if ledger.waiting and not terminal:
+            return ledger.waiting.reason
+        if ledger.incidents and (ledger.failed_by_incident if terminal else self.phase == Phase.RESTARTING):
+            first = ledger.incidents[-1].first
+            return first.reason or first.cause
+        return terminal.reason if terminal else ""
+
+    @property
+    def message(self) -> str:
+        ledger = self.state.ledger
+        if cause := self.state.terminal or ledger.waiting:
+            return cause.message
+        return (
+            ledger.incidents[-1].summary if ledger.incidents and self.phase == Phase.RESTARTING else self.ledger_error
+        )
+
+    @property
+    def size(self) -> int | None:
+        return None if self.job.blocked_reason and not self.job.groups else sum(group.size for group in self.job.groups)
+
+    @property
+    def ready(self) -> int | None:
+        if self.pods is None:
+            return None
+        return sum(1 for pod in self.pods if pod.condition("Ready") and not (pod.terminating or pod.ended))
+
+    @property
+    def restarts(self) -> int:
+        """The operator's replacements and restarts, and the kubelet's restarts within the present pods."""
+        in_place = sum(restart_count(pod, self.job.settings.sidecars) for pod in self.pods or ())
+        return sum(self.state.ledger.restarts.values()) + in_place
+
+    @property
+    def gpus(self) -> int | None:
+        """How many all its pods ask for. The pods of an incomplete or invalid job cannot be rendered."""
+        if self.job.blocked_reason or self.job.problems:
+            return None
+        return sum(group.size * _gpus_of_a_pod(group) for group in self.job.groups if group.size)
+
+    @property
+    def progress(self) -> Progress:
+        report = progress_report(self.found.body)
+        reported_at, left = parse_time(report.get("lastUpdatedTime")), report.get("estimatedRemainingSeconds")
+        if self.phase != Phase.RUNNING:
+            left = None
+        elif left is not None:
+            left = max(left - self.seconds_since(reported_at), 0)
+        metrics = {metric.get("name", ""): metric.get("value", "") for metric in report.get("metrics") or ()}
+        return Progress(report.get("progressPercentage"), left, metrics, reported_at)
+
+    def seconds_since(self, moment: datetime | None) -> int:
+        return max(int((self.now - moment).total_seconds()), 0) if moment else 0
+
+    def as_data(self) -> JsonObject:
+        ref, terminal, progress = self.job.ref, self.state.terminal, self.progress
+        times = {"createdAt": ref.created_at, "startedAt": self.state.started_at, "endedAt": terminal and terminal.at}
+        return {
+            "kind": ref.kind,
+            "namespace": ref.namespace,
+            "name": ref.name,
+            "state": str(self.phase),
+            "reason": str(self.reason),
+            "message": self.message,
+            "readyPods": self.ready,
+            "pods": self.size,
+            "restarts": self.restarts,
+            "gpus": self.gpus,
+            "progressPercentage": progress.percent,
+            "secondsLeft": progress.seconds_left,
+            "metrics": progress.metrics,
+        } | {key: format_time(moment) if moment else None for key, moment in times.items()}
+
+
+def _gpus_of_a_pod(group: Group) -> int:
+    requests = pod_requests(group.render_pod(0, PodRevision())["spec"])
+    return sum(int(amount) for name, amount in requests.items() if is_gpu(name))
