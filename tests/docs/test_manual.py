@@ -39,6 +39,14 @@ def test_the_readme_lists_every_page():
     assert linked == {page.name for page in DOCS.glob("*.md")}
 
 
+def test_the_architecture_page_names_only_code_that_exists():
+    source = "".join(path.read_text() for path in (CHECKOUT / "controller").rglob("*.py"))
+    defined = set(re.findall(r"(?:def|class) (\w+)", source))
+    walk_through = (DOCS / "architecture.md").read_text().partition("## One pod failure")[2].partition("\n## ")[0]
+    named = {part for name in re.findall(r"`([\w.]+)`", walk_through) for part in name.split(".")}
+    assert named - defined == {"resourceVersion", "Running"}
+
+
 def test_the_table_of_flags_is_current():
     assert generate_flag_table.PAGE.read_text() == generate_flag_table.updated_page(), "run `make generate`"
 
