@@ -1,58 +1,72 @@
-"""The entry point. A subcommand's module is imported only when it runs, which keeps `--help` quick."""
+"""The entry points: the `shunter` command, and its completion in shells and in kubectl."""
 
 import os
 import re
 import sys
-from importlib import import_module
 from typing import Any
 
 import click
+from click.shell_completion import ShellComplete, get_completion_class
 
-from shunter.cli.jobs.exits import ExitCode
+from shunter.cli import job_commands, local_commands, run
+from shunter.cli.jobs.options import ExitCode
 from shunter.cli.jobs.target import program_name
 
-# Names and summaries, under the headings of `--help`. Each lives in `shunter.cli.<name>` as `command`.
+_VARIABLE = "_SHUNTER_COMPLETE"
+# kubectl's directives: offer file names if we offer nothing, or never.
+_FILES, _NO_FILES = ":0", ":4"
+
+
+@click.command("completion")
+@click.argument("shell", type=click.Choice(["bash", "zsh", "fish"]))
+def completion(shell: str) -> None:
+    """Print the script that completes commands, flags and job names.
+
+    \b
+    bash, zsh:  eval "$(shunter completion bash)"
+    fish:       shunter completion fish | source
+    """
+    completer = get_completion_class(shell)
+    assert completer
+    click.echo(completer(main, {}, "shunter", _VARIABLE).source())
+
+
+# The commands and their summaries, under the headings of `--help`.
 SECTIONS = {
     "Jobs in a cluster": {
-        "submit": "Create or update jobs from files, and perhaps follow them.",
-        "list": "List jobs with their state and progress.",
-        "why": "Say why a job waits or has failed, and what to try.",
-        "logs": "Print the logs of all a job's replicas, merged.",
-        "wait": "Wait for jobs to end, and exit with their outcome.",
-        "suspend": "Delete jobs' pods, and keep the jobs.",
-        "resume": "Give suspended jobs new pods.",
+        job_commands.submit_jobs: "Create or update jobs from files, and perhaps follow them.",
+        job_commands.list_jobs: "List jobs with their state and progress.",
+        job_commands.why: "Say why a job waits or has failed, and what to try.",
+        job_commands.logs: "Print the logs of all a job's replicas, merged.",
+        job_commands.wait: "Wait for jobs to end, and exit with their outcome.",
+        job_commands.suspend: "Delete jobs' pods, and keep the jobs.",
+        job_commands.resume: "Give suspended jobs new pods.",
     },
     "Without a cluster": {
-        "lint": "Check jobs and runtimes.",
-        "render": "Print the pods and other objects that a job would get.",
-        "sandbox": "Start a local cluster, or try a job in one.",
+        local_commands.lint: "Check jobs and runtimes.",
+        local_commands.render: "Print the pods and other objects that a job would get.",
+        local_commands.sandbox: "Start a local cluster, or try a job in one.",
     },
     "Setting up": {
-        "run": "Run the operator.",
-        "crds": "Print the CustomResourceDefinitions as YAML.",
-        "completion": "Print a shell's completion script.",
+        run.command: "Run the operator.",
+        local_commands.crds: "Print the CustomResourceDefinitions as YAML.",
+        completion: "Print a shell's completion script.",
     },
 }
-COMMANDS = [name for section in SECTIONS.values() for name in section]
+COMMANDS = {str(command.name): command for section in SECTIONS.values() for command in section}
 
 _LEADING_FLAG = re.compile(r"(-n|--namespace|--context|--kubeconfig)(=.*)?")
 _SHORT_FLAG_WITH_EQUALS = re.compile(r"^(-[cflnor])=(?=.)")
 
 
-class LazyGroup(click.Group):
+class _MainGroup(click.Group):
     def list_commands(self, ctx: click.Context) -> list[str]:
-        return COMMANDS
-
-    def get_command(self, ctx: click.Context, cmd_name: str) -> click.Command | None:
-        if cmd_name not in COMMANDS:
-            return None
-        command: click.Command = import_module(f"shunter.cli.{cmd_name}").command
-        return command
+        return list(COMMANDS)
 
     def format_commands(self, ctx: click.Context, formatter: click.HelpFormatter) -> None:
         for heading, summaries in SECTIONS.items():
             with formatter.section(heading):
-                formatter.write_dl(list(summaries.items()))
+                formatter.write_dl([(str(command.name), summary) for command, summary in summaries.items()])
 
     def parse_args(self, ctx: click.Context, args: list[str]) -> list[str]:
         if ctx.info_name == "kubectl-shunter":
@@ -79,7 +93,17 @@ def _from_kubectl_habits(words: list[str]) -> list[str]:
     return [_SHORT_FLAG_WITH_EQUALS.sub(r"\1", word) for word in moved]
 
 
-@click.group(cls=LazyGroup, context_settings={"help_option_names": ["-h", "--help"]})
+@click.group(cls=_MainGroup, commands=COMMANDS, context_settings={"help_option_names": ["-h", "--help"]})
 @click.version_option(package_name="shunter")
 def main() -> None:
     """Run Kubeflow's training jobs on Kubernetes."""
+
+
+def complete_for_kubectl() -> None:
+    """kubectl runs this as `kubectl_complete-shunter`, with the words so far."""
+    *words, incomplete = sys.argv[1:] or [""]
+    items = ShellComplete(main, {}, "shunter", _VARIABLE).get_completions(words, incomplete)
+    for item in items:
+        if item.type == "plain":
+            click.echo(f"{item.value}\t{item.help}" if item.help else item.value)
+    click.echo(_NO_FILES if all(item.type == "plain" for item in items) else _FILES)

@@ -19,7 +19,7 @@ def _ignored_flags(command: F) -> F:
     return switch("--zap-devel", default=True, hidden=True)(command)
 
 
-@click.command(cls=GoFlagsCommand, context_settings={"show_default": True})
+@click.command("run", cls=GoFlagsCommand, context_settings={"show_default": True})
 @click.option(
     "--kubeconfig", metavar="FILE", help="Without it: $KUBECONFIG, the pod's service account, ~/.kube/config."
 )

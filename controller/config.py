@@ -7,15 +7,9 @@ from shunter.controller.api.kind import Kind
 from shunter.controller.api.options import Options
 from shunter.controller.kinds.registry import KINDS
 from shunter.controller.progress.service import ProgressConfig
-from shunter.controller.sync.leader import LeaseTimings, new_identity
+from shunter.controller.sync.leader import LeaderElection, LeaseTimings, new_identity
 
-
-@dataclass(frozen=True, slots=True)
-class LeaderElection:
-    namespace: str
-    name: str
-    timings: LeaseTimings = field(default_factory=LeaseTimings)
-    identity: str = field(default_factory=new_identity)
+__all__ = ["LeaderElection", "LeaseTimings", "OperatorConfig", "ProgressConfig", "new_identity"]
 
 
 @dataclass(frozen=True, slots=True, kw_only=True)

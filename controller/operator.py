@@ -12,9 +12,8 @@ from shunter.controller.api.ledger import Phase
 from shunter.controller.api.state import peek_ledger
 from shunter.controller.config import LeaderElection, OperatorConfig
 from shunter.controller.progress.service import ProgressService
-from shunter.controller.sync.api_server_monitor import ApiServerMonitor
 from shunter.controller.sync.caches import Caches
-from shunter.controller.sync.discovery import Discovery
+from shunter.controller.sync.discovery import ApiServerMonitor, Discovery
 from shunter.controller.sync.finalizers import FinalizerRemover
 from shunter.controller.sync.handlers import Handlers
 from shunter.controller.sync.leader import LeaderElector
@@ -48,11 +47,7 @@ def _wall_clock() -> datetime:
 
 class Operator:
     def __init__(
-        self,
-        config: OperatorConfig,
-        transport: Transport,
-        *,
-        now: Callable[[], datetime] = _wall_clock,
+        self, config: OperatorConfig, transport: Transport, *, now: Callable[[], datetime] = _wall_clock
     ) -> None:
         self._config = config
         self._now = now
@@ -61,17 +56,8 @@ class Operator:
         probe_client = ApiClient(transport)
         self._monitor = ApiServerMonitor(probe_client, now)
 
-        self._elector = None
-        if election := config.leader_election:
-            lease_client = ApiClient(transport, observer=metrics)
-            self._elector = LeaderElector(
-                lease_client,
-                election.namespace,
-                election.name,
-                identity=election.identity,
-                timings=election.timings,
-                now=now,
-            )
+        election = config.leader_election
+        self._elector = LeaderElector(ApiClient(transport, observer=metrics), election, now) if election else None
         guard = self._elector.check if self._elector else None
         self._client = client = ApiClient(
             transport, qps=config.qps, burst=config.burst, observer=metrics, write_guard=guard
@@ -82,24 +68,11 @@ class Operator:
         self._caches = caches = Caches(client, config.kinds, config.namespaces, metrics.watch_restarted)
         self._recorder = EventRecorder(client, now=now)
         self._finalizers = FinalizerRemover(client)
-        self._handlers = Handlers(
-            self.queue,
-            caches,
-            self._trackers,
-            recorder=self._recorder,
-            finalizers=self._finalizers,
-            metrics=metrics,
-            now=now,
-        )
+        self._handlers = Handlers(self.queue, caches, self._trackers, self._recorder, self._finalizers, metrics, now)
         for reason in RestartReason:
             metrics.watch_restarted(PODS.plural, reason.value, 0)
         self._discovery = Discovery(
-            probe_client,
-            caches,
-            self._handlers,
-            kinds=config.kinds,
-            options=config.options,
-            namespaces=config.namespaces,
+            probe_client, caches, self._handlers, config.kinds, config.options, config.namespaces
         )
         self._progress = config.progress and ProgressService(
             config.progress,

@@ -9,7 +9,7 @@ from pathlib import Path
 from shunter.informers.resources import NODES, Resource
 from shunter.sandbox.admin import SERVICE_ACCOUNTS, Object
 from shunter.sandbox.control_plane import ControlPlane, Flags
-from shunter.sandbox.node.identity import NODE_NAME
+from shunter.sandbox.node.capabilities import NODE_NAME
 from shunter.sandbox.processes import LOOPBACK, Process
 from shunter.sandbox.programs import ensure_programs
 

@@ -2,6 +2,7 @@
 
 import os
 import secrets
+import socket
 from collections.abc import Iterable, Mapping
 from functools import partial
 from pathlib import Path
@@ -10,7 +11,6 @@ from typing import Self
 from shunter.informers.resources import Resource
 from shunter.sandbox.admin import CRDS, NAMESPACES, AdminClient, Object
 from shunter.sandbox.credentials import Authority, write_key, write_kubeconfig, write_secret
-from shunter.sandbox.etcd import Etcd
 from shunter.sandbox.processes import LOOPBACK, Process, free_port
 from shunter.sandbox.programs import ensure_programs
 
@@ -28,12 +28,7 @@ class ControlPlane:
     """
 
     def __init__(
-        self,
-        folder: Path,
-        *,
-        address: str = LOOPBACK,
-        api_server_flags: Flags | None = None,
-        users: Iterable[str] = (),
+        self, folder: Path, *, address: str = LOOPBACK, api_server_flags: Flags | None = None, users: Iterable[str] = ()
     ) -> None:
         folder.mkdir(mode=0o700, parents=True, exist_ok=True)
         self.folder = folder
@@ -160,3 +155,42 @@ class ControlPlane:
             "kubelet-client-certificate": to_kubelet.certificate,
             "kubelet-client-key": to_kubelet.key,
         }
+
+
+class Etcd:
+    def __init__(self, folder: Path) -> None:
+        self._folder = folder
+        self._port = free_port()
+        self.url = f"https://{LOOPBACK}:{self._port}"
+        # etcd has a CA of its own, so that a kubelet's certificate cannot open the database.
+        self.authority = Authority(folder, "etcd-ca")
+        self.identity = self.authority.issue("etcd", LOOPBACK)
+
+    def start(self) -> Process:
+        peer_url = f"https://{LOOPBACK}:{free_port()}"
+        tls = [
+            f"cert-file={self.identity.certificate}",
+            f"key-file={self.identity.key}",
+            f"trusted-ca-file={self.authority.certificate}",
+            "client-cert-auth",
+        ]
+        command = [
+            str(ensure_programs("etcd")["etcd"]),
+            f"--data-dir={self._folder / 'etcd'}",
+            "--unsafe-no-fsync",
+            f"--listen-client-urls={self.url}",
+            f"--advertise-client-urls={self.url}",
+            f"--listen-peer-urls={peer_url}",
+            f"--initial-advertise-peer-urls={peer_url}",
+            f"--initial-cluster=default={peer_url}",
+            # Even a single member waits for one election timeout before it serves, so that timeout is kept short.
+            "--heartbeat-interval=20",
+            "--election-timeout=100",
+            *(f"--{prefix}{flag}" for prefix in ("", "peer-") for flag in tls),
+        ]
+        # etcd refuses to start if an ETCD_ variable shadows a flag, so it inherits none.
+        return Process("etcd", command, self._folder / "etcd.log", env={})
+
+    def is_listening(self) -> bool:
+        with socket.socket() as probe:
+            return probe.connect_ex((LOOPBACK, self._port)) == 0

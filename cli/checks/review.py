@@ -9,9 +9,8 @@ from itertools import islice
 from typing import Literal
 from unicodedata import normalize
 
-from shunter.cli.checks.metadata import metadata_problems
+from shunter.cli.checks.admission import lone_runtime_problems, lone_trainjob_problems, metadata_problems
 from shunter.cli.checks.schema import conform
-from shunter.cli.checks.trainjob import lone_runtime_problems, lone_trainjob_problems
 from shunter.cli.checks.warnings import job_warnings
 from shunter.cli.manifests.manifest import Manifest, printable
 from shunter.controller.api.description import Job

@@ -4,7 +4,7 @@ from collections import Counter
 from collections.abc import Iterator
 from decimal import Decimal
 
-from shunter.cli.checks.metadata import label_problems
+from shunter.cli.checks.admission import label_problems
 from shunter.controller.api.description import CleanPodPolicy, Group, Job, ReplicaId
 from shunter.controller.api.options import Options
 from shunter.controller.api.quantity import gpu_count, read_amounts

@@ -8,11 +8,11 @@ import anyio
 from rich.console import Group
 from rich.live import Live
 
-from shunter.cli.jobs.exits import ExitCode
 from shunter.cli.jobs.explaining import print_explanation
-from shunter.cli.jobs.logs.follower import LogFollower
-from shunter.cli.jobs.logs.printer import LogPrinter
+from shunter.cli.jobs.logs.follow import LogFollower
+from shunter.cli.jobs.logs.lines import LogPrinter
 from shunter.cli.jobs.logs.sources import LogOptions
+from shunter.cli.jobs.options import ExitCode
 from shunter.cli.jobs.session import Session
 from shunter.cli.jobs.table import Table
 from shunter.cli.jobs.terminal import console, remark

@@ -9,9 +9,9 @@ import anyio
 from anyio.from_thread import start_blocking_portal
 
 from shunter.cli.checks.review import Review
-from shunter.cli.jobs.exits import ExitCode
 from shunter.cli.jobs.following import await_outcome
 from shunter.cli.jobs.logs.sources import LogOptions
+from shunter.cli.jobs.options import ExitCode
 from shunter.cli.jobs.session import Session, in_session
 from shunter.cli.jobs.submitting import submit
 from shunter.cli.jobs.target import Target
@@ -24,7 +24,7 @@ from shunter.controller.planning.waiting import EXPECTED_REASONS
 from shunter.controller.view.job import JobView
 from shunter.sandbox.admin import NAMESPACES, SERVICE_ACCOUNTS
 from shunter.sandbox.control_plane import ControlPlane
-from shunter.sandbox.node.unsupported import ignored_settings
+from shunter.sandbox.node.capabilities import ignored_settings
 
 OPTIONS = Options(status_server=False, pytorch_init_image="")
 """As the sandbox starts its operator."""

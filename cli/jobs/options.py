@@ -1,6 +1,7 @@
-"""Flags that several commands take. Every `--help` loads this, so it imports nothing heavy."""
+"""The flags and exit codes that several commands share. Every `--help` loads this, so it imports nothing heavy."""
 
 from collections.abc import Callable
+from enum import IntEnum
 from functools import wraps
 from typing import Any
 
@@ -12,6 +13,21 @@ from shunter.cli.jobs.target import Target
 DEFAULT_MAX_STREAMS = 64
 
 _Callback = Callable[..., None]
+
+
+class ExitCode(IntEnum):
+    """click itself gives 1 for an error and 2 for wrong usage."""
+
+    OK = 0
+    JOB_FAILED = 3
+    TIMED_OUT = 4
+    JOB_DELETED = 5
+    # What a shell reports for a program that the signal killed.
+    INTERRUPTED = 130
+    BROKEN_PIPE = 141
+
+
+OUTCOMES = "Exits with 0 if the job succeeded, 3 if it failed, 4 on a timeout and 5 if it was deleted."
 
 
 def target_options(callback: _Callback) -> _Callback:
@@ -34,17 +50,22 @@ def _complete_job(ctx: click.Context, _: click.Parameter, incomplete: str) -> li
     return complete_reference(target, incomplete)
 
 
-def files_given(filenames: tuple[str, ...], paths: tuple[str, ...]) -> list[str]:
-    if not (filenames or paths):
-        raise click.UsageError("Missing argument 'FILE...'.")
-    return [*filenames, *paths]
+def file_options(callback: _Callback) -> _Callback:
+    """Take files as arguments or, as kubectl does, after -f. The callback gets them all as `paths`, and `recursive`."""
+    any_path = click.Path(readable=False, allow_dash=True)
+
+    @click.argument("paths", metavar="FILE...", nargs=-1, type=any_path)
+    @click.option("-f", "--filename", "filenames", multiple=True, type=any_path, help="A FILE, as kubectl takes it.")
+    @click.option("-R", "--recursive", is_flag=True, help="Also read the folders within a folder.")
+    @wraps(callback)
+    def with_files(filenames: tuple[str, ...], paths: tuple[str, ...], **others: Any) -> None:
+        if not (filenames or paths):
+            raise click.UsageError("Missing argument 'FILE...'.")
+        callback(paths=[*filenames, *paths], **others)
+
+    return with_files
 
 
 job_argument = click.argument("reference", metavar="JOB", shell_complete=_complete_job)
 jobs_argument = click.argument("references", metavar="JOB...", nargs=-1, required=True, shell_complete=_complete_job)
-files_argument = click.argument("paths", metavar="FILE...", nargs=-1, type=click.Path(readable=False, allow_dash=True))
-filename_option = click.option(
-    "-f", "--filename", "filenames", multiple=True, type=click.Path(readable=False), help="A FILE, as kubectl takes it."
-)
-recursive_option = click.option("-R", "--recursive", is_flag=True, help="Also read the folders within a folder.")
 timeout_option = click.option("--timeout", type=DURATION, help="Stop waiting after this long, such as 90s or 1h30m.")

@@ -37,12 +37,12 @@ class GangProvider(ABC):
     """The annotation by which a pod outside any of our PodGroups names its queue, if the scheduler has queues."""
     reads_priority_class = False
     """Whether a PodGroup names a PriorityClass, which must then exist."""
-    has_admission = False
-    """Whether the scheduler admits a PodGroup before its pods exist, as `why_not_admitted` then tells."""
+    why_not_admitted: Callable[[OwnedObject], Waiting | None] | None = None
+    """For a scheduler that admits a PodGroup before its pods exist."""
 
     @abstractmethod
     def spec(self, gang: Gang) -> JsonObject:
-        """Return the PodGroup's spec. Empty values are dropped afterwards, so that the scheduler's defaults apply."""
+        """Return the spec besides `minMember` and `minResources`. An empty field gets the scheduler's default."""
 
     @abstractmethod
     def add_member(self, metadata: JsonObject, pod_group: str, role: str = "") -> None:
@@ -51,9 +51,6 @@ class GangProvider(ABC):
     def scheduler_name(self, given: str) -> str:
         """Return the `schedulerName` of the pods, for this value of `--gang-scheduler-name`."""
         return given
-
-    def why_not_admitted(self, pod_group: OwnedObject) -> Waiting | None:
-        return None
 
     def pod_group(
         self,
@@ -65,7 +62,9 @@ class GangProvider(ABC):
         annotations: JsonObject | None = None,
     ) -> DependentObject:
         def render() -> JsonObject:
-            content = {"spec": {key: value for key, value in self.spec(gang()).items() if value not in (None, "", {})}}
+            needs = gang()
+            spec = {"minMember": needs.min_member, "minResources": needs.min_resources} | self.spec(needs)
+            content = {"spec": {key: value for key, value in spec.items() if value not in (None, "", {})}}
             return {"metadata": {"annotations": dict(annotations)}, **content} if annotations else content
 
         return DependentObject(
@@ -74,7 +73,7 @@ class GangProvider(ABC):
             render=render,
             lifetime=lifetime,
             updated=True,
-            blocks_pods=self.why_not_admitted if await_admission and self.has_admission else None,
+            blocks_pods=self.why_not_admitted if await_admission else None,
         )
 
 
@@ -82,16 +81,9 @@ class Volcano(GangProvider):
     resource = Resource("scheduling.volcano.sh/v1beta1", "PodGroup", "podgroups")
     queue_annotation = "scheduling.volcano.sh/queue-name"
     reads_priority_class = True
-    has_admission = True
 
     def spec(self, gang: Gang) -> JsonObject:
-        return {
-            "minMember": gang.min_member,
-            "minResources": gang.min_resources,
-            "queue": gang.queue,
-            "priorityClassName": gang.priority_class,
-            "networkTopology": gang.network_topology,
-        }
+        return {"queue": gang.queue, "priorityClassName": gang.priority_class, "networkTopology": gang.network_topology}
 
     def add_member(self, metadata: JsonObject, pod_group: str, role: str = "") -> None:
         marks = {"scheduling.k8s.io/group-name": pod_group} | ({"volcano.sh/task-spec": role} if role else {})
@@ -100,7 +92,8 @@ class Volcano(GangProvider):
     def scheduler_name(self, given: str) -> str:
         return given.lower()
 
-    def why_not_admitted(self, pod_group: OwnedObject) -> Waiting | None:
+    @staticmethod
+    def why_not_admitted(pod_group: OwnedObject) -> Waiting | None:
         status = pod_group.content.get("status") or {}
         if status.get("phase") not in (None, "", "Pending"):
             return None
@@ -119,11 +112,7 @@ class Coscheduling(GangProvider):
     resource = Resource("scheduling.x-k8s.io/v1alpha1", "PodGroup", "podgroups")
 
     def spec(self, gang: Gang) -> JsonObject:
-        return {
-            "minMember": gang.min_member,
-            "minResources": gang.min_resources,
-            "scheduleTimeoutSeconds": gang.timeout_seconds,
-        }
+        return {"scheduleTimeoutSeconds": gang.timeout_seconds}
 
     def add_member(self, metadata: JsonObject, pod_group: str, role: str = "") -> None:
         metadata["labels"] = (metadata.get("labels") or {}) | {"scheduling.x-k8s.io/pod-group": pod_group}

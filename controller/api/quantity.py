@@ -45,6 +45,14 @@ def parse_quantity(text: object) -> Decimal:
     return value
 
 
+def quantity_error(text: object) -> str | None:
+    """Say why this cannot be an amount of a resource, if it cannot."""
+    try:
+        return "must not be negative" if parse_quantity(text) < 0 else None
+    except ValueError as error:
+        return str(error)
+
+
 def format_quantity(value: Decimal, *, binary: bool = False) -> str:
     """Write a value as Kubernetes would, rounded up to a thousandth. `binary` prefers suffixes such as Gi."""
     whole, thousandths = divmod(millis := int((value * 1000).to_integral_value(ROUND_CEILING)), 1000)

@@ -1,4 +1,4 @@
-"""Small builders for OpenAPI schemas and their CEL rules.
+"""Builders for the CRDs: schemas, CEL rules, and the parts that every definition has.
 
 A stored object may break any rule: it can be older than the rule, or another operator's. It must still take status
 writes and unrelated edits. The API server sees to that for enums and bounds; `rule`, `on_create` and `frozen` do it
@@ -7,9 +7,11 @@ for CEL, which runs over the whole object on every status write and so has to st
 
 import json
 import re
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable, Mapping, Sequence
 from itertools import chain
 from typing import Any
+
+from shunter.informers.resources import Resource
 
 Schema = dict[str, Any]
 Rule = list[dict[str, Any]]  # The entries of x-kubernetes-validations that enforce one rule.
@@ -119,3 +121,77 @@ def frozen(field: str) -> Rule:
 def literal(values: Iterable[str]) -> str:
     """Return a CEL list of strings."""
     return json.dumps(list(values)).replace('"', "'")
+
+
+DNS_LABEL = "^[a-z]([-a-z0-9]*[a-z0-9])?$"
+
+NOT_A_HOST_NAME = (
+    "metadata.name becomes part of host names: use only a-z, 0-9 and '-', start with a letter, and do not end in '-'"
+)
+NAME_RULE = on_create(f"self.metadata.name.matches('{DNS_LABEL}')", NOT_A_HOST_NAME, "metadata")
+
+STATE_COLUMN = {"name": "State", "type": "string", "jsonPath": ".status.conditions[-1:].type"}
+AGE_COLUMN = {"name": "Age", "type": "date", "jsonPath": ".metadata.creationTimestamp"}
+# These follow Kubeflow's two, so that scripts which cut columns by position keep working.
+OWN_COLUMNS: list[Schema] = [
+    {"name": "Progress", "type": "integer", "jsonPath": ".status.trainerStatus.progressPercentage"},
+    {"name": "Seconds-Left", "type": "integer", "jsonPath": ".status.trainerStatus.estimatedRemainingSeconds"},
+    {"name": "Waiting", "type": "string", "jsonPath": ".status.shunter.waiting.reason"},
+    {"name": "Message", "type": "string", "jsonPath": ".status.shunter.waiting.message", "priority": 1},
+]
+
+
+def job_status(**fields: Schema) -> Schema:
+    """Return a job's status: the kind's own fields, and those that every kind has."""
+    text = string(minLength=1, maxLength=64)
+    metrics = array(record(required=["name", "value"], name=text, value=text), "Such as the loss.", maxItems=256)
+    return record(
+        "What the operator last saw.",
+        **fields,
+        trainerStatus=record(
+            "The latest report from the training code.",
+            required=["lastUpdatedTime"],
+            progressPercentage=integer("How much of the training is done.", minimum=0, maximum=100),
+            estimatedRemainingSeconds=integer("How long the rest should take.", minimum=0),
+            metrics={**metrics, "x-kubernetes-list-type": "atomic"},
+            lastUpdatedTime=timestamp("When the report was made."),
+        ),
+        shunter=free_form("The operator's own record: counters, finished replicas, failures, and why the job waits."),
+    )
+
+
+def definition(
+    resource: Resource,
+    description: str,
+    *,
+    spec: Schema,
+    status: Schema | None = None,
+    rules: Sequence[Rule] = (),
+    columns: Sequence[Schema] = (),
+    scale: Schema | None = None,
+) -> Schema:
+    kind, plural = resource.kind, resource.plural
+    group, version_name = resource.api_version.split("/")
+    root = record(description, apiVersion=string(), kind=string(), metadata=record(), spec=spec)
+    version: Schema = {"name": version_name, "served": True, "storage": True}
+    if status:
+        root["properties"]["status"] = status
+        version["subresources"] = {"status": {}, **({"scale": scale} if scale else {})}
+        version["additionalPrinterColumns"] = [*columns, *OWN_COLUMNS]
+    # `required` would also refuse every edit to a stored object without a spec, even the removal of a finalizer.
+    has_spec = on_create("has(self.spec)", f"a {kind} needs a spec", "spec")
+    version["schema"] = {"openAPIV3Schema": checked(root, has_spec, *rules)}
+    crd = {
+        "apiVersion": "apiextensions.k8s.io/v1",
+        "kind": "CustomResourceDefinition",
+        "metadata": {"name": f"{plural}.{group}"},
+        "spec": {
+            "group": group,
+            "names": {"kind": kind, "listKind": f"{kind}List", "plural": plural, "singular": kind.lower()},
+            "scope": "Namespaced" if resource.namespaced else "Cluster",
+            "versions": [version],
+        },
+    }
+    # The builders reuse values. A copy without sharing can be edited, and is written as YAML without anchors.
+    unshared: Schema = json.loads(json.dumps(crd))
+    return unshared

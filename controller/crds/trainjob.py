@@ -2,24 +2,22 @@
 
 from shunter.controller.api.kind import MULTIKUEUE
 from shunter.controller.crds.core import core, core_field
-from shunter.controller.crds.definition import (
+from shunter.controller.crds.schema import (
     AGE_COLUMN,
+    MAX_REPLICAS,
     NAME_RULE,
     STATE_COLUMN,
-    definition,
-    job_status,
-)
-from shunter.controller.crds.schema import (
-    MAX_REPLICAS,
     Rule,
     Schema,
     array,
     boolean,
     checked,
     choice,
+    definition,
     free_form,
     frozen,
     integer,
+    job_status,
     keyed_list,
     literal,
     on_create,

@@ -1,19 +1,49 @@
 """MPIJob: a launcher that starts ranks in idle workers with `kubectl exec`."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
+from shlex import quote
 from typing import ClassVar
 
-from shunter.controller.api.description import CleanPodPolicy, DependentObject
+from shunter.controller.api.description import CleanPodPolicy, DependentObject, Lifetime
 from shunter.controller.api.events import Event, EventReason
 from shunter.controller.api.pod_spec import append, container_named, env_vars, restricted_security_context
 from shunter.controller.api.values import JsonObject, deep_copy, shorten, suggestion
-from shunter.controller.frameworks import mpi_launch
 from shunter.controller.frameworks.base import Framework, Role, Workload
-from shunter.controller.frameworks.mpi_launch import CONFIG_FOLDER, HOSTFILE, KUBECTL_FOLDER, KUBEXEC, LauncherObjects
+from shunter.informers.resources import CONFIG_MAPS, Resource
 
+_RBAC = "rbac.authorization.k8s.io"
+SERVICE_ACCOUNTS = Resource("v1", "ServiceAccount", "serviceaccounts")
+ROLES = Resource(f"{_RBAC}/v1", "Role", "roles")
+ROLE_BINDINGS = Resource(f"{_RBAC}/v1", "RoleBinding", "rolebindings")
+RESOURCES = (SERVICE_ACCOUNTS, CONFIG_MAPS, ROLES, ROLE_BINDINGS)
+
+CONFIG_FOLDER = "/etc/mpi"
+KUBECTL_FOLDER = "/opt/kube"
+FILES = KUBEXEC, HOSTFILE, DISCOVER_HOSTS = ("kubexec.sh", "hostfile", "discover_hosts.sh")
 _CONFIG_MOUNT = {"name": "mpi-job-config", "mountPath": CONFIG_FOLDER}
 _KUBECTL_MOUNT = {"name": "mpi-job-kubectl", "mountPath": KUBECTL_FOLDER}
 _DELIVERY_RESOURCES = {"cpu": "100m", "memory": "512Mi", "ephemeral-storage": "5Gi"}
+
+# Arguments: the folder with the files above, the launcher's name, and a selector for the workers.
+# The script asks the API server which workers have started. Where a service mesh keeps init containers off the
+# network, it falls back on the mounted list of hosts, which lags by up to a minute or two.
+DELIVER_AND_WAIT = """\
+set -e
+cp "$(command -v kubectl)" "$TARGET_DIR/kubectl"
+names='{{range .items}}{{if not .metadata.deletionTimestamp}}{{println .metadata.name}}{{end}}{{end}}'
+started() {
+  kubectl get pods --namespace "$NAMESPACE" --selector "$3" --output "go-template=$names" \\
+    --field-selector status.phase!=Pending,status.phase!=Failed,status.phase!=Unknown ||
+    sh "$1/discover_hosts.sh" | cut -d : -f 1
+}
+while :; do
+  { echo "$2"; started "$@"; } > "$TARGET_DIR/started"
+  missing=$(cut -d ' ' -f 1 "$1/hostfile" | grep -Fxv -f "$TARGET_DIR/started" | head -n 5 | tr '\\n' ' ')
+  [ -n "$missing" ] || exit 0
+  echo "waiting for $missing"
+  sleep 2
+done
+"""
 
 
 class Mpi(Framework):
@@ -27,7 +57,7 @@ class Mpi(Framework):
     main_container_required = False
     copied_metadata = ("annotations",)
     port = None
-    dependent_resources = mpi_launch.RESOURCES
+    dependent_resources = RESOURCES
     event_reasons: ClassVar = {EventReason.RUNNING: "MPIJobRunning", EventReason.DISRUPTED: "MPIJobEvicted"}
     template_event_prefix = "SettedPodTemplate"
     failure_is_warning = True
@@ -106,7 +136,7 @@ class Mpi(Framework):
         append(first, "env", env_vars(variables))
         append(first, "volumeMounts", deep_copy([_KUBECTL_MOUNT, _CONFIG_MOUNT]))
         append(spec, "initContainers", [self._kubectl_delivery(spec)])
-        volumes = [{"name": _KUBECTL_MOUNT["name"], "emptyDir": {}}, self._config_volume(mpi_launch.FILES)]
+        volumes = [{"name": _KUBECTL_MOUNT["name"], "emptyDir": {}}, self._config_volume(FILES)]
         append(spec, "volumes", volumes)
         spec["serviceAccountName"] = self.launch.service_account
 
@@ -120,10 +150,83 @@ class Mpi(Framework):
             "name": "kubectl-delivery",
             "image": self.workload.context.options.mpi_kubectl_image,
             "imagePullPolicy": "IfNotPresent",
-            "command": ["sh", "-c", mpi_launch.DELIVER_AND_WAIT, "kubectl-delivery"],
+            "command": ["sh", "-c", DELIVER_AND_WAIT, "kubectl-delivery"],
             "args": [CONFIG_FOLDER, self.launch.launcher, self.workload.selector_of("Worker")],
             "env": env_vars({"TARGET_DIR": KUBECTL_FOLDER, "NAMESPACE": self.workload.ref.namespace}),
             "volumeMounts": deep_copy([_KUBECTL_MOUNT, _CONFIG_MOUNT]),
             "resources": {"requests": dict(_DELIVERY_RESOURCES), "limits": dict(_DELIVERY_RESOURCES)},
             "securityContext": restricted_security_context(spec),
         }
+
+
+class LauncherObjects:
+    def __init__(self, workload: Workload, slots: int, entered_container: str) -> None:
+        self._workload = workload
+        self._slots = slots
+        self._entered_container = entered_container
+        role = workload.roles.get("Launcher")
+        spec = role.template["spec"] if role and role.template else {}
+        self.launcher = f"{workload.ref.name}-launcher"
+        self.config_map = f"{workload.ref.name}-config"
+        self.service_account: str = spec.get("serviceAccountName") or self.launcher
+        self.launcher_trains = any(
+            "gpu" in resource
+            for container in spec.get("containers", ())
+            for resource in (container.get("resources") or {}).get("limits") or ()
+        )
+
+    def dependent_objects(self) -> list[DependentObject]:
+        account = DependentObject(
+            resource=SERVICE_ACCOUNTS,
+            name=self.service_account,
+            render=self._metadata,
+            lifetime=Lifetime.FROM_START,
+            reuse=lambda existing: None,
+        )
+        return [
+            account,
+            self._kept_current(CONFIG_MAPS, self.config_map, self._files),
+            self._kept_current(ROLES, self.launcher, self._permissions),
+            self._kept_current(ROLE_BINDINGS, self.launcher, self._binding),
+        ]
+
+    def _metadata(self) -> JsonObject:
+        return {"metadata": {"labels": {"app": self._workload.ref.name}}}
+
+    def _kept_current(self, resource: Resource, name: str, content: Callable[[], JsonObject]) -> DependentObject:
+        return DependentObject(
+            resource=resource,
+            name=name,
+            render=lambda: self._metadata() | content(),
+            lifetime=Lifetime.FROM_START,
+            updated=True,
+        )
+
+    def _files(self) -> JsonObject:
+        launcher = [self.launcher] if self.launcher_trains else []
+        workers = self._workload.addresses("Worker")
+        running = {pod.name for pod in self._workload.context.pods if pod.phase == "Running" and not pod.terminating}
+        discovered = [*launcher, *sorted(running.intersection(workers))]
+        container = f" --container {quote(self._entered_container)}" if self._entered_container else ""
+        kubexec = ["set -x", 'pod="$1"', "shift", f'{KUBECTL_FOLDER}/kubectl exec "$pod"{container} -- /bin/sh -c "$*"']
+        files = {
+            KUBEXEC: _script(kubexec),
+            HOSTFILE: "".join(f"{host} slots={self._slots}\n" for host in (*launcher, *workers)),
+            DISCOVER_HOSTS: _script([f"echo {quote(f'{host}:{self._slots}')}" for host in discovered]),
+        }
+        return {"data": files}
+
+    def _permissions(self) -> JsonObject:
+        rules = [{"apiGroups": [""], "resources": ["pods"], "verbs": ["get", "list", "watch"]}]
+        # A rule with no names would open every pod in the namespace.
+        if workers := self._workload.addresses("Worker"):
+            rules.append({"apiGroups": [""], "resources": ["pods/exec"], "verbs": ["create"], "resourceNames": workers})
+        return {"rules": rules}
+
+    def _binding(self) -> JsonObject:
+        account = {"kind": "ServiceAccount", "name": self.service_account, "namespace": self._workload.ref.namespace}
+        return {"subjects": [account], "roleRef": {"apiGroup": _RBAC, "kind": "Role", "name": self.launcher}}
+
+
+def _script(lines: list[str]) -> str:
+    return "".join(f"{line}\n" for line in ("#!/bin/sh", *lines))

@@ -7,8 +7,7 @@ from shunter.controller.api.events import Event
 from shunter.controller.api.pod_spec import append, env_vars, restricted_security_context
 from shunter.controller.api.values import JsonObject, parse_count
 from shunter.controller.frameworks.base import Framework, Port, Role, Workload, add_to_every_container
-from shunter.controller.frameworks.elastic import AUTOSCALERS, read_elastic_policy
-from shunter.controller.frameworks.rendezvous import Rendezvous
+from shunter.controller.frameworks.elastic import AUTOSCALERS, Rendezvous, read_elastic_policy
 
 # BusyBox's nslookup exits 1 when any search domain misses, so we read its output instead.
 WAIT_FOR_MASTER = """\

@@ -94,9 +94,7 @@ def record_replacements(record: GroupRecord, failed: Collection[tuple[Replica, b
     for replica, charged in failed:
         old = record.replicas.get(replica.index, ReplicaRecord(generation=record.generation))
         retired[replica.index] = ReplicaRecord(
-            generation=_next_generation(replica),
-            retries=old.retries + charged,
-            backoff=next_backoff(old.backoff, now),
+            generation=_next_generation(replica), retries=old.retries + charged, backoff=next_backoff(old.backoff, now)
         )
     return replace(
         record,

@@ -8,13 +8,7 @@ from dataclasses import dataclass
 
 from shunter.controller.api.description import DependentObject, Job, JobRef, PodRevision, ReplicaId
 from shunter.controller.api.options import FailureLog, Options
-from shunter.controller.api.owned_objects import (
-    DIGEST_ANNOTATION,
-    GENERATION_ANNOTATION,
-    KIND_LABEL,
-    ObjectKey,
-    digest,
-)
+from shunter.controller.api.owned_objects import DIGEST_ANNOTATION, GENERATION_ANNOTATION, KIND_LABEL, ObjectKey, digest
 from shunter.controller.api.pod_spec import append
 from shunter.controller.api.values import JsonObject
 from shunter.controller.planning.restart_strategies import strategy_of

@@ -4,7 +4,7 @@ import math
 from collections.abc import Collection, Mapping
 from dataclasses import dataclass, field
 from datetime import datetime
-from typing import Any, Generic, NamedTuple, TypeVar, cast
+from typing import Any, ClassVar, Generic, NamedTuple, TypeVar, cast
 
 from shunter.controller.api.description import Job
 from shunter.controller.api.events import Event
@@ -21,9 +21,8 @@ D = TypeVar("D")
 class LiveRead(Generic[R]):
     """A request for a fact that the caches lack. A plan names it, and a later snapshot has its result, of type R."""
 
-    def valid_for(self, result: R) -> float:
-        """Return after how many seconds the read is made again, if plans still ask for it."""
-        return math.inf
+    refresh_seconds: ClassVar[float] = math.inf
+    """After how long the read is made again, if plans still ask for it. A result of None is final."""
 
 
 @dataclass(frozen=True)
@@ -32,19 +31,15 @@ class ReadPod(LiveRead[Pod | None]):
 
     name: str
     generation: int
-
-    def valid_for(self, result: Pod | None) -> float:
-        return 5 if result else math.inf
+    refresh_seconds = 5
 
 
 @dataclass(frozen=True)
-class ReadPodPhase(LiveRead[str | None]):
-    """None if there is no such pod."""
+class ReadPodPending(LiveRead[bool]):
+    """Whether the pod exists and has not started."""
 
     name: str
-
-    def valid_for(self, result: str | None) -> float:
-        return math.inf if result == "Pending" else 5
+    refresh_seconds = 5
 
 
 @dataclass(frozen=True)
@@ -61,9 +56,7 @@ class ReadPodWarnings(LiveRead[tuple[Event, ...]]):
     """A pod's Warning Events, latest first. They are the only place where a failed mount shows."""
 
     uid: str
-
-    def valid_for(self, result: tuple[Event, ...]) -> float:
-        return 30
+    refresh_seconds = 30
 
 
 @dataclass(frozen=True)
@@ -71,9 +64,7 @@ class ReadNodeLost(LiveRead[bool]):
     """Whether a node is known to be deleted or unreachable."""
 
     name: str
-
-    def valid_for(self, result: bool) -> float:
-        return 15
+    refresh_seconds = 15
 
 
 @dataclass(frozen=True)

@@ -13,7 +13,7 @@ from shunter.controller.api.values import JsonObject, format_duration
 from shunter.controller.planning.ledger_updates import is_backing_off
 from shunter.controller.planning.recovery import can_restart, fail_job, restart_job
 from shunter.controller.planning.replicas import ReplicaPhase, ReplicaStates
-from shunter.controller.planning.snapshot import ReadPodPhase, Snapshot
+from shunter.controller.planning.snapshot import ReadPodPending, Snapshot
 
 
 def until_deadline(snapshot: Snapshot, state: JobState) -> float | None:
@@ -62,11 +62,11 @@ def made_progress(old: JsonObject, new: JsonObject) -> bool:
     return first_of_attempt or before | {"lastUpdatedTime": ""} != after | {"lastUpdatedTime": ""}
 
 
-def startup_reads(snapshot: Snapshot, replicas: ReplicaStates, ledger: Ledger) -> list[ReadPodPhase]:
+def startup_reads(snapshot: Snapshot, replicas: ReplicaStates, ledger: Ledger) -> list[ReadPodPending]:
     """Before failing a job for a pod that the cache shows as pending, make sure that the cache is not behind."""
     overdue = is_over(until_startup_timeout(snapshot, ledger))
     late = replicas.in_phase(ReplicaPhase.PENDING, ReplicaPhase.UNSEEN) if overdue else ()
-    return [ReadPodPhase(replica.pod_name) for replica in islice(late, 1)]
+    return [ReadPodPending(replica.pod_name) for replica in islice(late, 1)]
 
 
 def enforce_timeouts(snapshot: Snapshot, replicas: ReplicaStates, state: JobState) -> JobState:
@@ -79,7 +79,7 @@ def enforce_timeouts(snapshot: Snapshot, replicas: ReplicaStates, state: JobStat
     if is_over(until_deadline(snapshot, state)):
         message = f"The job was active for longer than its deadline of {format_duration(job.deadline or 0)}"
         return fail_job(snapshot, state, EndReason.DEADLINE, message)
-    confirmed = all(snapshot.result_of(read, None) == "Pending" for read in startup_reads(snapshot, replicas, ledger))
+    confirmed = all(snapshot.result_of(read, False) for read in startup_reads(snapshot, replicas, ledger))
     if is_over(until_startup_timeout(snapshot, ledger)) and confirmed:
         message = f"The pods did not all start within {format_duration(job.settings.startup_timeout or 0)}"
         message += f": {ledger.waiting.message}" if ledger.waiting else ""

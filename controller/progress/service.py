@@ -10,11 +10,9 @@ import structlog
 from yarl import URL
 
 from shunter.controller.api.kind import StatusEndpoint
-from shunter.controller.progress.handler import ReportHandler
-from shunter.controller.progress.listener import Listener, listen
-from shunter.controller.progress.senders import FindJob, FindPod, Senders
+from shunter.controller.progress.auth import FindJob, FindPod, Senders, TokenReviewer
+from shunter.controller.progress.server import Listener, ReportHandler, listen
 from shunter.controller.progress.tls_secret import TlsSecret
-from shunter.controller.progress.tokens import TokenReviewer
 from shunter.controller.progress.writer import ReportWriter
 from shunter.informers.client import ApiClient
 from shunter.informers.resources import Resource

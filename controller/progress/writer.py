@@ -13,8 +13,8 @@ from anyio.abc import TaskGroup
 from shunter.controller.api.owned_objects import Pod
 from shunter.controller.api.state import progress_report
 from shunter.controller.api.values import JsonObject
+from shunter.controller.progress.auth import FindJob, denial_reason
 from shunter.controller.progress.protocol import REPORT_FIELDS, ReportTarget
-from shunter.controller.progress.senders import FindJob, denial_reason
 from shunter.informers.client import ApiClient, PatchType
 from shunter.informers.errors import ApiError, ConflictError, InvalidError, NotFoundError
 from shunter.informers.objects import Document

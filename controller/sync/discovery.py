@@ -1,6 +1,8 @@
-"""Finding out which kinds this cluster can run, at start-up and whenever a CRD comes or goes."""
+"""What we find out about the API server: which kinds it can run as CRDs come and go, and whether it is there."""
 
 from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from datetime import datetime
 
 import anyio
 import msgspec
@@ -22,6 +24,8 @@ INTERVAL_SECONDS = 5.0
 _RETRY_SECONDS = 1.0
 _PROBE_NAME = "shunter-schema-probe"
 _HOW_TO_UPGRADE = "upgrade it in place with `shunter crds | kubectl apply --server-side --force-conflicts -f -`"
+_HEARTBEAT_SECONDS = 2.0
+_BREAK_SECONDS = 6.0
 
 
 class ServedApis:
@@ -56,25 +60,19 @@ class ServedApis:
         return self._plurals[version]
 
 
+@dataclass
 class Discovery:
     """Needs no right on CRDs, so that an install which is limited to namespaces needs nothing cluster-wide."""
 
-    def __init__(
-        self,
-        client: ApiClient,
-        caches: Caches,
-        handler: ResourceEventHandler,
-        *,
-        kinds: Sequence[Kind],
-        options: Options,
-        namespaces: Sequence[str],
-    ) -> None:
-        self._client = client
-        self._caches = caches
-        self._handler = handler
-        self._options = options
-        self._namespaces = namespaces
-        self._checked = {kind: anyio.Event() for kind in kinds}
+    client: ApiClient
+    caches: Caches
+    handler: ResourceEventHandler
+    kinds: Sequence[Kind]
+    options: Options
+    namespaces: Sequence[str]
+
+    def __post_init__(self) -> None:
+        self._checked = {kind: anyio.Event() for kind in self.kinds}
         self._logged: dict[Resource | None, str] = {}
         self.foreign_owners: set[Resource] = set()
         """Those of the kinds' `foreign_owner` resources that this cluster serves."""
@@ -88,15 +86,15 @@ class Discovery:
         """Return once every kind is enabled, missing or broken. But if all that are there are broken, wait for one."""
         for kind, checked in self._checked.items():
             await checked.wait()
-            await self._caches.wait_tried(kind)
-        while self._caches.all_kinds_stuck:  # noqa: ASYNC110 (a rare state, which either of two events can end)
+            await self.caches.wait_tried(kind)
+        while self.caches.all_kinds_stuck:  # noqa: ASYNC110 (a rare state, which either of two events can end)
             await anyio.sleep(_RETRY_SECONDS)
 
     async def _follow(self, kind: Kind, tasks: TaskGroup) -> None:
         """Each kind has a task of its own, so that one whose requests hang holds up no other."""
         checked = self._checked[kind]
         while True:
-            apis = ServedApis(self._client)
+            apis = ServedApis(self.client)
             try:
                 if not checked.is_set():
                     await apis.versions_of(kind.resource)
@@ -113,7 +111,7 @@ class Discovery:
             await anyio.sleep(INTERVAL_SECONDS)
 
     async def _update_watches(self, apis: ServedApis, kind: Kind, tasks: TaskGroup) -> None:
-        caches = self._caches
+        caches = self.caches
 
         async def usable(resource: Resource) -> bool:
             watched = caches.is_watched(kind, resource)
@@ -133,11 +131,11 @@ class Discovery:
         ):
             self.foreign_owners.add(kind.foreign_owner)
         was_watched = caches.is_watched(kind, kind.resource)
-        dependents = [each for each in kind.dependent_resources(self._options) if await usable(each)]
-        references = [each for each in kind.references(self._options) if await usable(each.resource)]
+        dependents = [each for each in kind.dependent_resources(self.options) if await usable(each)]
+        references = [each for each in kind.references(self.options) if await usable(each.resource)]
         # A worker may have switched the kind off during these requests. It must then be probed again first.
         if was_watched == caches.is_watched(kind, kind.resource):
-            caches.watch(kind, dependents, references, tasks, self._handler)
+            caches.watch(kind, dependents, references, tasks, self.handler)
 
     async def _can_run(self, apis: ServedApis, kind: Kind) -> bool:
         resource = kind.resource
@@ -157,9 +155,9 @@ class Discovery:
     async def _may_list(self, resource: Resource) -> bool:
         """With several namespaces, all must allow it: a cache is ready only when it is whole."""
         try:
-            for namespace in (self._namespaces if resource.namespaced else ()) or [""]:
+            for namespace in (self.namespaces if resource.namespaced else ()) or [""]:
                 query = {"limit": "1", "fieldSelector": f"metadata.name={_PROBE_NAME}"}
-                await self._client.send(Request("GET", resource.path(namespace), query))
+                await self.client.send(Request("GET", resource.path(namespace), query))
         except (ForbiddenError, NotFoundError) as error:
             self._log_once(resource, "resource_not_readable", str(error), log.warning)
             return False
@@ -167,12 +165,12 @@ class Discovery:
 
     async def _keeps_our_status(self, resource: Resource) -> bool:
         """Dry-run a status write to a job that does not exist: the server checks the fields before the name."""
-        namespace = self._namespaces[0] if self._namespaces else "default"
+        namespace = self.namespaces[0] if self.namespaces else "default"
         metadata = {"namespace": namespace, "name": _PROBE_NAME, "resourceVersion": "1"}
         status = {"shunter": {"version": 1}}
         body = {"apiVersion": resource.api_version, "kind": resource.kind, "metadata": metadata, "status": status}
         try:
-            await self._client.replace(
+            await self.client.replace(
                 resource, namespace, _PROBE_NAME, body, subresource="status", query=STRICT | {"dryRun": "All"}
             )
         except ApiError as error:
@@ -188,3 +186,34 @@ class Discovery:
         if self._logged.get(resource) != why:
             self._logged[resource] = why
             write(event, **({"kind": resource.kind, "why": why} if resource else {"error": why}))
+
+
+class ApiServerMonitor:
+    """Tells timeouts which time counts. It polls, since a watch cannot tell a quiet cluster from a dead connection."""
+
+    def __init__(self, client: ApiClient, now: Callable[[], datetime]) -> None:
+        self._client = client
+        self._now = now
+        self._since: datetime | None = None
+        self._heard_at = now()
+
+    @property
+    def reachable_since(self) -> datetime | None:
+        unbroken = abs((self._now() - self._heard_at).total_seconds()) <= _BREAK_SECONDS
+        return self._since if unbroken else None
+
+    async def run(self) -> None:
+        while True:
+            self._since = (self.reachable_since or self._now()) if await self._server_is_ready() else None
+            self._heard_at = self._now()
+            await anyio.sleep(_HEARTBEAT_SECONDS)
+
+    async def _server_is_ready(self) -> bool:
+        try:
+            with anyio.fail_after(_BREAK_SECONDS):
+                await self._client.send(Request("GET", "/readyz", accept="*/*"))
+        except ApiError as error:
+            return error.status < 500  # A server that forbids this path has still shown that it is there.
+        except (TransportError, TimeoutError):
+            return False
+        return True

@@ -1,6 +1,7 @@
 """From changes in the caches to keys in the queue."""
 
 from collections.abc import Callable
+from dataclasses import dataclass
 from datetime import datetime
 
 import anyio
@@ -25,40 +26,30 @@ _BATCH_SECONDS_PER_POD = 0.0005
 _MIN_BATCH_SECONDS, _MAX_BATCH_SECONDS = 0.05, 1.0
 
 
+@dataclass
 class Handlers:
-    def __init__(
-        self,
-        queue: WorkQueue[JobKey],
-        caches: Caches,
-        trackers: JobTrackers,
-        *,
-        recorder: EventRecorder,
-        finalizers: FinalizerRemover,
-        metrics: Metrics,
-        now: Callable[[], datetime],
-    ) -> None:
-        self._queue = queue
-        self._caches = caches
-        self._trackers = trackers
-        self._recorder = recorder
-        self._finalizers = finalizers
-        self._metrics = metrics
-        self._now = now
-        self.active = False
-        """False on a standby, which keeps its caches filled and queues nothing."""
+    queue: WorkQueue[JobKey]
+    caches: Caches
+    trackers: JobTrackers
+    recorder: EventRecorder
+    finalizers: FinalizerRemover
+    metrics: Metrics
+    now: Callable[[], datetime]
+    active: bool = False
+    """False on a standby, which keeps its caches filled and queues nothing."""
 
     def enqueue_all(self, kind: Kind) -> None:
-        for job in self._caches.jobs(kind) if self.active else ():
-            self._queue.add(JobKey.of(kind, job))
+        for job in self.caches.jobs(kind) if self.active else ():
+            self.queue.add(JobKey.of(kind, job))
 
     async def resync_periodically(self) -> None:
         """Sync every job now and then, so that a change which wrongly caused no sync is not missed for ever."""
         while True:
             await anyio.sleep(RESYNC_SECONDS)
             for key in [
-                JobKey.of(kind, job) for kind in self._caches.enabled.values() for job in self._caches.jobs(kind)
+                JobKey.of(kind, job) for kind in self.caches.enabled.values() for job in self.caches.jobs(kind)
             ]:
-                self._queue.add(key)
+                self.queue.add(key)
                 # Queued all at once, thousands of quiet jobs would stand in front of one that needs its sync.
                 await anyio.sleep(1 / _RESYNCS_PER_SECOND)
 
@@ -66,14 +57,14 @@ class Handlers:
         if not self.active:
             return
         if new is not None:
-            tracker = self._trackers.find(new.namespace, new.uid)
-            if old is None or tracker is None or tracker.observe_job(old, new, self._now()):
-                self._queue.add(JobKey.of(kind, new))
+            tracker = self.trackers.find(new.namespace, new.uid)
+            if old is None or tracker is None or tracker.observe_job(old, new, self.now()):
+                self.queue.add(JobKey.of(kind, new))
         elif old is not None:
-            self._trackers.drop(old)
-            self._recorder.forget(old.uid)
-            self._queue.forget(JobKey.of(kind, old))
-            self._queue.cancel_timer(JobKey.of(kind, old))
+            self.trackers.drop(old)
+            self.recorder.forget(old.uid)
+            self.queue.forget(JobKey.of(kind, old))
+            self.queue.cancel_timer(JobKey.of(kind, old))
 
     def owned_object_changed(self, old: OwnedObject | None, new: OwnedObject | None) -> None:
         if not self.active:
@@ -83,38 +74,38 @@ class Handlers:
         if new:
             changed = old is None or replace(old, resource_version=new.resource_version) != new
             self._enqueue_owner(new, gone=False, changed=changed)
-        if isinstance(old, Pod) and isinstance(new, Pod) and new.owner and new.owner.group_kind in self._caches.enabled:
-            self._metrics.restarted(new.owner.group_kind.kind, "container", _restarts(new) - _restarts(old))
+        if isinstance(old, Pod) and isinstance(new, Pod) and new.owner and new.owner.group_kind in self.caches.enabled:
+            self.metrics.restarted(new.owner.group_kind.kind, "container", _restarts(new) - _restarts(old))
 
     def _enqueue_owner(self, owned: OwnedObject, *, gone: bool, changed: bool) -> None:
         if (owner := owned.owner) is None:
             return
         # The job is found by name, not by UID, because one that was created again waits for its predecessor's pods.
         key = JobKey(owner.group_kind, owned.namespace, owner.name)
-        if self._caches.job_at(key) is None:
+        if self.caches.job_at(key) is None:
             return
-        if tracker := self._trackers.find(owned.namespace, owner.uid):
+        if tracker := self.trackers.find(owned.namespace, owner.uid):
             was_waiting = not tracker.expectations.satisfied
             tracker.observe_owned(owned, gone=gone)
             if was_waiting and tracker.expectations.satisfied:
-                self._queue.add(key)
+                self.queue.add(key)
                 return
         if changed:
-            pods = self._caches.pods_of(self._caches.enabled[key.group_kind], owned.namespace, owner.uid)
-            self._queue.add_after(
+            pods = self.caches.pods_of(self.caches.enabled[key.group_kind], owned.namespace, owner.uid)
+            self.queue.add_after(
                 key, min(max(len(pods) * _BATCH_SECONDS_PER_POD, _MIN_BATCH_SECONDS), _MAX_BATCH_SECONDS)
             )
 
     def reference_changed(self, reference: Reference, old: Document | None, new: Document | None) -> None:
         if new is None:
             return
-        self._finalizers.check(reference, new)
-        for kind in self._caches.enabled.values() if self.active else ():
-            for job in self._caches.jobs(kind):
+        self.finalizers.check(reference, new)
+        for kind in self.caches.enabled.values() if self.active else ():
+            for job in self.caches.jobs(kind):
                 # Only a job that has no pods yet, or lacks some, can be waiting for this object.
                 ledger = peek_ledger(job.body)
                 if not ledger or ledger.get("waiting") or ledger.get("phase") == Phase.SUSPENDED:
-                    self._queue.add(JobKey.of(kind, job))
+                    self.queue.add(JobKey.of(kind, job))
 
 
 def _restarts(pod: Pod) -> int:

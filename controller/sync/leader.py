@@ -10,7 +10,7 @@ import socket
 import uuid
 from collections.abc import AsyncIterator, Callable
 from contextlib import asynccontextmanager, suppress
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from datetime import UTC, datetime
 from typing import Any
 
@@ -62,25 +62,22 @@ def new_identity() -> str:
     return f"{socket.gethostname()}_{uuid.uuid4()}"
 
 
+@dataclass(frozen=True, slots=True)
+class LeaderElection:
+    namespace: str
+    name: str
+    timings: LeaseTimings = field(default_factory=LeaseTimings)
+    identity: str = field(default_factory=new_identity)
+
+
 class LeaderElector:
-    def __init__(
-        self,
-        client: ApiClient,
-        namespace: str,
-        name: str,
-        *,
-        identity: str,
-        timings: LeaseTimings,
-        now: Callable[[], datetime],
-    ) -> None:
-        """The client must be the Lease's own: with no rate limit or write guard, and no other writes to wait for."""
+    def __init__(self, client: ApiClient, election: LeaderElection, now: Callable[[], datetime]) -> None:
+        """The client must be the Lease's own, with no rate limit or write guard, and no other writes to wait for."""
         self._client = client
-        self._namespace = namespace
-        self._name = name
-        self._identity = identity
-        self._timings = timings
+        self._namespace, self._name = election.namespace, election.name
+        self._identity, self._timings = election.identity, election.timings
         self._now = now
-        self._log = log.bind(lease=f"{namespace}/{name}")
+        self._log = log.bind(lease=f"{election.namespace}/{election.name}")
         self._leading = False
         self._may_hold = False
         self._written: Object | None = None

@@ -1,6 +1,7 @@
 """Reading from the API server what the caches cannot tell. It happens in the background, so no worker waits for it."""
 
 from collections.abc import Iterable, Sequence
+from dataclasses import dataclass
 from itertools import groupby
 from typing import Any
 
@@ -19,12 +20,11 @@ from shunter.controller.planning.snapshot import (
     ReadOwnerUids,
     ReadPod,
     ReadPodLog,
-    ReadPodPhase,
+    ReadPodPending,
     ReadPodWarnings,
 )
 from shunter.controller.sync.caches import Caches
-from shunter.controller.sync.expectations import TIMEOUT_SECONDS
-from shunter.controller.sync.tracker import JobKey, JobTracker
+from shunter.controller.sync.tracker import TIMEOUT_SECONDS, JobKey, JobTracker
 from shunter.informers.client import ApiClient
 from shunter.informers.errors import ApiError, ForbiddenError, NotFoundError
 from shunter.informers.resources import EVENTS, NODES, PODS, Resource
@@ -45,17 +45,17 @@ _LOG_BYTES_KEPT = 32_768
 _IF_UNAVAILABLE: dict[type, object] = {ReadPodLog: None, ReadPodWarnings: (), ReadNodeLost: False}
 
 
+@dataclass
 class LiveReader:
     """Gives each result to the job's tracker, and then queues the job again."""
 
-    def __init__(
-        self, tasks: TaskGroup, client: ApiClient, caches: Caches, queue: WorkQueue[JobKey], metrics: Metrics
-    ) -> None:
-        self._tasks = tasks
-        self._client = client
-        self._caches = caches
-        self._queue = queue
-        self._metrics = metrics
+    tasks: TaskGroup
+    client: ApiClient
+    caches: Caches
+    queue: WorkQueue[JobKey]
+    metrics: Metrics
+
+    def __post_init__(self) -> None:
         self._limiter = anyio.CapacityLimiter(MAX_IN_FLIGHT)
 
     @property
@@ -65,12 +65,12 @@ class LiveReader:
     def start(self, tracker: JobTracker, reads: Iterable[LiveRead[Any]]) -> None:
         # Reads of one type share one sync. Different types do not wait for each other.
         for _, alike in groupby(tracker.begin_reads(reads), type):
-            self._tasks.start_soon(self._read_all, tracker, list(alike))
+            self.tasks.start_soon(self._read_all, tracker, list(alike))
 
     def start_checking_creates(self, tracker: JobTracker) -> None:
         """If the job's expectations have timed out, find out whether the objects that it waits for exist at all."""
         if overdue := tracker.expectations.expire():
-            self._tasks.start_soon(self._check_creates, tracker, overdue)
+            self.tasks.start_soon(self._check_creates, tracker, overdue)
 
     async def _read_all(self, tracker: JobTracker, reads: Sequence[LiveRead[Any]]) -> None:
         log_deadline, unfinished, news = anyio.current_time() + LOG_SECONDS, set(reads), []
@@ -99,9 +99,9 @@ class LiveReader:
         match read:
             case ReadPod(name):
                 return await self._find(job.namespace, ObjectKey(PODS, name))
-            case ReadPodPhase(name):
+            case ReadPodPending(name):
                 pod = await self._get(PODS, job.namespace, name)
-                return pod and (pod.get("status") or {}).get("phase", "Pending")
+                return pod is not None and (pod.get("status") or {}).get("phase", "Pending") == "Pending"
             case ReadPodLog(name, _, container):
                 return await self._pod_log(job.namespace, name, container)
             case ReadPodWarnings(uid):
@@ -118,7 +118,7 @@ class LiveReader:
 
     async def _get(self, resource: Resource, namespace: str, name: str) -> JsonObject | None:
         try:
-            return await self._client.get(resource, namespace, name)
+            return await self.client.get(resource, namespace, name)
         except NotFoundError:
             return None
 
@@ -128,12 +128,12 @@ class LiveReader:
 
     async def _pod_log(self, namespace: str, name: str, container: str) -> str | None:
         query = {"container": container, "tailLines": "150", "limitBytes": str(_LOG_BYTES_FETCHED)}
-        body = await self._client.send(Request("GET", PODS.path(namespace, name, "log"), query, accept="*/*"))
+        body = await self.client.send(Request("GET", PODS.path(namespace, name, "log"), query, accept="*/*"))
         # A log that reaches the limit has lost its end, which is the part that matters.
         return body[-_LOG_BYTES_KEPT:].decode(errors="replace") if len(body) < _LOG_BYTES_FETCHED else None
 
     async def _pod_warnings(self, namespace: str, uid: str) -> tuple[Event, ...]:
-        events = await self._client.list(EVENTS, namespace, field_selector=f"involvedObject.uid={uid},type=Warning")
+        events = await self.client.list(EVENTS, namespace, field_selector=f"involvedObject.uid={uid},type=Warning")
         events.sort(key=lambda event: event.get("lastTimestamp") or event.get("eventTime") or "", reverse=True)
         return tuple(Event(each["reason"], each.get("message", ""), True) for each in events if each.get("reason"))
 
@@ -155,7 +155,7 @@ class LiveReader:
                 if live and _is_watched(tracker, live):
                     # It exists and will show in the cache. If that has taken the whole timeout, the watch is stuck.
                     if anyio.current_time() - created_at >= TIMEOUT_SECONDS:
-                        self._caches.relist(key.resource)
+                        self.caches.relist(key.resource)
                     break
                 expectations.withdraw_create(key)
         except Exception as error:
@@ -164,13 +164,13 @@ class LiveReader:
         self._requeue(tracker, expectations.seconds_left() or 0)
 
     def _report(self, tracker: JobTracker, error: Exception) -> None:
-        self._metrics.sync_failed(tracker.kind.resource.kind)
+        self.metrics.sync_failed(tracker.kind.resource.kind)
         expected = isinstance(error, ApiError | TransportError)
         log.error("live_read_failed", error=str(error), exc_info=None if expected else error)
 
     def _requeue(self, tracker: JobTracker, seconds: float | None) -> None:
-        if seconds is not None and self._caches.job_at(tracker.key):
-            self._queue.add_after(tracker.key, seconds)
+        if seconds is not None and self.caches.job_at(tracker.key):
+            self.queue.add_after(tracker.key, seconds)
 
 
 def _is_watched(tracker: JobTracker, live: OwnedObject) -> bool:

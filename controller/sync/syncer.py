@@ -14,16 +14,15 @@ from shunter.controller.api.options import Options
 from shunter.controller.api.state import report_id
 from shunter.controller.planning.plan import plan_job
 from shunter.controller.planning.snapshot import Snapshot
-from shunter.controller.sync.api_server_monitor import ApiServerMonitor
 from shunter.controller.sync.caches import Caches
 from shunter.controller.sync.context import SyncContext
-from shunter.controller.sync.creates import create_objects
-from shunter.controller.sync.deletes import delete_objects
+from shunter.controller.sync.discovery import ApiServerMonitor
 from shunter.controller.sync.leader import LeadershipLostError
 from shunter.controller.sync.live_reads import LiveReader
 from shunter.controller.sync.recorder import EventRecorder, subject_of
 from shunter.controller.sync.status import PruningSchemaError, store_status
 from shunter.controller.sync.tracker import JobKey, JobTracker, JobTrackers
+from shunter.controller.sync.writes import create_objects, delete_objects
 from shunter.informers.client import ApiClient
 from shunter.informers.errors import ApiError, ConflictError, NotFoundError
 from shunter.informers.objects import Document

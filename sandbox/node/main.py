@@ -1,26 +1,139 @@
-"""The node's process.
+"""The node's process. It watches the pods that are bound to it, and has a worker run each and report on it.
 
 Usage: python -m shunter.sandbox.node.main KUBECONFIG AUTHORITY CERTIFICATE KEY
 """
 
+import asyncio
 import sys
+from collections.abc import Awaitable, Callable
+from contextlib import suppress
 from functools import partial
+from http import HTTPStatus
 from pathlib import Path
+from typing import TypeVar
 
 import anyio
+import structlog
 from anyio.abc import TaskGroup
 
-from shunter.informers.client import ApiClient
+from shunter.informers.client import ApiClient, PatchType
 from shunter.informers.connection import connect
+from shunter.informers.errors import ApiError, ConflictError, NotFoundError
 from shunter.informers.informer import Informer
 from shunter.informers.objects import Document, decode_document
-from shunter.informers.resources import NODES, PODS, SERVICES
+from shunter.informers.resources import EVENTS, NODES, PODS, SERVICES
+from shunter.informers.transport import TransportError
+from shunter.sandbox.admin import NAMESPACES
 from shunter.sandbox.credentials import KeyPair
-from shunter.sandbox.node.container import ContainerProcess
-from shunter.sandbox.node.identity import NODE_NAME, node_object
+from shunter.sandbox.node.capabilities import MANUAL_ANNOTATION, NODE_NAME, ignored_settings, node_object
+from shunter.sandbox.node.container import ContainerProcess, timestamp
+from shunter.sandbox.node.launch import BY_NAMESPACE, Names, prepare_launch, written_texts
 from shunter.sandbox.node.log_server import serving_logs
-from shunter.sandbox.node.names import BY_NAMESPACE, Names
-from shunter.sandbox.node.worker import PodWorker, retry
+from shunter.sandbox.node.pod import PodProcesses, has_ended
+
+T = TypeVar("T")
+
+RETRY_SECONDS = 0.5
+PEER_WAIT_SECONDS = 10.0
+PEER_POLL_SECONDS = 0.05
+
+log = structlog.get_logger()
+
+
+class PodWorker:
+    def __init__(self, document: Document, client: ApiClient, names: Names) -> None:
+        self.pod = PodProcesses(document.body)
+        self.scope = anyio.CancelScope()
+        """Cancel it when the pod's object is gone. That kills the pod's processes."""
+        self._namespace, self._name, self._uid = document.namespace, document.name, document.uid
+        self._client = client
+        self._names = names
+        self._deleted = asyncio.Event()
+        self.update(document)
+
+    def update(self, document: Document) -> None:
+        self.pod.update(document.body)
+        if "deletionTimestamp" in document.body["metadata"]:
+            self._deleted.set()
+
+    async def run(self) -> None:
+        with self.scope:
+            try:
+                if not has_ended(self.pod.body) and not await self._is_manual():
+                    await self._run_pod()
+            except Exception:
+                # One pod must not take the node down, and it can still be deleted.
+                log.exception("pod_abandoned", pod=f"{self._namespace}/{self._name}")
+            await self._deleted.wait()
+            delete = partial(self._client.delete, PODS, self._namespace, self._name, uid=self._uid, grace_seconds=0)
+            with suppress(NotFoundError, ConflictError):
+                await retry(delete)
+
+    async def _is_manual(self) -> bool:
+        namespace = await retry(partial(self._client.get, NAMESPACES, None, self._namespace))
+        annotations = namespace["metadata"].get("annotations", {}) | self.pod.body["metadata"].get("annotations", {})
+        return bool(annotations.get(MANUAL_ANNOTATION) == "true")
+
+    async def _run_pod(self) -> None:
+        if ignored := list(ignored_settings(self.pod.body["spec"])):
+            await self._warn("NotSupported", f"The sandbox ignores: {'; '.join(ignored)}")
+        async with anyio.create_task_group() as tasks:
+            tasks.start_soon(self._report_status)
+            await self._wait_for_peers()
+            await self.pod.run(lambda container: prepare_launch(self.pod.body, container, self._client, self._names))
+
+    async def _wait_for_peers(self) -> None:
+        """Host names are replaced once, when the pod starts. So wait a moment for a Service that is created late."""
+        texts = list(written_texts(self.pod.body))
+        give_up_at = anyio.current_time() + PEER_WAIT_SECONDS
+        while (missing := self._names.missing(texts, self.pod.body)) and not self.pod.stopping:
+            if anyio.current_time() > give_up_at:
+                await self._warn("NameNotResolved", f"Cluster DNS would not resolve: {', '.join(missing)}")
+                return
+            await anyio.sleep(PEER_POLL_SECONDS)
+
+    async def _report_status(self) -> None:
+        reported, final = None, False
+        self.pod.changed.set()
+        while not final:
+            await self.pod.changed.wait()
+            self.pod.changed.clear()
+            status, final = self.pod.status(), self.pod.ended
+            if status != reported and not has_ended(self.pod.body):
+                # The UID keeps this off a new pod of the same name. A strategic merge keeps others' conditions.
+                patch = {"metadata": {"uid": self._uid}, "status": status}
+                send = partial(self._client.patch, patch_type=PatchType.STRATEGIC, subresource="status")
+                with suppress(NotFoundError):
+                    await retry(partial(send, PODS, self._namespace, self._name, patch))
+                reported = status
+
+    async def _warn(self, reason: str, message: str) -> None:
+        subject = {"namespace": self._namespace, "name": self._name, "uid": self._uid}
+        event = {
+            "metadata": {"generateName": f"{self._name}-"},
+            "involvedObject": {"apiVersion": "v1", "kind": "Pod", **subject},
+            "source": {"component": NODE_NAME},
+            "type": "Warning",
+            "reason": reason,
+            "message": message,
+            "firstTimestamp": timestamp(),
+            "lastTimestamp": timestamp(),
+        }
+        with suppress(ApiError):
+            await retry(partial(self._client.create, EVENTS, self._namespace, event))
+
+
+async def retry(request: Callable[[], Awaitable[T]]) -> T:
+    """Repeat a request until the API server is there to answer it."""
+    while True:
+        try:
+            return await request()
+        except TransportError:
+            pass
+        except ApiError as error:
+            if error.status < HTTPStatus.INTERNAL_SERVER_ERROR and error.status != HTTPStatus.TOO_MANY_REQUESTS:
+                raise
+        await anyio.sleep(RETRY_SECONDS)
 
 
 class Node:

@@ -22,6 +22,7 @@ from shunter.sandbox.credentials import write_kubeconfig
 from shunter.sandbox.processes import free_port
 from tests.chaos.proxy import Proxy
 from tests.chaos.storm import RequestFaults
+from tests.support.etcd import compact, new_revision
 from tests.support.operator_process import OperatorProcess
 from tests.support.waiting import eventually
 
@@ -126,9 +127,9 @@ class RealWorld:
 
     async def compact_etcd(self, chance):
         """Like Kubernetes, spare the newest history. Without it, a busy API server breaks the independent watch too."""
-        revision = await asyncio.to_thread(self._plane.etcd.new_revision)
+        revision = await asyncio.to_thread(new_revision, self._plane.etcd)
         await asyncio.sleep(HISTORY_SPARED_SECONDS)
-        await asyncio.to_thread(self._plane.etcd.compact, revision)
+        await asyncio.to_thread(compact, self._plane.etcd, revision)
 
     async def _some_watches(self, chance):
         await self.leader()

@@ -4,9 +4,9 @@ import asyncio
 import json
 import subprocess
 
-from shunter.cli.jobs.exits import ExitCode
 from shunter.cli.jobs.finding import find_job
 from shunter.cli.jobs.following import await_outcome
+from shunter.cli.jobs.options import ExitCode
 from shunter.cli.jobs.session import Session
 from shunter.cli.jobs.target import Target
 from shunter.informers.client import ApiClient

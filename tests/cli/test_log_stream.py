@@ -8,10 +8,9 @@ import msgspec
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from shunter.cli.jobs.logs.lines import MAX_LINE_BYTES, Bookmark, Line, LineReader
-from shunter.cli.jobs.logs.printer import LogPrinter
+from shunter.cli.jobs.logs.follow import LogStream
+from shunter.cli.jobs.logs.lines import MAX_LINE_BYTES, Bookmark, Line, LineReader, LogPrinter
 from shunter.cli.jobs.logs.sources import LogOptions, Source
-from shunter.cli.jobs.logs.stream import LogStream
 from shunter.controller.api.owned_objects import decode_pod
 from shunter.informers.transport import TransportError
 from tests.support.virtual_time import now, on_virtual_time

@@ -6,8 +6,7 @@ from pathlib import Path
 
 import pytest
 
-from shunter.cli.completion import complete_for_kubectl
-from shunter.cli.main import COMMANDS
+from shunter.cli.main import COMMANDS, complete_for_kubectl
 from shunter.sandbox.processes import free_port
 from tests.cli.commands import PROGRAMS, invoke, the_error
 

@@ -14,7 +14,7 @@ from shunter.controller.kinds.registry import KINDS
 from shunter.controller.planning.deletion import DeleteMode
 from shunter.controller.planning.plan import plan_job
 from shunter.controller.planning.rendering import CreatePod, Renderer
-from shunter.controller.planning.snapshot import ReadPodPhase, Snapshot
+from shunter.controller.planning.snapshot import ReadPodPending, Snapshot
 from shunter.informers.resources import PODS
 from tests.chaos.scripts import Script
 from tests.support import jobs
@@ -27,7 +27,7 @@ SYNCS = 25
 
 def answered(snapshot):
     """The snapshot after the live reads that its plan asks for. They find nothing that the cache lacks."""
-    results = {read: "Pending" if isinstance(read, ReadPodPhase) else None for read in plan_job(snapshot).live_reads}
+    results = {read: isinstance(read, ReadPodPending) or None for read in plan_job(snapshot).live_reads}
     return replace(snapshot, live_results=results)
 
 

@@ -20,8 +20,8 @@ from tests.support.virtual_time import EPOCH
 read_state, restart_job, plan_deletes = V1Kind.read_state, recovery.restart_job, plan.plan_deletes
 
 
-def forget_successes(kind, body):
-    state = read_state(kind, body)
+def forget_successes(_, body):
+    state = read_state(body)
     groups = {name: replace(record, succeeded=frozenset()) for name, record in state.ledger.groups.items()}
     return evolve(state, ledger=replace(state.ledger, groups=groups))
 

@@ -6,7 +6,7 @@ import pytest
 
 from shunter.controller.api.state import TerminalCondition
 from shunter.controller.planning.plan import plan_job
-from shunter.controller.planning.snapshot import ReadPodPhase
+from shunter.controller.planning.snapshot import ReadPodPending
 from shunter.controller.planning.timeouts import made_progress
 from tests.planning.snapshots import ago, described, pod, snapshot, started
 
@@ -20,8 +20,8 @@ def reported(seconds_ago):
     return {"report_id": "report", "progressed_at": ago(seconds_ago)}
 
 
-def live_phase(phase):
-    return {"live_results": {ReadPodPhase("mnist-worker-0"): phase}}
+def live_pending(pending):
+    return {"live_results": {ReadPodPending("mnist-worker-0"): pending}}
 
 
 # The job's fields, its pods, its ledger and the rest of the snapshot. Then its phase or why it failed, and the wake-up.
@@ -33,8 +33,8 @@ CASES = {
     "startup: the clock starts": (STARTUP, STUCK, {}, {}, "Running", 60),
     "startup: it runs": (STARTUP, STUCK, {"starting_since": ago(59)}, {}, "Running", 1),
     "startup: over, but not confirmed": (STARTUP, STUCK, OVERDUE, {}, "Running", None),
-    "startup: over, but the cache is behind": (STARTUP, STUCK, OVERDUE, live_phase("Running"), "Running", None),
-    "startup: over and confirmed": (STARTUP, STUCK, OVERDUE, live_phase("Pending"), "StartupTimeout", None),
+    "startup: over, but the cache is behind": (STARTUP, STUCK, OVERDUE, live_pending(False), "Running", None),
+    "startup: over and confirmed": (STARTUP, STUCK, OVERDUE, live_pending(True), "StartupTimeout", None),
     "startup: met in time": (STARTUP, TRAINING, OVERDUE, {}, "Running", None),
     "startup: a later pod does not count": (STARTUP, STUCK, {"all_started": True}, {}, "Running", None),
     "startup: we were away": (STARTUP, STUCK, OVERDUE, {"reachable_since": ago(10)}, "Running", 50),

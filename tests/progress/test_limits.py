@@ -4,7 +4,6 @@ from contextlib import ExitStack, suppress
 
 import pytest
 
-from shunter.controller.progress import handler, listener
 from shunter.controller.progress.service import ProgressConfig
 from tests.progress.harness import report
 
@@ -28,7 +27,7 @@ def read_until_closed(connection):
     ids=["no handshake", "no request", "half the headers"],
 )
 def test_a_silent_connection_is_dropped(server, monkeypatch, tls, sent):
-    monkeypatch.setattr(listener, "CONNECTION_SECONDS", 0.5)
+    monkeypatch.setattr("shunter.controller.progress.server.CONNECTION_SECONDS", 0.5)
     with server.dial(tls=tls) as connection:
         connection.sendall(sent)
 
@@ -36,7 +35,7 @@ def test_a_silent_connection_is_dropped(server, monkeypatch, tls, sent):
 
 
 def test_a_slow_body_is_refused(server, reporter, monkeypatch):
-    monkeypatch.setattr(handler, "BODY_SECONDS", 0.1)
+    monkeypatch.setattr("shunter.controller.progress.server.BODY_SECONDS", 0.1)
     with server.dial() as connection:
         connection.sendall(head(reporter, "Content-Length: 100") + b"{")
 
@@ -70,8 +69,8 @@ def test_a_connection_carries_one_request(server, reporter):
 
 
 def test_a_full_server_drops_its_oldest_connections_for_a_report(server, reporter, monkeypatch):
-    monkeypatch.setattr(listener, "MAX_CONNECTIONS", 8)
-    monkeypatch.setattr(listener, "CONNECTION_SECONDS", 3600)
+    monkeypatch.setattr("shunter.controller.progress.server.MAX_CONNECTIONS", 8)
+    monkeypatch.setattr("shunter.controller.progress.server.CONNECTION_SECONDS", 3600)
     with ExitStack() as stack:
         idle = [stack.enter_context(server.dial(tls=False)) for _ in range(10)]
 

@@ -9,9 +9,9 @@ import anyio
 from structlog.testing import capture_logs
 
 from shunter.controller.kinds.registry import KINDS
-from shunter.controller.progress import tokens
+from shunter.controller.progress import auth
+from shunter.controller.progress.auth import PodIdentity, TokenReviewer
 from shunter.controller.progress.protocol import RefusalError, ReportTarget
-from shunter.controller.progress.tokens import PodIdentity, TokenReviewer
 from shunter.informers.transport import TransportError
 from tests.support.virtual_time import now, on_virtual_time
 
@@ -115,7 +115,7 @@ async def test_reviews_beyond_the_limit_are_refused_but_known_tokens_still_work(
 
 @on_virtual_time
 async def test_the_oldest_token_is_forgotten_first(monkeypatch):
-    monkeypatch.setattr(tokens, "MAX_REMEMBERED", 2)
+    monkeypatch.setattr(auth, "MAX_REMEMBERED", 2)
     async with reviewing() as (api, identify):
         for pod in (1, 2, 3, 2, 3):
             await identify(pod=pod)

@@ -11,6 +11,7 @@ import pytest
 from shunter.informers.resources import CONFIG_MAPS, NODES
 from shunter.sandbox.admin import SERVICE_ACCOUNTS, AdminClient, RefusedError
 from shunter.sandbox.control_plane import ControlPlane
+from tests.support.etcd import compact, new_revision
 
 
 def status_without_token(address, path, authority, identity=None):
@@ -68,7 +69,7 @@ def test_data_survives_an_api_server_restart_and_history_does_not_survive_compac
 
         plane.stop_api_server()
         assert not plane.api.answers("/version")
-        plane.etcd.compact(plane.etcd.new_revision())
+        compact(plane.etcd, new_revision(plane.etcd))
         plane.start_api_server()
 
         assert plane.api.get(CONFIG_MAPS, "default", "kept") == created

@@ -4,7 +4,7 @@ import pytest
 
 from shunter.informers.objects import Document
 from shunter.informers.store import Store
-from shunter.sandbox.node.names import BY_NAMESPACE, Names
+from shunter.sandbox.node.launch import BY_NAMESPACE, Names
 
 
 def document(name, spec, namespace="team", **metadata):

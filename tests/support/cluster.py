@@ -9,7 +9,7 @@ from datetime import UTC, datetime
 from shunter.informers.resources import EVENTS, PODS, SERVICES
 from shunter.sandbox.admin import NAMESPACES, SERVICE_ACCOUNTS
 from shunter.sandbox.credentials import write_kubeconfig
-from shunter.sandbox.node.identity import MANUAL_ANNOTATION, NODE_NAME
+from shunter.sandbox.node.capabilities import MANUAL_ANNOTATION, NODE_NAME
 from tests.support.waiting import wait_for
 
 OPERATOR_USER = "operator"

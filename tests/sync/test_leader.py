@@ -6,7 +6,13 @@ from datetime import UTC, datetime, timedelta
 import anyio
 import pytest
 
-from shunter.controller.sync.leader import LeaderElector, LeadershipLostError, LeaseTimings, new_identity
+from shunter.controller.sync.leader import (
+    LeaderElection,
+    LeaderElector,
+    LeadershipLostError,
+    LeaseTimings,
+    new_identity,
+)
 from shunter.informers.client import ApiClient
 from shunter.informers.connection import connect
 from shunter.informers.resources import LEASES
@@ -21,7 +27,7 @@ class Candidate:
     def __init__(self, cluster, identity, *, wall_clock=now, clean_up_seconds=0):
         self.transport = cluster.transport(identity)
         self.elector = LeaderElector(
-            ApiClient(self.transport), "default", "lock", identity=identity, timings=LeaseTimings(), now=wall_clock
+            ApiClient(self.transport), LeaderElection("default", "lock", identity=identity), wall_clock
         )
         self.started = self.ended = self.loss = None
         self._scope = anyio.CancelScope()
@@ -88,7 +94,7 @@ async def test_a_stopped_leader_hands_over_within_a_second_of_finishing_its_work
 async def test_an_error_in_the_block_comes_out_unwrapped_and_releases_the_lease():
     cluster = FakeCluster()
     client = ApiClient(cluster.transport())
-    elector = LeaderElector(client, "default", "lock", identity="a", timings=LeaseTimings(), now=now)
+    elector = LeaderElector(client, LeaderElection("default", "lock", identity="a"), now)
     with pytest.raises(KeyError):
         async with elector.leading():
             raise KeyError
@@ -215,9 +221,9 @@ def test_unsafe_timings_are_refused_by_name(timings, cause):
 async def test_the_real_server_accepts_taking_releasing_and_taking_over(cluster, manual_namespace):
     async with connect(kubeconfig=str(cluster.kubeconfig)) as connection:
         # So long that only a release can let the second candidate in.
-        options = {"timings": LeaseTimings(3600, 60, 2), "now": lambda: datetime.now(UTC)}
         for transitions, identity in enumerate([new_identity(), new_identity()]):
-            elector = LeaderElector(ApiClient(connection), str(manual_namespace), "lock", identity=identity, **options)
+            election = LeaderElection(str(manual_namespace), "lock", LeaseTimings(3600, 60, 2), identity)
+            elector = LeaderElector(ApiClient(connection), election, lambda: datetime.now(UTC))
             with anyio.fail_after(60):
                 async with elector.leading():
                     spec = manual_namespace.get(LEASES, "lock")["spec"]

@@ -1,11 +1,17 @@
-"""A container's log as timed lines, and a place in it that survives reconnecting."""
+"""A container's log as timed lines: splitting it, resuming it after a reconnect, and printing it."""
 
+import sys
 from collections import Counter
 from collections.abc import AsyncIterator, Callable, Iterable, Iterator
 from datetime import UTC, datetime, timedelta
 from typing import NamedTuple
 
+from rich.text import Text
+
+from shunter.cli.jobs.logs.sources import LogOptions, Source
+from shunter.cli.jobs.terminal import console
 from shunter.controller.api.values import format_time, parse_time
+from shunter.controller.planning.log_tail import one_line, plain_text
 
 MAX_LINE_BYTES = 1 << 20
 """A longer line comes in pieces."""
@@ -13,6 +19,7 @@ _LONGEST_STAMP = 40
 _BEGINNING = datetime.fromtimestamp(0, UTC)
 # A runtime stamps stdout and stderr separately, so a log is only nearly in order.
 _DISORDER = timedelta(seconds=1)
+_COLOURS = ("cyan", "green", "yellow", "magenta", "blue", "bright_cyan", "bright_green", "bright_magenta")
 
 
 class Line(NamedTuple):
@@ -97,3 +104,36 @@ class Bookmark:
             self._shown = {at: counts for at, counts in self._shown.items() if at >= self._newest - _DISORDER}
             self._shown[second] = Counter()
         self._shown[second][key] += 1
+
+
+class LogPrinter:
+    """Writes past rich, which would be the bottleneck of a busy job."""
+
+    def __init__(self, options: LogOptions, job_name: str = "") -> None:
+        self._options = options
+        self._job_prefix = f"{job_name}/" if job_name else ""
+        self._prefixes: dict[Source, str] = {}
+        self._on_terminal = console().is_terminal
+
+    def title(self, source: Source) -> str:
+        return one_line(f"{self._job_prefix}{source.label}")
+
+    def format(self, source: Source, line: Line) -> str:
+        prefix = self._prefix(source)
+        if self._options.timestamps:
+            prefix += f"{line.time.isoformat(timespec='microseconds').replace('+00:00', 'Z')} "
+        # A progress bar redraws its line after each carriage return. A file gets every drawing, a person the last.
+        drawings = [plain_text(text) for text in line.text.decode(errors="replace").split("\r") if text] or [""]
+        return "".join(f"{prefix}{text}\n" for text in (drawings[-1:] if self._on_terminal else drawings))
+
+    def print(self, lines: Iterable[tuple[Source, Line]]) -> None:
+        sys.stdout.writelines(self.format(source, line) for source, line in lines)
+        sys.stdout.flush()
+
+    def _prefix(self, source: Source) -> str:
+        if source not in self._prefixes:
+            colour = _COLOURS[len(self._prefixes) % len(_COLOURS)]
+            with console().capture() as captured:
+                console().print(Text(f"[{self.title(source)}]", colour), end=" ")
+            self._prefixes[source] = captured.get() if self._options.prefix else ""
+        return self._prefixes[source]

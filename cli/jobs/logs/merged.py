@@ -8,8 +8,7 @@ from typing import IO
 
 import anyio
 
-from shunter.cli.jobs.logs.lines import Line, LineReader
-from shunter.cli.jobs.logs.printer import LogPrinter
+from shunter.cli.jobs.logs.lines import Line, LineReader, LogPrinter
 from shunter.cli.jobs.logs.sources import LogOptions, Source, container_of, has_log, log_request
 from shunter.cli.jobs.session import Session
 from shunter.cli.jobs.target import program_name

@@ -10,8 +10,7 @@ from shunter.controller.api.description import DependentObject, Lifetime
 from shunter.controller.api.pod_spec import container_named, env_vars, upsert
 from shunter.controller.api.quantity import gpu_count
 from shunter.controller.api.values import JsonObject, Problem
-from shunter.controller.frameworks.policies.policy import NODE, Overrides, Policy
-from shunter.controller.frameworks.policies.trainer import Positive, StrictStruct
+from shunter.controller.frameworks.policies.policy import NODE, Overrides, Policy, Positive, StrictStruct
 from shunter.informers.resources import CONFIG_MAPS, SECRETS
 
 _LAUNCHER = "launcher"

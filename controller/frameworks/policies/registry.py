@@ -2,13 +2,10 @@
 
 from collections.abc import Mapping
 
-from shunter.controller.frameworks.policies.jax import JaxPolicy
 from shunter.controller.frameworks.policies.mpi import MpiPolicy
-from shunter.controller.frameworks.policies.policy import Policy, Training
-from shunter.controller.frameworks.policies.torch import TorchPolicy
-from shunter.controller.frameworks.policies.torchtune import TUNE_RUN, TorchtunePolicy
-from shunter.controller.frameworks.policies.trainer import StrictStruct
-from shunter.controller.frameworks.policies.xgboost import XGBoostPolicy
+from shunter.controller.frameworks.policies.policy import Policy, StrictStruct, Training
+from shunter.controller.frameworks.policies.rendezvous import JaxPolicy, XGBoostPolicy
+from shunter.controller.frameworks.policies.torch import TUNE_RUN, TorchPolicy, TorchtunePolicy
 
 POLICIES: Mapping[str, type[Policy]] = {
     "torch": TorchPolicy,

@@ -1,8 +1,9 @@
-"""What the frameworks share whose processes meet at the trainer role's first pod, on one port."""
+"""The frameworks whose processes meet at the trainer role's first pod, on one port, and need only variables for it."""
 
 from abc import ABC, abstractmethod
 
-from shunter.controller.api.pod_spec import append, container_named, field_env, upsert
+from shunter.controller.api.pod_spec import append, container_named, env_vars, field_env, upsert
+from shunter.controller.api.quantity import gpu_count
 from shunter.controller.api.values import JsonObject
 from shunter.controller.frameworks.policies.policy import INDEX_KEY, NODE, Policy
 
@@ -26,3 +27,24 @@ class RendezvousPolicy(Policy, ABC):
 
 def rank_env(name: str) -> JsonObject:
     return field_env(name, f"metadata.annotations['{INDEX_KEY}']")
+
+
+class JaxPolicy(RendezvousPolicy):
+    def variables(self, nodes: int, head: str) -> list[JsonObject]:
+        return [
+            *env_vars({"JAX_NUM_PROCESSES": nodes}),
+            rank_env("JAX_PROCESS_ID"),
+            *env_vars({"JAX_COORDINATOR_ADDRESS": f"{head}:{PORT}"}),
+        ]
+
+
+class XGBoostPolicy(RendezvousPolicy):
+    reserved = frozenset({"DMLC_TRACKER_URI", "DMLC_TRACKER_PORT", "DMLC_TASK_ID", "DMLC_NUM_WORKER"})
+
+    def variables(self, nodes: int, head: str) -> list[JsonObject]:
+        workers_per_node = max(gpu_count(self.resources(self.training.trainer_role)), 1)
+        return [
+            *env_vars({"DMLC_TRACKER_URI": head, "DMLC_TRACKER_PORT": PORT}),
+            rank_env("DMLC_TASK_ID"),
+            *env_vars({"DMLC_NUM_WORKER": nodes * workers_per_node}),
+        ]

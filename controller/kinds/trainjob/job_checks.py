@@ -3,14 +3,14 @@
 from collections.abc import Iterator
 
 from shunter.controller.api.pod_spec import container_named
-from shunter.controller.api.quantity import parse_quantity
+from shunter.controller.api.quantity import quantity_error
 from shunter.controller.api.values import MAX_LABEL_LENGTH, JsonObject, Problem, counted, is_dns_1035_label
-from shunter.controller.frameworks.policies.trainer import Resources
+from shunter.controller.frameworks.policies.policy import Resources
 from shunter.controller.kinds.trainjob.dependents import mounted_names
+from shunter.controller.kinds.trainjob.group_policies import early_success
 from shunter.controller.kinds.trainjob.layout import Layout, RuntimeRole
 from shunter.controller.kinds.trainjob.names import SUFFIX_LENGTH
-from shunter.controller.kinds.trainjob.runtime_checks import ROLES_PATH, TEMPLATE_PATH
-from shunter.controller.kinds.trainjob.success import early_success
+from shunter.controller.kinds.trainjob.runtime import ROLES_PATH, TEMPLATE_PATH
 
 _INITIALIZER_MOUNT = "initializer"
 
@@ -55,12 +55,8 @@ def _name_problems(layout: Layout) -> Iterator[Problem]:
 def _quantity_problems(resources: Resources) -> Iterator[Problem]:
     for key, amounts in (("requests", resources.requests), ("limits", resources.limits)):
         for name, text in amounts.items():
-            path = f"spec.trainer.resourcesPerNode.{key}[{name}]"
-            try:
-                if parse_quantity(text) < 0:
-                    yield Problem(path, "must not be negative")
-            except ValueError as error:
-                yield Problem(path, str(error))
+            if error := quantity_error(text):
+                yield Problem(f"spec.trainer.resourcesPerNode.{key}[{name}]", error)
 
 
 def _initializer_problems(layout: Layout) -> Iterator[Problem]:

@@ -1,30 +1,216 @@
-"""TrainJob, as the engine sees it."""
+"""TrainJob as a kind, and its translation into a description, with one group for each replica of each role."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import dataclass, field
 from datetime import datetime
+from functools import partial
 
-from shunter.controller.api.description import Job
+from shunter.controller.api.description import JOB_BUDGET, CleanPodPolicy, Dependency, Group, Job, JobRef, PodRevision
+from shunter.controller.api.events import Event, EventReason
+from shunter.controller.api.fields import read
 from shunter.controller.api.gang import GANG_PROVIDERS, PRIORITY_CLASSES
-from shunter.controller.api.kind import Context, Kind, Reference, RuntimeSource
+from shunter.controller.api.kind import Context, Kind, Reference
+from shunter.controller.api.ledger import Waiting
 from shunter.controller.api.options import Options
 from shunter.controller.api.owned_objects import KIND_LABEL
-from shunter.controller.api.state import JobState, ReplicaCounts
-from shunter.controller.api.values import JsonObject
-from shunter.controller.kinds.trainjob.dependents import CLAIMS
-from shunter.controller.kinds.trainjob.describe import TrainJob, describe
-from shunter.controller.kinds.trainjob.names import NAME_LABEL
-from shunter.controller.kinds.trainjob.snapshot import runtime_source
+from shunter.controller.api.pod_spec import container_named
+from shunter.controller.api.settings import JobSettings, annotation_path, read_settings
+from shunter.controller.api.state import EndReason, JobState, ReplicaCounts
+from shunter.controller.api.values import JsonObject, Problem
+from shunter.controller.api.well_known import queue_of
+from shunter.controller.frameworks.policies.policy import NODE, Trainer
+from shunter.controller.kinds.progress_injection import blocked_by, tls_config_map
+from shunter.controller.kinds.trainjob.dependents import CLAIMS, PodGroup, claims, services
+from shunter.controller.kinds.trainjob.group_policies import failure_policy, pod_failure_policy, usable_rules
+from shunter.controller.kinds.trainjob.job_checks import job_problems, size_problem
+from shunter.controller.kinds.trainjob.layout import Layout, RuntimeRole, lay_out
+from shunter.controller.kinds.trainjob.names import NAME_LABEL, locate, pod_name
+from shunter.controller.kinds.trainjob.pods import PodRenderer
+from shunter.controller.kinds.trainjob.runtime_spec import CONTAINER_OF_STEP, STEP_LABEL, FailurePolicy
+from shunter.controller.kinds.trainjob.snapshot import RuntimeSnapshot, find_snapshot, runtime_source
 from shunter.controller.kinds.trainjob.spec import (
     CLUSTER_TRAINING_RUNTIMES,
     CONTROLLER,
     GROUP,
     TRAIN_JOBS,
     TRAINING_RUNTIMES,
+    JobSpec,
 )
 from shunter.controller.kinds.trainjob.status import read_state, write_status
 from shunter.informers.resources import CONFIG_MAPS, SECRETS, SERVICES, Resource
 
+_DEFAULT_BACKOFF_LIMIT = 6
+_EVENT_REASONS = {EventReason.CREATE_FAILED: "TrainJobResourcesCreationFailed"}
 _IN_USE_FINALIZER = f"{GROUP}/resource-in-use"
+
+
+@dataclass(frozen=True, slots=True, kw_only=True)
+class TrainJob(Job):
+    roles: Mapping[str, RuntimeRole] = field(default_factory=dict)
+    """Empty while the runtime is unknown. `jobsStatus` lists even the roles that have no group."""
+
+
+def describe(body: JsonObject, context: Context) -> TrainJob:
+    ref = JobRef.of(TRAIN_JOBS, body)
+    metadata = body.get("metadata") or {}
+    settings, problems = read_settings(metadata.get("annotations"), context.options)
+    if settings.progress_timeout and not context.options.status_server:
+        problems.append(Problem(annotation_path("progress-timeout"), "needs the status server, which is off"))
+    spec = read(JobSpec, body.get("spec"), "spec", problems)
+    # These fields do not depend on the runtime. They are enough to suspend the job, end it and clean up after it.
+    outline = partial(
+        TrainJob,
+        ref=ref,
+        settings=settings,
+        locate=locate,
+        selector={NAME_LABEL: ref.name},
+        problems=problems,
+        failure_policy=partial(failure_policy, None),
+        suspend=spec.suspend,
+        suspension_keeps_successes=True,
+        deadline=spec.active_deadline_seconds,
+        clean_pod_policy=CleanPodPolicy.RUNNING,
+        ttl_deletes_job=False,
+        event_reasons=_EVENT_REASONS,
+    )
+
+    def blocked(cause: Waiting | Problem, invalid_reason: str = EndReason.INVALID) -> TrainJob:
+        """A problem fails only a job that never started. Any other keeps its pods, and gets no new ones."""
+        blocked_reason = cause if isinstance(cause, Waiting) else Waiting(reason=EndReason.INVALID, message=str(cause))
+        return outline(
+            blocked_reason=blocked_reason, groups=list(_remembered_groups(ref, context)), invalid_reason=invalid_reason
+        )
+
+    resource = spec.runtime_ref.resource
+    if resource is None:
+        problems.append(Problem("spec.runtimeRef", f"name a TrainingRuntime or a ClusterTrainingRuntime of {GROUP}"))
+        return blocked(problems[-1], "TrainingRuntimeNotSupported")
+    if not spec.runtime_ref.name:
+        problems.append(Problem("spec.runtimeRef.name", "name the job's runtime"))
+        return blocked(problems[-1])
+    snapshot = find_snapshot(ref, resource, spec.runtime_ref.name, context)
+    if isinstance(snapshot, Waiting):
+        return blocked(snapshot)
+    problems += snapshot.runtime.problems
+    if snapshot.runtime.problems and not snapshot.stored:
+        return blocked(snapshot.runtime.problems[0])
+
+    layout = lay_out(ref, spec, snapshot.runtime, problems, queued=bool(queue_of(body)))
+    if too_large := size_problem(layout, context.options.max_replicas):
+        problems.append(too_large)
+        return blocked(too_large)
+    problems += job_problems(layout)
+    if pod_group := PodGroup.of(layout):
+        problems += pod_group.problems()
+    return _complete(outline, layout, snapshot, pod_group, settings, context)
+
+
+def _remembered_groups(ref: JobRef, context: Context) -> Iterator[Group]:
+    """Without a runtime, the ledger still knows enough to record the pods' outcomes and to suspend them."""
+    for name, record in context.state.ledger.groups.items():
+        yield Group(
+            name=name,
+            size=record.size,
+            pod_name=partial(pod_name, ref, name),
+            render_pod=_cannot_render,
+            main_container=NODE,
+            pod_failure_policy=partial(pod_failure_policy, (), ()),
+            budget=name,
+        )
+
+
+def _cannot_render(index: int, revision: PodRevision) -> JsonObject:
+    raise LookupError("a pod cannot be rendered without its runtime")
+
+
+def _complete(
+    outline: partial[TrainJob],
+    layout: Layout,
+    snapshot: RuntimeSnapshot,
+    pod_group: PodGroup | None,
+    settings: JobSettings,
+    context: Context,
+) -> TrainJob:
+    template, endpoint = layout.template, context.status_endpoint
+    blocked_reason = blocked_by(endpoint) if endpoint else None
+    dependent_objects = [snapshot.dependent, *services(layout), *claims(layout), *layout.policy.dependent_objects()]
+    if endpoint and not blocked_reason:
+        dependent_objects.append(tls_config_map(layout.ref, endpoint))
+    if pod_group:
+        dependent_objects.append(pod_group.dependent_object())
+
+    renderer = PodRenderer(layout, pod_group, endpoint)
+    names = {name: role.group_names() for name, role in layout.roles.items()}
+    groups = [group for role in layout.roles.values() for group in _groups(layout, role, names, renderer, settings)]
+    restarts = template.failure_policy or FailurePolicy()
+    limits = ((name, _backoff_limit(role)) for role in layout.roles.values() for name in names[role.name])
+    return outline(
+        roles=layout.roles,
+        groups=groups,
+        dependent_objects=dependent_objects,
+        blocked_reason=blocked_reason or (pod_group.blocked_reason(context) if pod_group else None),
+        warnings=list(_warnings(layout)),
+        running_groups=names.get(layout.runtime.trainer_role or "") or [group.name for group in groups],
+        success_groups=[name for role in layout.success_roles() for name in names[role.name]],
+        success_needs_all=template.success_policy.operator == "All",
+        budgets={JOB_BUDGET: restarts.max_restarts} | {name: limit for name, limit in limits if limit is not None},
+        failure_policy=partial(failure_policy, template.failure_policy),
+        attempts_overlap=restarts.restart_strategy == "Recreate",
+        ttl=template.ttl_seconds_after_finished,
+    )
+
+
+def _groups(
+    layout: Layout, role: RuntimeRole, names: Mapping[str, Sequence[str]], renderer: PodRenderer, settings: JobSettings
+) -> Iterator[Group]:
+    spec = role.group_spec
+    rules = spec.pod_failure_policy.rules
+    awaited = sorted((dependency.name, dependency.status == "Complete") for dependency in role.after)
+    after = [Dependency(group, complete) for name, complete in awaited for group in names[name]]
+    early_success = list(usable_rules(spec.success_policy.rules, role.size))
+    ranked = role.name == layout.runtime.trainer_role and layout.policy.ranks_by_index
+    main_container = _main_container(role)
+    for replica, name in enumerate(names[role.name]):
+        yield Group(
+            name=name,
+            size=role.size,
+            pod_name=partial(pod_name, layout.ref, name),
+            render_pod=partial(renderer.render, role, replica),
+            main_container=main_container,
+            first_rank=0 if ranked else None,
+            pod_failure_policy=partial(pod_failure_policy, rules, settings.sidecars),
+            waits_for_exit=bool(rules) or spec.pod_replacement_policy == "Failed",
+            budget=name,
+            retries_per_index=spec.backoff_limit_per_index,
+            max_abandoned=spec.max_failed_indexes,
+            early_success=early_success,
+            after=after,
+            deadline=spec.active_deadline_seconds,
+        )
+
+
+def _backoff_limit(role: RuntimeRole) -> int | None:
+    spec = role.group_spec
+    if spec.backoff_limit is None and spec.backoff_limit_per_index is None:
+        return _DEFAULT_BACKOFF_LIMIT
+    return spec.backoff_limit
+
+
+def _main_container(role: RuntimeRole) -> str:
+    pod_spec = role.template["spec"]
+    expected = CONTAINER_OF_STEP.get(role.spec.step, NODE)
+    first = next((container["name"] for container in pod_spec.get("containers", ())), expected)
+    return expected if container_named(pod_spec, expected) else first
+
+
+def _warnings(layout: Layout) -> Iterator[Event]:
+    runtime = layout.runtime
+    named = f"{runtime.kind} {runtime.metadata.name}"
+    if runtime.metadata.labels.get(f"{GROUP}/support") == "deprecated":
+        yield Event("DeprecatedRuntime", f"{named} is deprecated and will be removed", warning=True)
+    if runtime.trainer_role is None and layout.spec.trainer != Trainer():
+        message = f"{named} has no role labelled {STEP_LABEL}: trainer, so spec.trainer reaches no container"
+        yield Event("NoTrainerRole", message, warning=True)
 
 
 class TrainJobKind:
@@ -33,6 +219,9 @@ class TrainJobKind:
     component = "trainer-trainjob-controller"
     pod_label = (KIND_LABEL, TRAIN_JOBS.kind)
     foreign_owner = Resource("jobset.x-k8s.io/v1alpha2", "JobSet", "jobsets")
+    describe = staticmethod(describe)
+    read_state = staticmethod(read_state)
+    runtime_source = staticmethod(runtime_source)
 
     def dependent_resources(self, options: Options) -> Sequence[Resource]:
         return (CONFIG_MAPS, SERVICES, CLAIMS, SECRETS, *(each.resource for each in GANG_PROVIDERS.values()))
@@ -44,9 +233,6 @@ class TrainJobKind:
             Reference(PRIORITY_CLASSES),
         )
 
-    def runtime_source(self, body: JsonObject) -> RuntimeSource | None:
-        return runtime_source(body)
-
     def selector(self, name: str) -> Mapping[str, str]:
         return {NAME_LABEL: name}
 
@@ -56,12 +242,6 @@ class TrainJobKind:
 
     def suspension_patch(self, *, suspend: bool) -> JsonObject:
         return {"suspend": suspend}
-
-    def read_state(self, body: JsonObject) -> JobState:
-        return read_state(body)
-
-    def describe(self, body: JsonObject, context: Context) -> Job:
-        return describe(body, context)
 
     def write_status(
         self, body: JsonObject, job: Job, state: JobState, replica_counts: Mapping[str, ReplicaCounts], now: datetime

@@ -3,13 +3,11 @@
 from collections.abc import Iterator, Sequence
 from typing import NamedTuple
 
+from shunter.controller.api.fields import pruned
 from shunter.controller.api.pod_spec import upsert
 from shunter.controller.api.values import JsonObject, Problem, suggestion
-from shunter.controller.kinds.trainjob.reading import pruned
-from shunter.controller.kinds.trainjob.runtime import Runtime
-from shunter.controller.kinds.trainjob.runtime_checks import placement_problems, unknown_role
-from shunter.controller.kinds.trainjob.runtime_spec import CONTAINER_OF_STEP
-from shunter.controller.kinds.trainjob.shapes import PodTemplatePatch
+from shunter.controller.kinds.trainjob.runtime import Runtime, placement_problems, unknown_role
+from shunter.controller.kinds.trainjob.runtime_spec import CONTAINER_OF_STEP, PodTemplatePatch
 from shunter.controller.kinds.trainjob.spec import RuntimePatch
 
 _KUEUE = "kueue.x-k8s.io/manager"

@@ -1,16 +1,16 @@
-"""A runtime's `spec`, typed. Its template has the shape of a JobSet, and each role's that of a batch Job."""
+"""A runtime's `spec`, typed. A pod template is typed only as far as we read it; the API server checks the rest."""
 
 # ruff: noqa: RUF012 (msgspec gives each instance its own copy of an empty default)
 
 from typing import Annotated, Literal
 
-from msgspec import Meta, field
+from msgspec import Meta, Struct, field
 
 from shunter.controller.api.values import JsonObject
-from shunter.controller.frameworks.policies.policy import NODE
-from shunter.controller.frameworks.policies.trainer import Positive, StrictStruct
-from shunter.controller.kinds.trainjob.shapes import Count, Metadata, Seconds
+from shunter.controller.frameworks.policies.policy import NODE, Positive, Resources, StrictStruct
 
+Count = Annotated[int, Meta(ge=0, le=2**31 - 1)]
+Seconds = Annotated[int, Meta(ge=1, le=2**63 - 1)]
 STEP_LABEL = "trainer.kubeflow.org/trainjob-ancestor-step"
 TRAINER_STEP = "trainer"
 CONTAINER_OF_STEP = {
@@ -24,6 +24,87 @@ FailureAction = Literal[
 FailureReason = Literal[
     "BackoffLimitExceeded", "DeadlineExceeded", "FailedIndexes", "MaxFailedIndexesExceeded", "PodFailurePolicy"
 ]
+
+
+class _Partial(Struct, frozen=True, kw_only=True, rename="camel"):
+    """A part of a manifest that may have further fields."""
+
+
+class Metadata(_Partial, frozen=True):
+    name: str = ""
+    namespace: str = ""
+    labels: dict[str, str] = {}
+    annotations: dict[str, str] = {}
+
+
+class _Named(_Partial, frozen=True):
+    name: str
+
+
+class _Mount(_Named, frozen=True):
+    mount_path: str
+
+
+class _Port(_Partial, frozen=True):
+    container_port: int
+    protocol: str = "TCP"
+
+
+class _Container(_Named, frozen=True):
+    image: str = ""
+    command: list[str] = []
+    env: list[_Named] = []
+    env_from: list[JsonObject] = []
+    ports: list[_Port] = []
+    volume_mounts: list[_Mount] = []
+    resources: Resources = Resources()
+    security_context: JsonObject = {}
+
+
+class _PodSpec(_Partial, frozen=True):
+    containers: list[_Container] = []
+    init_containers: list[_Container] = []
+    volumes: list[_Named] = []
+    image_pull_secrets: list[JsonObject] = []
+    scheduling_gates: list[_Named] = []
+    tolerations: list[JsonObject] = []
+    node_selector: dict[str, str] = {}
+    affinity: JsonObject = {}
+    security_context: JsonObject = {}
+    resources: Resources = Resources()
+    restart_policy: str = ""
+    priority_class_name: str = ""
+
+
+class PodTemplate(_Partial, frozen=True):
+    metadata: Metadata = Metadata()
+    spec: _PodSpec = _PodSpec()
+
+
+class _ContainerPatch(StrictStruct, frozen=True):
+    name: str
+    env: list[_Named] = []
+    volume_mounts: list[_Mount] = []
+    security_context: JsonObject = {}
+
+
+class _PodSpecPatch(StrictStruct, frozen=True):
+    service_account_name: str = ""
+    termination_grace_period_seconds: Count = 0
+    volumes: list[_Named] = []
+    image_pull_secrets: list[_Named] = []
+    containers: list[_ContainerPatch] = []
+    init_containers: list[_ContainerPatch] = []
+    security_context: JsonObject = {}
+    node_selector: dict[str, str] = {}
+    affinity: JsonObject = {}
+    tolerations: list[JsonObject] = []
+    scheduling_gates: list[_Named] = []
+
+
+class PodTemplatePatch(StrictStruct, frozen=True):
+    metadata: Metadata = Metadata()
+    spec: _PodSpecPatch = _PodSpecPatch()
 
 
 class _ExitCodes(StrictStruct, frozen=True):

@@ -7,12 +7,12 @@ import msgspec
 import yaml
 
 from shunter.controller.api.description import DependentObject, JobRef, Lifetime
+from shunter.controller.api.fields import read
 from shunter.controller.api.kind import Context, RuntimeSource
 from shunter.controller.api.ledger import Waiting
 from shunter.controller.api.owned_objects import ObjectKey
 from shunter.controller.api.values import JsonObject
 from shunter.controller.api.well_known import without_last_applied
-from shunter.controller.kinds.trainjob.reading import read
 from shunter.controller.kinds.trainjob.runtime import Runtime, read_runtime
 from shunter.controller.kinds.trainjob.spec import TRAIN_JOBS, JobSpec
 from shunter.informers.resources import CONFIG_MAPS, Resource

@@ -3,8 +3,8 @@
 # ruff: noqa: RUF012 (msgspec gives each instance its own copy of an empty default)
 
 from shunter.controller.api.values import JsonObject
-from shunter.controller.frameworks.policies.trainer import EnvVar, StrictStruct, Trainer
-from shunter.controller.kinds.trainjob.shapes import Metadata, Seconds
+from shunter.controller.frameworks.policies.policy import EnvVar, StrictStruct, Trainer
+from shunter.controller.kinds.trainjob.runtime_spec import Metadata, Seconds
 from shunter.informers.resources import Resource
 
 GROUP = "trainer.kubeflow.org"

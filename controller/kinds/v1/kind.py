@@ -1,22 +1,48 @@
-"""A framework as a kind of job."""
+"""A framework as a kind of job, and the translation of its jobs into descriptions."""
 
 from collections.abc import Mapping, Sequence
 from datetime import datetime
+from functools import partial
 
-from shunter.controller.api.description import Job
+from shunter.controller.api.description import (
+    JOB_BUDGET,
+    CleanPodPolicy,
+    FailureDecision,
+    FailurePolicyAction,
+    Group,
+    GroupFailure,
+    GroupFailureReason,
+    Job,
+    JobRef,
+    PodFailureAction,
+    PodFailureDecision,
+    ReplicaId,
+)
+from shunter.controller.api.events import Event
+from shunter.controller.api.fields import Fields
 from shunter.controller.api.gang import PRIORITY_CLASSES, provider_for_scheduler
 from shunter.controller.api.kind import MULTIKUEUE, Context, Reference
+from shunter.controller.api.ledger import Cause, Failure, Waiting
 from shunter.controller.api.options import Options
+from shunter.controller.api.owned_objects import Pod
+from shunter.controller.api.settings import annotation_path, read_settings
 from shunter.controller.api.state import JobState, ReplicaCounts
-from shunter.controller.api.values import JsonObject
-from shunter.controller.frameworks.base import Framework
+from shunter.controller.api.values import MAX_LABEL_LENGTH, JsonObject, Problem, is_dns_1035_label, parse_count
+from shunter.controller.frameworks.base import Framework, Role, Workload
+from shunter.controller.kinds.progress_injection import blocked_by, tls_config_map
 from shunter.controller.kinds.v1 import labels, status
-from shunter.controller.kinds.v1.describe import describe
+from shunter.controller.kinds.v1.pod_group import SchedulingPolicy
+from shunter.controller.kinds.v1.pods import render_pod, render_service
+from shunter.controller.kinds.v1.roles import read_replica_map
 from shunter.informers.resources import CONFIG_MAPS, Resource
+
+OUR_MANAGER = "kubeflow.org/training-operator"
+FIRST_SIGNAL_EXIT_CODE = 128
 
 
 class V1Kind:
     foreign_owner = None
+    read_state = staticmethod(status.read_state)
 
     def __init__(self, framework: type[Framework]) -> None:
         self._framework = framework
@@ -48,9 +74,6 @@ class V1Kind:
     def suspension_patch(self, *, suspend: bool) -> JsonObject:
         return {"runPolicy": {"suspend": suspend}}
 
-    def read_state(self, body: JsonObject) -> JobState:
-        return status.read_state(body)
-
     def describe(self, body: JsonObject, context: Context) -> Job:
         return describe(self._framework, body, context)
 
@@ -58,3 +81,153 @@ class V1Kind:
         self, body: JsonObject, job: Job, state: JobState, replica_counts: Mapping[str, ReplicaCounts], now: datetime
     ) -> JsonObject:
         return status.write_status(self._framework, body, job, state, replica_counts, now)
+
+
+def describe(framework_type: type[Framework], body: JsonObject, context: Context) -> Job:
+    ref = JobRef.of(framework_type.resource(), body)
+    annotations = (body.get("metadata") or {}).get("annotations") or {}
+    settings, problems = read_settings(annotations, context.options)
+    spec = Fields(body, "", problems).section("spec")
+    roles, usable = read_replica_map(framework_type, spec, context)
+    selector_of = partial(labels.role_selector, ref.kind, ref.name)
+    workload = Workload(ref=ref, spec=spec, roles=roles, settings=settings, context=context, selector_of=selector_of)
+    framework = framework_type(workload)
+    problems += _name_problems(framework) + _setting_problems(framework)
+
+    policy = spec.section("runPolicy")
+    policy.choice("managedBy", (OUR_MANAGER, MULTIKUEUE))
+    backoff_limit = policy.integer("backoffLimit")
+    endpoint = context.status_endpoint if settings.report_progress else None
+    scheduling = SchedulingPolicy(framework, policy.section("schedulingPolicy"), annotations)
+    clean_pod_policy = policy.choice("cleanPodPolicy", list(CleanPodPolicy)) or framework.default_clean_pod_policy
+    leaders = [framework.leading_role] if framework.leading_role in roles else []
+    dependent_objects = [*framework.dependent_objects(), *scheduling.dependent_objects()] if usable else []
+    blocked_reason = blocked_by(endpoint) if endpoint else None
+    if endpoint and not blocked_reason:
+        dependent_objects.append(tls_config_map(ref, endpoint))
+    if not usable:
+        blocked_reason = Waiting(
+            reason="InvalidSpec", message=f"no pod is created until {spec.path_of(framework.replica_map)} is mended"
+        )
+
+    suspend = policy.get("suspend", bool) or False
+    deadline = policy.integer("activeDeadlineSeconds")
+    ttl = policy.integer("ttlSecondsAfterFinished")
+    return Job(
+        ref=ref,
+        settings=settings,
+        groups=[_group(framework, role) for role in roles.values()],
+        locate=partial(_locate, framework, {name.lower(): name for name in (*framework.role_names, *roles)}),
+        selector=labels.job_labels(ref.kind, ref.name),
+        dependent_objects=dependent_objects,
+        problems=problems,
+        blocked_reason=blocked_reason,
+        warnings=[*_restart_policy_warnings(framework), *framework.warnings(), *scheduling.warnings()],
+        running_groups=leaders,
+        success_groups=leaders,
+        success_beats_failure=True,
+        budgets={} if backoff_limit is None else {JOB_BUDGET: backoff_limit},
+        failure_policy=_failure_policy,
+        suspend=suspend,
+        deadline=deadline,
+        clean_pod_policy=CleanPodPolicy(clean_pod_policy),
+        # As under Training Operator, suspending a job that has ended keeps it from being deleted.
+        ttl=None if suspend else ttl,
+        event_reasons=framework.event_reasons,
+        failure_is_warning=lambda terminal: (
+            framework.failure_is_warning or terminal.reason == GroupFailureReason.PERMANENT_EXIT_CODE
+        ),
+    )
+
+
+def _group(framework: Framework, role: Role) -> Group:
+    return Group(
+        name=role.name,
+        size=role.replicas,
+        pod_name=lambda index, _: framework.pod_name(role, index),
+        render_pod=lambda index, _: render_pod(framework, role, index),
+        render_service=partial(render_service, framework, role) if framework.has_service(role) else None,
+        main_container=role.main_container,
+        first_rank=framework.first_rank(role),
+        pod_failure_policy=partial(_pod_failure_policy, framework, role),
+        early_success=framework.early_success(role),
+    )
+
+
+def _locate(framework: Framework, roles: Mapping[str, str], pod_labels: Mapping[str, str]) -> ReplicaId | None:
+    label = pod_labels.get(labels.ROLE, "")
+    # If the user removes a custom role from the spec, only its pods' label still names it. We must find them to delete.
+    role = roles.get(label, label if framework.any_role else "")
+    index = 0 if role in framework.unindexed_roles else parse_count(pod_labels.get(labels.INDEX))
+    return ReplicaId(role, index) if role and index is not None else None
+
+
+def _pod_failure_policy(framework: Framework, role: Role, failure: Failure, pod: Pod | None) -> PodFailureDecision:
+    policy, main_container = role.restart_policy, role.main_container
+    if failure.cause is Cause.VANISHED or policy in ("OnFailure", "Always"):
+        return PodFailureDecision(PodFailureAction.COUNT)
+    if policy == "Never" and framework.tolerates_failure(role):
+        return PodFailureDecision(PodFailureAction.FAIL_INDEX)
+    if policy == "Never":
+        return PodFailureDecision(
+            PodFailureAction.FAIL_GROUP,
+            GroupFailureReason.REPLICA_FAILED,
+            "A replica failed and its restartPolicy is Never",
+        )
+    ended = next((c.state.terminated for c in pod.containers if c.name == main_container), None) if pod else None
+    # We usually see a deleted pod before it has an exit code. The decision must be the same when we see it later.
+    deleted = pod is not None and pod.terminating and failure.is_disruption
+    if deleted or ended is None or ended.exit_code >= FIRST_SIGNAL_EXIT_CODE:
+        return PodFailureDecision(PodFailureAction.COUNT)
+    return PodFailureDecision(
+        PodFailureAction.FAIL_GROUP,
+        GroupFailureReason.PERMANENT_EXIT_CODE,
+        f"Exit code {ended.exit_code} is final under restartPolicy ExitCode",
+    )
+
+
+def _failure_policy(failures: Sequence[GroupFailure]) -> FailureDecision:
+    # In a v1 job, only failures that the framework tolerates leave failed indexes, so those do not fail the job.
+    fatal = next((failure for failure in failures if failure.reason != GroupFailureReason.FAILED_INDEXES), None)
+    return (
+        FailureDecision(FailurePolicyAction.FAIL, fatal, fatal.reason)
+        if fatal
+        else FailureDecision(FailurePolicyAction.IGNORE, failures[0])
+    )
+
+
+def _name_problems(framework: Framework) -> list[Problem]:
+    workload = framework.workload
+    if not is_dns_1035_label(workload.ref.name):
+        rule = "must be at most 63 lower-case letters, digits and '-', start with a letter and not end with '-'"
+        return [Problem("metadata.name", rule)]
+    names = (framework.pod_name(role, max(framework.most_replicas(role) - 1, 0)) for role in workload.roles.values())
+    longest = max(names, key=len, default="")
+    if (excess := len(longest) - MAX_LABEL_LENGTH) > 0:
+        return [Problem("metadata.name", f"must be {excess} shorter, so that {longest} fits in a DNS label")]
+    return []
+
+
+def _setting_problems(framework: Framework) -> list[Problem]:
+    settings, options = framework.workload.settings, framework.workload.context.options
+    problems = []
+    main_containers = {role.main_container for role in framework.workload.roles.values()}
+    for name in sorted(main_containers & (settings.sidecars - options.sidecars)):
+        problems.append(Problem(annotation_path("sidecars"), f"must not name {name}, which trains"))
+    if settings.report_progress and not options.status_server:
+        problems.append(Problem(annotation_path("report-progress"), "needs the operator's status server, which is off"))
+    if settings.progress_timeout and not settings.report_progress:
+        problems.append(Problem(annotation_path("progress-timeout"), 'needs shunter.dev/report-progress: "true"'))
+    return problems
+
+
+def _restart_policy_warnings(framework: Framework) -> list[Event]:
+    return [
+        Event(
+            f"{framework.template_event_prefix}RestartPolicy",
+            f"The restartPolicy in {role.name}'s template is ignored; the replica's, {role.restart_policy}, applies",
+            warning=True,
+        )
+        for role in framework.workload.roles.values()
+        if role.template and role.template["spec"].get("restartPolicy")
+    ]

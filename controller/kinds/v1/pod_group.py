@@ -6,7 +6,7 @@ from shunter.controller.api.description import DependentObject, Lifetime
 from shunter.controller.api.events import Event
 from shunter.controller.api.fields import Fields
 from shunter.controller.api.gang import PRIORITY_CLASSES, Gang, gang_resources, provider_for_scheduler
-from shunter.controller.api.quantity import parse_quantity
+from shunter.controller.api.quantity import quantity_error
 from shunter.controller.api.values import JsonObject
 from shunter.controller.api.well_known import without_last_applied
 from shunter.controller.frameworks.base import Framework, Role, Workload
@@ -86,11 +86,7 @@ class SchedulingPolicy:
 
 
 def _read_resources(fields: Fields) -> JsonObject:
-    found = len(fields.problems)
-    for name, amount in fields.raw.items():
-        try:
-            if parse_quantity(amount) < 0:
-                fields.refuse(name, "must not be negative")
-        except ValueError as error:
-            fields.refuse(name, str(error))
-    return fields.raw if len(fields.problems) == found else {}
+    errors = {name: error for name, amount in fields.raw.items() if (error := quantity_error(amount))}
+    for name, error in errors.items():
+        fields.refuse(name, error)
+    return {} if errors else fields.raw

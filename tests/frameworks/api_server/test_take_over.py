@@ -2,7 +2,7 @@
 
 import pytest
 
-from shunter.controller.frameworks.mpi_launch import RESOURCES, ROLES
+from shunter.controller.frameworks.mpi import RESOURCES, ROLES
 from shunter.informers.resources import CONFIG_MAPS, PODS, SERVICES
 from shunter.sandbox.admin import CRDS
 from shunter.sandbox.cluster import running_sandbox

@@ -1,24 +1,25 @@
-"""Carrying out a plan's creates and updates."""
+"""Carrying out a plan's deletes, creates and updates."""
 
+from collections import defaultdict
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
-from enum import Enum, auto
 
 import structlog
 
-from shunter.controller.api.events import EventReason
+from shunter.controller.api.events import Event, EventReason
 from shunter.controller.api.ledger import Waiting
 from shunter.controller.api.owned_objects import ObjectKey
 from shunter.controller.api.values import JsonObject, shorten
 from shunter.controller.concurrency import concurrently
-from shunter.controller.planning.creation import UpdateDependent, plan_adoption
+from shunter.controller.planning.creation import Adoption, UpdateDependent, plan_adoption
+from shunter.controller.planning.deletion import STOP_DEADLINE_SECONDS, Delete, DeleteMode
 from shunter.controller.planning.plan import Plan
 from shunter.controller.planning.rendering import Create, CreateDependent, CreatePod, Renderer
 from shunter.controller.planning.snapshot import CreateResult, Refusal
 from shunter.controller.sync.context import SyncContext, in_words
 from shunter.informers.client import PatchType
 from shunter.informers.errors import AlreadyExistsError, ApiError, ConflictError, InvalidError, NotFoundError
-from shunter.informers.resources import PODS
+from shunter.informers.resources import PODS, SERVICES
 from shunter.informers.transport import TransportError
 
 log = structlog.get_logger()
@@ -26,15 +27,86 @@ log = structlog.get_logger()
 _MAX_REFUSAL_CHARACTERS = 800
 
 
+async def delete_objects(context: SyncContext, plan: Plan) -> None:
+    done: dict[DeleteMode, list[ObjectKey]] = defaultdict(list)
+
+    async def send(delete: Delete) -> None:
+        if await _send(context, delete):
+            done[delete.mode].append(delete.key)
+
+    if plan.delete_job:
+        await _delete_job(context)
+    try:
+        await concurrently(plan.deletes, send)
+    finally:
+        _record_events(context, done)
+
+
+async def _send(context: SyncContext, delete: Delete) -> bool:
+    """Return whether the request had an effect."""
+    key, uid, mode = delete
+    cached, expectations = context.cached(key), context.tracker.expectations
+    # If the cache has shown the object's end since the plan was made, no further event would meet our expectation.
+    if cached is None or cached.uid != uid or (cached.terminating and mode is not DeleteMode.FORCE):
+        return False
+    (expectations.expect_delete if mode is DeleteMode.GRACEFUL else expectations.expect_update)(uid)
+    address, sent = (key.resource, cached.namespace, key.name), False
+    try:
+        with suppress(NotFoundError, ConflictError):
+            if mode is DeleteMode.STOP:
+                patch = {"metadata": {"uid": uid}, "spec": {"activeDeadlineSeconds": STOP_DEADLINE_SECONDS}}
+                await context.client.patch(*address, patch, patch_type=PatchType.MERGE, metadata_only=True)
+            else:
+                await context.client.delete(*address, uid=uid, grace_seconds=0 if mode is DeleteMode.FORCE else None)
+            sent = True
+    except ApiError as error:
+        # A patch that reaches a newer pod of the same name is refused as an attempt to change that pod's UID.
+        if not any(cause.get("field") == "metadata.uid" for cause in error.details.get("causes") or ()):
+            _record_failure(context, f"Could not remove {key}: {error}", key.resource.kind)
+            raise
+    finally:
+        if not sent:
+            expectations.withdraw(uid)
+    return sent
+
+
+async def _delete_job(context: SyncContext) -> None:
+    kind, ref = context.tracker.kind, context.job.ref
+    try:
+        await context.client.delete(kind.resource, ref.namespace, ref.name, uid=ref.uid, propagation="Background")
+    except (NotFoundError, ConflictError):
+        return
+    except ApiError as error:
+        _record_failure(context, f"Could not delete the job: {error}", "Job")
+        raise
+    message = "Deleted the job, whose time to live is over"
+    context.record_event(context.job.event(EventReason.DELETED, message, object_kind="Job"))
+    context.metrics.count_job("deleted", ref.namespace, kind.framework)
+
+
+def _record_failure(context: SyncContext, message: str, object_kind: str) -> None:
+    context.record_event(context.job.event(EventReason.DELETE_FAILED, message, warning=True, object_kind=object_kind))
+
+
+def _record_events(context: SyncContext, done: dict[DeleteMode, list[ObjectKey]]) -> None:
+    job, by_kind = context.job, defaultdict(list)
+    for key in done[DeleteMode.GRACEFUL]:
+        # Services share their pods' Event, which saves a write for each job.
+        by_kind[PODS.kind if key.resource == SERVICES else key.resource.kind].append(key)
+    if "PodGroup" in by_kind:
+        context.record_event(Event("JobTerminated", "The job no longer runs, so its PodGroup goes"))
+    for kind, keys in by_kind.items():
+        context.record_event(job.event(EventReason.DELETED, f"Deleted {in_words(keys)}", object_kind=kind))
+    if stopped := done[DeleteMode.STOP]:
+        context.record_event(job.event(EventReason.STOPPED, f"Stopped, with their logs kept, {in_words(stopped)}"))
+    if forced := done[DeleteMode.FORCE]:
+        message = f"Their node is unreachable, so their processes may still run. Forced out {in_words(forced)}"
+        context.record_event(job.event(EventReason.FORCED, message, warning=True))
+
+
 class _RefusedError(Exception):
     def __init__(self, refusal: Refusal) -> None:
         self.refusal = refusal
-
-
-class _Outcome(Enum):
-    CREATED = auto()
-    ADOPTED = auto()
-    REUSED = auto()
 
 
 async def create_objects(context: SyncContext, plan: Plan) -> CreateResult | None:
@@ -54,7 +126,7 @@ async def create_objects(context: SyncContext, plan: Plan) -> CreateResult | Non
             _require_watched(context, write.key)
             if isinstance(write, UpdateDependent):
                 await _update(context, write)
-            elif await _create(context, *renderer.render(write)) is _Outcome.REUSED or not dependent.owned:
+            elif await _create(context, *renderer.render(write)) == Adoption(owned=False) or not dependent.owned:
                 reused.add(write.key)
                 context.tracker.expectations.withdraw_create(write.key)
         except _RefusedError as refused:
@@ -73,7 +145,7 @@ async def create_objects(context: SyncContext, plan: Plan) -> CreateResult | Non
             # If the pod has gone or is going, the next live read will say so.
             with suppress(NotFoundError, _RefusedError):
                 await _adopt(context, key, body)
-        elif await _create(context, key, body) is _Outcome.CREATED:
+        elif await _create(context, key, body) is None:
             created.append(key)
 
     try:
@@ -99,12 +171,13 @@ def _announce(context: SyncContext, plan: Plan, created: list[ObjectKey]) -> Non
         context.metrics.pods_created(ref.kind, (context.now() - ref.created_at).total_seconds())
 
 
-async def _create(context: SyncContext, key: ObjectKey, body: JsonObject) -> _Outcome:
+async def _create(context: SyncContext, key: ObjectKey, body: JsonObject) -> Adoption | None:
+    """Return None if the object is new, or else how the existing one serves."""
     expectations = context.tracker.expectations
     expectations.expect_create(key)
     with _refusals(context, key):
         try:
-            outcome = await _create_or_adopt(context, key, body)
+            adoption = await _create_or_adopt(context, key, body)
         except Exception as error:
             if isinstance(error, TransportError) or (isinstance(error, ApiError) and error.status >= 500):
                 # The object may have been created all the same. The next sync has it looked up before going on.
@@ -115,10 +188,10 @@ async def _create(context: SyncContext, key: ObjectKey, body: JsonObject) -> _Ou
     # An object that was ours already may be in the cache too, and then no further event will come.
     if (cached := context.cached(key)) and cached.owner_uid == context.document.uid:
         expectations.withdraw_create(key)
-    return outcome
+    return adoption
 
 
-async def _create_or_adopt(context: SyncContext, key: ObjectKey, body: JsonObject) -> _Outcome:
+async def _create_or_adopt(context: SyncContext, key: ObjectKey, body: JsonObject) -> Adoption | None:
     try:
         await context.client.submit(key.resource, context.document.namespace, body)
     except AlreadyExistsError:
@@ -129,14 +202,14 @@ async def _create_or_adopt(context: SyncContext, key: ObjectKey, body: JsonObjec
         if not (dependent and dependent.reuse and error.status in (400, 403, 422)):
             raise
     else:
-        return _Outcome.CREATED
+        return None
     try:
         return await _adopt(context, key, body)
     except NotFoundError as missing:
         raise refused or missing from None
 
 
-async def _adopt(context: SyncContext, key: ObjectKey, wanted: JsonObject) -> _Outcome:
+async def _adopt(context: SyncContext, key: ObjectKey, wanted: JsonObject) -> Adoption:
     client, ref = context.client, context.job.ref
     adoption = plan_adoption(context.job, key, wanted, await client.get(key.resource, ref.namespace, key.name))
     if isinstance(adoption, Refusal):
@@ -148,7 +221,7 @@ async def _adopt(context: SyncContext, key: ObjectKey, wanted: JsonObject) -> _O
             if live["uid"] != ref.uid or live.get("deletionTimestamp"):
                 raise ConflictError(409, "Conflict", "the job is being deleted")
         await _patch(context, key, {"metadata": patch})
-    return _Outcome.ADOPTED if adoption.owned else _Outcome.REUSED
+    return adoption
 
 
 async def _update(context: SyncContext, update: UpdateDependent) -> None:

@@ -1,4 +1,8 @@
-"""Finds out which pod a token belongs to, and keeps the API server off the reply path while doing so."""
+"""Whether a report is accepted: which pod a token belongs to, and whether that pod may report for the job.
+
+The pod must be alive, owned by that very job, and of its current attempt. Both answers usually come from memory, so
+that the reply does not wait for the API server.
+"""
 
 import hashlib
 import math
@@ -7,7 +11,7 @@ from base64 import urlsafe_b64decode
 from collections import Counter, OrderedDict
 from collections.abc import Callable
 from dataclasses import dataclass, field
-from datetime import datetime
+from datetime import datetime, timedelta
 from typing import NamedTuple
 
 import anyio
@@ -15,11 +19,17 @@ import msgspec
 import structlog
 from anyio.abc import TaskGroup
 
+from shunter.controller.api.kind import Context
+from shunter.controller.api.ledger import UnreadableLedgerError, load_ledger
+from shunter.controller.api.owned_objects import Pod, decode_pod
+from shunter.controller.api.state import peek_ledger
 from shunter.controller.api.values import JsonObject, shorten
+from shunter.controller.kinds.registry import KINDS
 from shunter.controller.progress.protocol import RefusalError, ReportTarget
 from shunter.informers.client import ApiClient
-from shunter.informers.errors import ApiError
-from shunter.informers.resources import Resource
+from shunter.informers.errors import ApiError, NotFoundError
+from shunter.informers.objects import Document
+from shunter.informers.resources import PODS, Resource
 from shunter.informers.transport import TransportError
 
 log = structlog.get_logger()
@@ -34,6 +44,13 @@ MAX_REVIEWS = 256
 MAX_REVIEWS_PER_JOB = 32
 _REVIEW_SECONDS = 4.0
 _RETRY_SECONDS = 30.0
+FindJob = Callable[[Resource, str, str], Document | None]
+FindPod = Callable[[str, str], Pod | None]
+
+REPORT_GRACE = timedelta(seconds=10)
+"""How long after a pod's end a request that it began may still be arriving."""
+_READ_SECONDS = 4.0
+_MAX_DENIED_PODS = 4096
 
 
 class PodIdentity(NamedTuple):
@@ -155,3 +172,82 @@ def _pod_in(status: JsonObject, target: ReportTarget) -> PodIdentity:
     if not names or not uids:
         raise RefusalError(403, "the token is not bound to a pod")
     return PodIdentity(names[0], uids[0])
+
+
+class Senders:
+    """Answers from the caches, and asks the API server only about what they have not seen yet."""
+
+    def __init__(self, client: ApiClient, find_job: FindJob, find_pod: FindPod, now: Callable[[], datetime]) -> None:
+        self._client = client
+        self._find_job = find_job
+        self._find_pod = find_pod
+        self._now = now
+        # These pods are gone or belong to another job. Remembering them spares the API server a read for each report.
+        self._denied_pods: OrderedDict[tuple[ReportTarget, str], None] = OrderedDict()
+
+    async def live_pod(self, target: ReportTarget, identity: PodIdentity) -> Pod:
+        pod = self._find_pod(target.namespace, identity.name)
+        if (pod is None or pod.uid != identity.uid) and (target, identity.uid) not in self._denied_pods:
+            body = await self._read(PODS, target.namespace, identity.name)
+            pod = decode_pod(msgspec.json.encode(body)) if body else None
+        if pod is None or pod.uid != identity.uid or not _names_as_owner(pod, target):
+            self._denied_pods[target, identity.uid] = None
+            if len(self._denied_pods) > _MAX_DENIED_PODS:
+                self._denied_pods.popitem(last=False)
+            raise RefusalError(403, f"the token's pod, {identity.name}, is gone or does not belong to {target}")
+        if pod.ended and not self._has_just_ended(pod):
+            raise RefusalError(403, f"pod {pod.name} has ended")
+        return pod
+
+    async def job_of(self, target: ReportTarget, pod: Pod) -> Document:
+        job = self._find_job(*target)
+        if job is None or not _owns(job, pod):
+            body = await self._read(*target)
+            if body is None:
+                raise RefusalError(404, f"{target} does not exist")
+            job = Document.of(body)
+        if denial := denial_reason(pod, job, target.resource):
+            raise RefusalError(403, denial)
+        return job
+
+    def _has_just_ended(self, pod: Pod) -> bool:
+        exits = (container.state.terminated for container in pod.containers)
+        return any(end and end.finished_at and self._now() - end.finished_at <= REPORT_GRACE for end in exits)
+
+    async def _read(self, resource: Resource, namespace: str, name: str) -> JsonObject | None:
+        try:
+            with anyio.fail_after(_READ_SECONDS):
+                return await self._client.get(resource, namespace, name)
+        except NotFoundError:
+            return None
+        except (ApiError, TransportError, TimeoutError) as error:
+            raise RefusalError(500, f"{resource.kind} {name} could not be read: {str(error) or 'timed out'}") from error
+
+
+def denial_reason(pod: Pod, job: Document, resource: Resource) -> str | None:
+    """Say why this pod's report must not be stored in the job as it now stands."""
+    if not _owns(job, pod):
+        return f"pod {pod.name} belongs to an earlier {resource.kind} of this name"
+    if _is_retired(pod, job, resource):
+        return f"pod {pod.name} has been retired by a restart or a suspension"
+    return None
+
+
+def _names_as_owner(pod: Pod, target: ReportTarget) -> bool:
+    return pod.owner is not None and (pod.owner.group_kind, pod.owner.name) == (target.resource.group_kind, target.name)
+
+
+def _owns(job: Document, pod: Pod) -> bool:
+    return pod.owner_uid == job.uid
+
+
+def _is_retired(pod: Pod, job: Document, resource: Resource) -> bool:
+    try:
+        ledger = load_ledger(peek_ledger(job.body))
+    except UnreadableLedgerError:
+        return False
+    # Describing a job is costly. Most jobs have never retired a pod, and then it is not needed.
+    if not any(group.replicas or group.generation > pod.generation for group in ledger.groups.values()):
+        return False
+    replica_id = KINDS[resource.kind].describe(job.body, Context()).locate(pod.labels)
+    return replica_id is not None and pod.generation < ledger.group(replica_id.group).generation_of(replica_id.position)

@@ -1,11 +1,14 @@
-"""A group's `podFailurePolicy`, and the job's `failurePolicy`."""
+"""A group's `successPolicy` and `podFailurePolicy`, and the `failurePolicy` that acts on failed groups."""
 
-from collections.abc import Collection, Sequence
+import re
+from collections.abc import Collection, Iterator, Sequence
+from contextlib import suppress
 from typing import Any
 
 import re2
 
 from shunter.controller.api.description import (
+    EarlySuccess,
     FailureDecision,
     FailurePolicyAction,
     GroupFailure,
@@ -14,9 +17,9 @@ from shunter.controller.api.description import (
 )
 from shunter.controller.api.ledger import Failure
 from shunter.controller.api.owned_objects import Pod
-from shunter.controller.api.values import shorten
+from shunter.controller.api.values import counted, shorten
 from shunter.controller.kinds.trainjob.names import role_of
-from shunter.controller.kinds.trainjob.runtime_spec import FailurePolicy, FailureRule, PodFailureRule
+from shunter.controller.kinds.trainjob.runtime_spec import FailurePolicy, FailureRule, PodFailureRule, SuccessRule
 
 _POD_ACTIONS = {
     "FailJob": PodFailureAction.FAIL_GROUP,
@@ -35,6 +38,7 @@ _FREE_OF_CHARGE = "AndIgnoreMaxRestarts"
 _PATTERN_OPTIONS = re2.Options()
 _PATTERN_OPTIONS.log_errors = False
 _PATTERN_OPTIONS.max_mem = 1 << 18
+_RUN = re.compile(r"([0-9]{1,9})(?:-([0-9]{1,9}))?")
 
 
 def pod_failure_policy(
@@ -92,3 +96,34 @@ def pattern_error(pattern: str) -> str | None:
 
 def _compile(pattern: str) -> Any:
     return re2.compile(pattern, _PATTERN_OPTIONS)
+
+
+def early_success(rule: SuccessRule, size: int) -> EarlySuccess:
+    """Raises ValueError if a group of this size cannot meet the rule."""
+    if rule.succeeded_indexes is None and rule.succeeded_count is None:
+        raise ValueError("give succeededIndexes, succeededCount or both")
+    indexes = None if rule.succeeded_indexes is None else frozenset(_indexes(rule.succeeded_indexes, size))
+    available = size if indexes is None else len(indexes)
+    needed = rule.succeeded_count or available
+    if needed > available:
+        raise ValueError(f"succeededCount is {needed}, but the rule covers only {counted(available, 'pod')}")
+    return EarlySuccess(needed, indexes)
+
+
+def usable_rules(rules: Sequence[SuccessRule], size: int) -> Iterator[EarlySuccess]:
+    for rule in rules:
+        with suppress(ValueError):
+            yield early_success(rule, size)
+
+
+def _indexes(text: str, size: int) -> Iterator[int]:
+    lowest = 0
+    for run in text.split(","):
+        match = _RUN.fullmatch(run)
+        first, last = (int(match[1]), int(match[2] or match[1])) if match else (-1, -1)
+        if not lowest <= first <= last < size:
+            raise ValueError(
+                f"succeededIndexes has {shorten(run, 20)!r}; list rising indexes from 0 to {size - 1}, like 0,2-3"
+            )
+        yield from range(first, last + 1)
+        lowest = last + 1

@@ -1,14 +1,33 @@
-"""What a pod asks for that the node cannot give."""
+"""What the node is called, what it offers, and what it cannot give a pod."""
 
 from collections.abc import Iterator
 
 from shunter.sandbox.admin import Object
+from shunter.sandbox.processes import LOOPBACK
 
+NODE_NAME = "sandbox"
+MANUAL_ANNOTATION = "sandbox.shunter.dev/manual"
+"""With "true" on a pod or its namespace, the node runs nothing and writes no status. It still completes deletions."""
+
+# Nothing is reserved or enforced, so requests should not keep a job from being tried. There is no GPU.
+CAPACITY = {"cpu": "10000", "memory": "100Ti", "ephemeral-storage": "100Ti", "pods": "100000"}
 IGNORED_FIELDS = ("livenessProbe", "readinessProbe", "startupProbe", "lifecycle", "volumeDevices", "restartPolicyRules")
 IGNORED_POD_FIELDS = ("hostAliases", "dnsConfig", "readinessGates", "runtimeClassName", "resourceClaims")
 # The API server adds these to every pod.
 TOKEN_VOLUME_PREFIX = "kube-api-access-"
 DEFAULT_MESSAGE_PATH = "/dev/termination-log"
+
+
+def node_object(log_port: int) -> Object:
+    return {
+        "metadata": {"name": NODE_NAME, "labels": {"kubernetes.io/hostname": NODE_NAME, "kubernetes.io/os": "linux"}},
+        "status": {
+            "capacity": CAPACITY,
+            "addresses": [{"type": "InternalIP", "address": LOOPBACK}],
+            "daemonEndpoints": {"kubeletEndpoint": {"Port": log_port}},
+            "conditions": [{"type": "Ready", "status": "True", "message": "Pods run as host processes"}],
+        },
+    }
 
 
 def ignored_settings(spec: Object) -> Iterator[str]:

@@ -1,0 +1,175 @@
+"""The commands that need no cluster. Each imports what it needs only when it runs, which keeps `--help` quick."""
+
+import shlex
+import time
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
+
+import click
+
+from shunter.cli.jobs.options import OUTCOMES, file_options, timeout_option
+
+_STATUS_SERVER_URL = "https://kubeflow-trainer-controller-manager.kubeflow-system.svc:10443"
+HEALTH_CHECK_SECONDS = 0.5
+
+
+@click.command()
+@file_options
+@click.option("-n", "--namespace", default="default", help="The namespace of manifests that name none.")
+@click.option("-o", "--output", type=click.Choice(["json"]), help="Print the findings as a JSON list.")
+@click.option("--strict", is_flag=True, help="Exit with 1 on warnings too.")
+def lint(paths: list[str], recursive: bool, namespace: str, output: str | None, strict: bool) -> None:
+    """Check jobs and runtimes without a cluster.
+
+    FILE is a manifest, a folder, or - for standard input. Give a TrainJob's runtime too, to have the two checked
+    together. Exits with 1 if there is an error.
+    """
+    import json
+    from dataclasses import asdict
+
+    from shunter.cli.checks.review import Finding, review
+    from shunter.cli.manifests import Manifest, ManifestError
+    from shunter.cli.manifests.reading import files_at, read_file
+    from shunter.controller.api.values import counted
+
+    manifests: list[Manifest] = []
+    findings: list[Finding] = []
+
+    @contextmanager
+    def noting_errors() -> Iterator[None]:
+        """One file that cannot be read does not hide what is wrong with the others."""
+        try:
+            yield
+        except ManifestError as error:
+            findings.append(Finding(error.file, error.line or 0, "error", error.cause))
+
+    for path in paths:
+        with noting_errors():
+            for file in files_at(path, recursive):
+                with noting_errors():
+                    manifests += read_file(file)
+    if not manifests and not findings:
+        raise click.ClickException("the files hold no objects")
+    reviews = review(manifests, namespace=namespace)
+    findings += [finding for each in reviews for finding in each.findings]
+    errors = sum(finding.severity == "error" for finding in findings)
+
+    if output:
+        click.echo(json.dumps([asdict(finding) for finding in findings], indent=2))
+    else:
+        for finding in findings:
+            click.secho(str(finding), fg="red" if finding.severity == "error" else "yellow")
+        others = len(manifests) - len(reviews)
+        passed_over = f", and passed over {others} of other kinds" if others else ""
+        totals = f"{counted(errors, 'error')}, {counted(len(findings) - errors, 'warning')}"
+        click.echo(f"Checked {counted(len(reviews), 'object')}{passed_over}: {totals}.")
+    raise SystemExit(1 if errors or (strict and findings) else 0)
+
+
+@click.command()
+@file_options
+@click.option("-n", "--namespace", default="default", help="The namespace of manifests that name none.")
+@click.option("-o", "--output", type=click.Choice(["yaml", "json"]), default="yaml", help="json gives one List.")
+@click.option("--worker-services", is_flag=True, help="As the operator's flag.")
+@click.option("--gang-scheduler-name", default="", metavar="NAME", help="As the operator's flag.")
+@click.option("--status-server/--no-status-server", default=True, help="As the operator's flag.")
+def render(
+    paths: list[str],
+    recursive: bool,
+    namespace: str,
+    output: str,
+    worker_services: bool,
+    gang_scheduler_name: str,
+    status_server: bool,
+) -> None:
+    """Print the pods and other objects that the operator would create, without a cluster.
+
+    FILE is a manifest, a folder, or - for standard input. A TrainJob's runtime must be among the files. What only a
+    cluster knows is filled with placeholders: the job's UID, and the status server's certificate.
+    """
+    import json
+
+    from shunter.cli.checks.review import review
+    from shunter.cli.manifests import ManifestError, read_manifests
+    from shunter.cli.manifests.writing import dump_yaml
+    from shunter.controller.api.kind import StatusEndpoint
+    from shunter.controller.api.options import Options
+    from shunter.controller.planning.rendering import objects_of
+
+    options = Options(worker_services=worker_services, gang_scheduler=gang_scheduler_name, status_server=status_server)
+    endpoint = StatusEndpoint(base_url=_STATUS_SERVER_URL, ca="(the operator's CA)") if status_server else None
+    reviews = review(read_manifests(paths, recursive=recursive), options, namespace, endpoint)
+    if errors := [finding for each in reviews for finding in each.findings if finding.severity == "error"]:
+        click.echo("\n".join(map(str, errors)), err=True)
+        raise SystemExit(1)
+
+    jobs = [(each.manifest, each.job) for each in reviews if each.job]
+    if not jobs:
+        raise click.ClickException("the files hold no job")
+    for manifest, job in jobs:
+        if job.blocked_reason:
+            cause = f"{manifest.kind}/{manifest.name}: its runtime is not among the files; give that manifest too"
+            raise ManifestError(manifest.file, manifest.line_of("spec.runtimeRef"), cause)
+    objects = (created for _, job in jobs for created in objects_of(job, options))
+    # Keys are sorted as kubectl sorts them, so that the output can be compared with a live object's.
+    if output == "json":
+        click.echo(json.dumps({"apiVersion": "v1", "kind": "List", "items": list(objects)}, indent=2, sort_keys=True))
+    else:
+        for created in objects:
+            click.echo(dump_yaml([created], sort_keys=True), nl=False)
+
+
+@click.command("run", epilog=OUTCOMES)
+@file_options
+@timeout_option
+def sandbox_run(paths: list[str], recursive: bool, timeout: float | None) -> None:
+    """Try jobs on this machine, with no cluster.
+
+    FILE is a manifest, a folder, or - for standard input; a TrainJob's runtime must be among them. Images are ignored:
+    each command runs as you, in this directory, with no isolation. Run only what you would run in your shell.
+    """
+    from shunter.cli.jobs.in_sandbox import OPTIONS, check_limits, try_jobs
+    from shunter.cli.jobs.submitting import lint, read_files
+    from shunter.cli.local_cluster import local_cluster
+
+    manifests = read_files(paths, recursive=recursive, need_job=True)
+    check_limits(lint(manifests, OPTIONS))
+    with local_cluster() as cluster:
+        outcome = try_jobs(cluster.control_plane, manifests, timeout)
+    raise SystemExit(outcome)
+
+
+@click.group(invoke_without_command=True, commands=[sandbox_run])
+@click.option("--operator/--no-operator", default=True, help="Leave the operator out to run one yourself.")
+@click.pass_context
+def sandbox(context: click.Context, operator: bool) -> None:
+    """Start a local cluster whose pods are host processes.
+
+    It runs until Ctrl-C, and then leaves nothing behind. Images are ignored: a pod's command runs as you, in this
+    directory, with no isolation. Apply only what you would run in your shell.
+    """
+    if context.invoked_subcommand:
+        return
+    from shunter.cli.local_cluster import local_cluster
+
+    with suppress(KeyboardInterrupt), local_cluster(operator=operator) as cluster:
+        plane = cluster.control_plane
+        click.echo("The sandbox is ready. In another terminal:\n", err=True)
+        click.echo(f"export KUBECONFIG={shlex.quote(str(plane.kubeconfig))}")
+        click.echo(f'export PATH={shlex.quote(str(cluster.kubectl.parent))}:"$PATH"  # for kubectl')
+        click.echo(f"\nLogs are in {plane.folder}. Ctrl-C stops it and deletes everything in it.", err=True)
+        while True:
+            plane.check_running()
+            time.sleep(HEALTH_CHECK_SECONDS)
+
+
+@click.command()
+def crds() -> None:
+    """Print the CustomResourceDefinitions as YAML.
+
+    Install or upgrade them with: shunter crds | kubectl apply -f -
+    """
+    from shunter.cli.manifests.writing import dump_yaml
+    from shunter.controller.crds import all_crds
+
+    click.echo(dump_yaml(all_crds()), nl=False)
