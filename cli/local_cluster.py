@@ -59,7 +59,6 @@ def _interruptible() -> Iterator[None]:
 
 
 def _download_programs() -> None:
-
     bars = Progress("Downloading {task.description}", BarColumn(), DownloadColumn(), console=Console(stderr=True))
     tasks: dict[str, TaskID] = {}
 
@@ -77,7 +76,6 @@ def _download_programs() -> None:
 
 
 def _start_operator(plane: ControlPlane, flags: Sequence[str]) -> None:
-
     health = f"{LOOPBACK}:{free_port()}"
     run = [
         *(sys.executable, "-P", "-c", "from shunter.cli.main import main; main(prog_name='shunter')", "run"),

@@ -20,7 +20,7 @@ from shunter.controller.sync.leader import LeaderElector
 from shunter.controller.sync.live_reads import LiveReader
 from shunter.controller.sync.recorder import EventRecorder
 from shunter.controller.sync.syncer import Syncer
-from shunter.controller.sync.tracker import JobKey, JobTrackers
+from shunter.controller.sync.tracker import MAX_RETRY_SECONDS, JobKey, JobTrackers
 from shunter.informers.client import ApiClient
 from shunter.informers.reflector import RestartReason
 from shunter.informers.resources import PODS
@@ -30,12 +30,10 @@ from shunter.metrics.health import Health
 from shunter.queue.rate_limiters import default_limiter
 from shunter.queue.work_queue import WorkQueue
 
-__all__ = ["LeaderElection", "Operator", "OperatorConfig"]
+__all__ = ["MAX_RETRY_SECONDS", "LeaderElection", "Operator", "OperatorConfig"]
 
 log = structlog.get_logger()
 
-# While a job waits for quota, the pods that it already has hold idle GPUs. So its retries are never far apart.
-MAX_RETRY_SECONDS = 15
 _STUCK_SECONDS = 300
 _FRESH_SECONDS = 2
 _FLUSH_SECONDS = 1
@@ -51,6 +49,7 @@ class Operator:
     ) -> None:
         self._config = config
         self._now = now
+        self._ready, self._may_lead = anyio.Event(), anyio.Event()
         self.metrics = metrics = Metrics([kind.resource.kind for kind in config.kinds])
         # Probes are sent all the time, and some are meant to be refused. They would distort the request metrics.
         probe_client = ApiClient(transport)
@@ -64,8 +63,10 @@ class Operator:
         )
 
         self.queue = WorkQueue[JobKey](limiter=default_limiter(max_seconds=MAX_RETRY_SECONDS), observer=metrics)
-        self._trackers = JobTrackers(default_limiter(max_seconds=MAX_RETRY_SECONDS))
-        self._caches = caches = Caches(client, config.kinds, config.namespaces, metrics.watch_restarted)
+        self._trackers = JobTrackers()
+        self._caches = caches = Caches(
+            client, config.kinds, config.namespaces, metrics.watch_restarted, self._may_lead.set
+        )
         self._recorder = EventRecorder(client, now=now)
         self._finalizers = FinalizerRemover(client)
         self._handlers = Handlers(self.queue, caches, self._trackers, self._recorder, self._finalizers, metrics, now)
@@ -85,7 +86,6 @@ class Operator:
             now=now,
         )
         self._live_reader: LiveReader | None = None
-        self._ready = anyio.Event()
 
         metrics.watch_queue(self.queue.__len__, self.queue.processing_seconds)
         metrics.watch_operator(leading=lambda: self.leading, kinds=self._kinds_enabled, jobs=self._jobs_by_state)
@@ -118,6 +118,8 @@ class Operator:
                 tasks.start_soon(self._progress.run)
                 await self._progress.wait_ready()
             tasks.start_soon(self._become_ready)
+            # A replica that can run no kind yet must leave the Lease to one that can.
+            await self._may_lead.wait()
             standing_by_since = anyio.current_time()
             async with self._elector.leading() if self._elector else nullcontext():
                 if anyio.current_time() - standing_by_since > _FRESH_SECONDS:
@@ -128,6 +130,7 @@ class Operator:
     async def _become_ready(self) -> None:
         await self._discovery.wait_settled()
         self._ready.set()
+        self._may_lead.set()
         log.info("ready", kinds=sorted(group_kind.kind for group_kind in self._caches.enabled))
 
     async def _lead(self) -> None:

@@ -1,1 +1,1 @@
-"""Checking manifests without a cluster: as the API server would, as the operator would, and for known traps."""
+"""Checking manifests without a cluster: as the API server would, as the operator would, and for common mistakes."""

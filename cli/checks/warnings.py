@@ -17,7 +17,7 @@ _REFUSED = "the API server will refuse the pod"
 
 
 def job_warnings(body: JsonObject, job: Job, options: Options) -> Iterator[Problem]:
-    """`body` conforms to its schema, and `job` has no problems. Pods are judged as the operator would create them."""
+    """`body` conforms to its schema, and `job` has no problems. Pods are checked as the operator would create them."""
     roles = _written_roles(body)
     yield from (Problem("", event.message) for event in job.warnings if event.warning)
     yield from _spec_warnings(body["spec"], job, options)

@@ -1,4 +1,4 @@
-"""From files to objects in a cluster, written so that `kubectl apply` and we can take turns."""
+"""Changing a cluster: applying files, so that `kubectl apply` and we can take turns, and suspending jobs."""
 
 import json
 import re
@@ -9,13 +9,14 @@ from typing import NamedTuple
 import msgspec
 
 from shunter.cli.checks.review import Review, review
+from shunter.cli.jobs.finding import find_jobs
 from shunter.cli.jobs.session import Session
 from shunter.cli.jobs.terminal import CommandError, remark, say, warn
 from shunter.cli.manifests import Manifest, ManifestError, read_manifests
-from shunter.controller.api.kind import Kind
+from shunter.controller.api.kind import Context, Kind
 from shunter.controller.api.options import Options
 from shunter.controller.api.values import JsonObject, deep_copy, shorten, suggestion
-from shunter.controller.api.well_known import LAST_APPLIED
+from shunter.controller.api.well_known import LAST_APPLIED, queue_of
 from shunter.controller.kinds.registry import KINDS
 from shunter.controller.view.job import FoundJob, read_state
 from shunter.informers.client import PatchType
@@ -218,3 +219,20 @@ def _is_within(wanted: object, live: object) -> bool:
     if isinstance(wanted, list) and isinstance(live, list):
         return len(wanted) == len(live) and all(map(_is_within, wanted, live))
     return wanted == live
+
+
+async def set_suspended(session: Session, references: Sequence[str], *, suspend: bool) -> None:
+    jobs = await find_jobs(session, references)
+    verb = "suspended" if suspend else "resumed"
+    if ended := [found.reference for found in jobs if read_state(found)[0].terminal]:
+        raise CommandError(f"{ended[0]} has ended, so it cannot be {verb}")
+    for found in jobs:
+        if found.kind.describe(found.body, Context()).suspend == suspend:
+            say(f"{found.reference} is {'already' if suspend else 'not'} suspended")
+            continue
+        # With its UID, the patch cannot reach a successor of the same name.
+        patch = {"metadata": {"uid": found.uid}, "spec": found.kind.suspension_patch(suspend=suspend)}
+        await session.client.patch(found.kind.resource, found.namespace, found.name, patch, patch_type=PatchType.MERGE)
+        say(f"{found.reference} {verb}")
+        if queue_of(found.body):
+            warn(f"{found.reference} is in a Kueue queue, which may undo this; set its Workload's spec.active instead")

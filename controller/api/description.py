@@ -32,6 +32,7 @@ class JobRef:
     uid: str
     created_at: datetime | None = None
     resource_version: str = ""
+    generation: int = 0
 
     @property
     def group_kind(self) -> GroupKind:
@@ -49,6 +50,7 @@ class JobRef:
             metadata.get("uid") or "",
             parse_time(metadata.get("creationTimestamp")),
             metadata.get("resourceVersion") or "",
+            metadata.get("generation") or 0,
         )
 
 

@@ -76,10 +76,10 @@ def mark_started(snapshot: Snapshot, state: JobState) -> JobState:
 def _invalid_object(snapshot: Snapshot) -> str | None:
     """Return the API server's complaint if it found an object that the job needs for its first start invalid.
 
-    Trying again would be of no use. After the start, the cause is an edit, and that must not end the training.
+    The same spec would be refused again. After the start, the cause is an edit, which must not end the training.
     """
     refusal = snapshot.last_create.refusal if snapshot.last_create else None
-    if refusal is None or not refusal.invalid or snapshot.state.ledger.attempt_started_at:
+    if refusal is None or refusal.invalid_in != snapshot.job.ref.generation or snapshot.state.ledger.attempt_started_at:
         return None
     dependent = snapshot.job.dependent_object(refusal.key)
     return refusal.waiting.message if dependent is None or dependent.essential else None

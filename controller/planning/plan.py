@@ -42,6 +42,8 @@ class Plan:
 
     live_reads: tuple[LiveRead[Any], ...] = ()
     """Every read that the next plan will need, whether or not it has a result already."""
+    left_alone: Event | None = None
+    """Why nothing at all is done for the job, if that deserves a warning."""
     status: StatusUpdate | None = None
     """None if there is nothing to store yet."""
     accounted_pods: frozenset[str] = frozenset()
@@ -52,8 +54,6 @@ class Plan:
     pods_to_start: int = 0
     """How many pods the job's first start still lacks. A metric times their creation."""
     requeue_after: float | None = None
-    left_alone: Event | None = None
-    """Why nothing at all is done for the job, if that deserves a warning."""
 
 
 def plan_job(snapshot: Snapshot) -> Plan:
@@ -75,13 +75,13 @@ def plan_job(snapshot: Snapshot) -> Plan:
     status = _status_update(snapshot, replicas, state, refusal=_last_refusal(snapshot) if creates else None)
     expired = timeouts.is_over(timeouts.until_ttl(snapshot, state))
     delete_job = expired and job.ttl_deletes_job
+    deletes = () if delete_job else plan_deletes(snapshot, replicas, state, expired=expired)
     return Plan(
         live_reads=(*ownership, *_live_reads(snapshot, replicas, state)),
-        # A new job has no outcome that could be lost, so its first status can wait until it has pods to tell of.
-        status=None if creates and _is_untouched(snapshot) else status,
+        status=None if creates and not deletes and _can_start_unrecorded(snapshot, state) else status,
         accounted_pods=_accounted_pods(snapshot, replicas, state),
         delete_job=delete_job,
-        deletes=() if delete_job else plan_deletes(snapshot, replicas, state, expired=expired),
+        deletes=deletes,
         creates=creates,
         pods_to_start=_pods_to_start(replicas, status),
         requeue_after=_requeue_after(snapshot, replicas, status.state),
@@ -105,9 +105,10 @@ def _managed_elsewhere(snapshot: Snapshot, reads: tuple[ReadOwnerUids, ...]) -> 
     return None
 
 
-def _is_untouched(snapshot: Snapshot) -> bool:
-    has_objects = snapshot.pods or snapshot.owned_objects or snapshot.deleted_pods
-    return snapshot.state.ledger.phase is None and snapshot.last_create is None and not has_objects
+def _can_start_unrecorded(snapshot: Snapshot, state: JobState) -> bool:
+    """A new job has no outcome that could be lost, so its first status can wait for the result of its first creates."""
+    has_outcome = state.ledger.incidents or any(record.succeeded for record in state.ledger.groups.values())
+    return not (snapshot.has_status or snapshot.state.ledger.phase or snapshot.last_create or has_outcome)
 
 
 def _last_refusal(snapshot: Snapshot) -> Waiting | None:

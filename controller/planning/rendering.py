@@ -14,13 +14,11 @@ from shunter.controller.api.values import JsonObject
 from shunter.controller.planning.restart_strategies import strategy_of
 from shunter.informers.resources import PODS, SERVICES, Resource
 
-_FIRST_REVISION = PodRevision()
-
 
 @dataclass(frozen=True, slots=True)
 class CreatePod:
     replica: ReplicaId
-    revision: PodRevision = _FIRST_REVISION
+    revision: PodRevision = PodRevision()  # noqa: RUF009 (it is immutable)
     avoided_nodes: tuple[str, ...] = ()
     adopt_only: bool = False
     """The pod exists but is missing from the cache, perhaps because someone has removed our labels."""

@@ -88,9 +88,9 @@ def describe_failure(
             at=exit_.finished_at,
         )
     if failure.is_disruption:
-        told = pod.condition("DisruptionTarget") or pod
+        source = pod.condition("DisruptionTarget") or pod
         return replace(
-            failure, reason=told.reason, message=_brief(told.message), lost_connection=False, at=disrupted_at(pod)
+            failure, reason=source.reason, message=_brief(source.message), lost_connection=False, at=disrupted_at(pod)
         )
     return replace(failure, reason=pod.reason, message=_brief(pod.message)) if pod.reason else failure
 

@@ -73,6 +73,7 @@ class ReadOwnerUids(LiveRead[frozenset[str] | None]):
 
     resource: Resource
     job_version: str
+    refresh_seconds = 600
 
 
 class Refusal(NamedTuple):
@@ -80,8 +81,8 @@ class Refusal(NamedTuple):
 
     key: ObjectKey
     waiting: Waiting
-    invalid: bool = False
-    """The API server named a field of the object as invalid."""
+    invalid_in: int | None = None
+    """If the API server named a field of the object as invalid: the `metadata.generation` of the job at that time."""
 
 
 class CreateResult(NamedTuple):

@@ -7,6 +7,7 @@ import tempfile
 from base64 import b64decode, b64encode
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
+from dataclasses import dataclass
 from datetime import datetime
 
 import anyio
@@ -31,26 +32,19 @@ class _UnusableError(Exception):
     """The Secret gives us nothing to serve with. The message is for the owners of waiting jobs."""
 
 
+@dataclass
 class TlsSecret:
     """Once a certificate is loaded it is served until a better one comes, whatever happens to the Secret."""
 
-    def __init__(
-        self,
-        client: ApiClient,
-        namespace: str,
-        name: str,
-        *,
-        hosts: Sequence[str],
-        external: bool,
-        now: Callable[[], datetime],
-    ) -> None:
-        self._client = client
-        self._namespace = namespace
-        self._name = name
-        self._label = f"{namespace}/{name}"
-        self._hosts = hosts
-        self._external = external
-        self._now = now
+    client: ApiClient
+    namespace: str
+    name: str
+    hosts: Sequence[str]
+    external: bool
+    now: Callable[[], datetime]
+
+    def __post_init__(self) -> None:
+        self._label = f"{self.namespace}/{self.name}"
         self._served: _Data = {}
         self._last_warning = ""
         self.context: ssl.SSLContext | None = None
@@ -78,8 +72,8 @@ class TlsSecret:
             log.warning("status_server_secret_failed", error=message, still_serving=self.context is not None)
 
     async def _converge(self) -> None:
-        if self._external:
-            self._serve(_data_of(await self._client.get(SECRETS, self._namespace, self._name)))
+        if self.external:
+            self._serve(_data_of(await self.client.get(SECRETS, self.namespace, self.name)))
             return
         for races_left in reversed(range(_MAX_LOST_RACES)):
             try:
@@ -95,12 +89,12 @@ class TlsSecret:
         from shunter.controller.progress.certificates import renew
 
         try:
-            secret = await self._client.get(SECRETS, self._namespace, self._name)
+            secret = await self.client.get(SECRETS, self.namespace, self.name)
         except NotFoundError:
             secret = None
         # If the Secret was deleted, we create it again with the same data, because running pods trust its CA.
         stored = _data_of(secret) if secret else self._served
-        wanted = renew(stored, self._hosts, self._now())
+        wanted = renew(stored, self.hosts, self.now())
         if secret is None or wanted != stored:
             try:
                 await self._store(secret, wanted)
@@ -115,10 +109,10 @@ class TlsSecret:
     async def _store(self, secret: JsonObject | None, data: _Data) -> None:
         encoded = {"data": {key: b64encode(value).decode() for key, value in data.items()}}
         if secret is None:
-            new = {"apiVersion": "v1", "kind": "Secret", "metadata": {"name": self._name}, "type": "kubernetes.io/tls"}
-            await self._client.create(SECRETS, self._namespace, new | encoded)
+            new = {"apiVersion": "v1", "kind": "Secret", "metadata": {"name": self.name}, "type": "kubernetes.io/tls"}
+            await self.client.create(SECRETS, self.namespace, new | encoded)
         else:
-            await self._client.replace(SECRETS, self._namespace, self._name, secret | encoded)
+            await self.client.replace(SECRETS, self.namespace, self.name, secret | encoded)
         log.info("status_server_secret_written", secret=self._label)
 
     def _serve(self, data: _Data) -> None:

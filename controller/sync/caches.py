@@ -29,6 +29,7 @@ from shunter.informers.resources import PODS, SERVICES, GroupKind, Resource
 log = structlog.get_logger()
 
 _BY_OWNER = "owner"
+_RELIST_SECONDS = 60
 
 
 class ResourceEventHandler(Protocol):
@@ -68,10 +69,12 @@ class Caches:
         kinds: Sequence[Kind],
         namespaces: Sequence[str],
         on_watch_restart: Callable[[str, str], None],
+        on_enabled: Callable[[], None],
     ) -> None:
         self._client = client
         self._namespaces = namespaces
         self._on_watch_restart = on_watch_restart
+        self._on_enabled = on_enabled
         self._label_values = {KIND_LABEL: [kind.resource.kind for kind in kinds]}
         for label, value in (kind.pod_label for kind in kinds if kind.pod_label[0] != KIND_LABEL):
             self._label_values.setdefault(label, []).append(value)
@@ -79,6 +82,8 @@ class Caches:
         self._running: dict[_Watch, _Running] = {}
         self.enabled: dict[GroupKind, Kind] = {}
         """The kinds whose jobs may be synced."""
+        self.switched_off: set[Kind] = set()
+        """Their CRDs cannot store our status. Their informers run on, so that nothing seen so far is forgotten."""
 
     # Starting and stopping.
 
@@ -98,8 +103,9 @@ class Caches:
             **dict.fromkeys(owned, handler.owned_object_changed),
             **{_Watch(each.resource): partial(handler.reference_changed, each) for each in references},
         }
-        if needs.keys() == self._needs.get(kind):
+        if needs.keys() == self._needs.get(kind) and kind not in self.switched_off:
             return
+        self.switched_off.discard(kind)
         self._needs[kind] = set(needs)
         for watch, on_change in needs.items():
             if watch not in self._running:
@@ -108,6 +114,10 @@ class Caches:
                 tasks.start_soon(self._run, watch, running, handler)
         self._stop_unneeded()
         self._enable_if_ready(kind, handler)
+
+    def switch_off(self, kind: Kind) -> None:
+        self.switched_off.add(kind)
+        self.enabled.pop(kind.resource.group_kind, None)
 
     def unwatch(self, kind: Kind) -> None:
         if self._needs.pop(kind, None):
@@ -129,10 +139,6 @@ class Caches:
     async def wait_tried(self, kind: Kind) -> None:
         for running in [self._running[watch] for watch in self._needs.get(kind, ())]:
             await running.tried.wait()
-
-    @property
-    def all_kinds_stuck(self) -> bool:
-        return bool(self._needs) and not self.enabled
 
     def _new_informer(self, watch: _Watch, running: _Running) -> Informer[Any]:
         resource, label = watch
@@ -166,14 +172,18 @@ class Caches:
                         self._enable_if_ready(kind, handler)
                     running.tried.set()
                     await running.outdated.wait()
-                    await running.informer.relist()
+                    # One resource that cannot be listed must not keep a kind off for ever.
+                    with anyio.move_on_after(_RELIST_SECONDS):
+                        await running.informer.relist()
                     running.outdated = anyio.Event()
 
     def _enable_if_ready(self, kind: Kind, handler: ResourceEventHandler) -> None:
         group_kind = kind.resource.group_kind
-        if group_kind not in self.enabled and all(self._running[watch].ready for watch in self._needs[kind]):
+        ready = kind not in self.switched_off and all(self._running[watch].ready for watch in self._needs[kind])
+        if ready and group_kind not in self.enabled:
             self.enabled[group_kind] = kind
             log.info("kind_enabled", kind=group_kind.kind)
+            self._on_enabled()
         if group_kind in self.enabled:
             # Also when it was enabled before, since its jobs may have been waiting for the resource that is new.
             handler.enqueue_all(kind)

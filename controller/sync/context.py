@@ -1,24 +1,19 @@
 """One job and the means to act on it, for the length of one sync."""
 
-from collections import Counter
-from collections.abc import Callable, Sequence
+from collections.abc import Callable
 from dataclasses import dataclass
 from datetime import datetime
 
 from shunter.controller.api.description import Job
 from shunter.controller.api.events import Event
 from shunter.controller.api.owned_objects import ObjectKey, OwnedObject
-from shunter.controller.api.values import counted
 from shunter.controller.planning.snapshot import Snapshot
 from shunter.controller.sync.caches import Caches
-from shunter.controller.sync.recorder import EventRecorder, subject_of
+from shunter.controller.sync.recorder import EventRecorder
 from shunter.controller.sync.tracker import JobTracker
 from shunter.informers.client import ApiClient
 from shunter.informers.objects import Document
-from shunter.informers.resources import PODS
 from shunter.metrics.collectors import Metrics
-
-_NAMES_LISTED = 8
 
 
 @dataclass(frozen=True, slots=True)
@@ -49,13 +44,4 @@ class SyncContext:
 
     def record_event(self, event: Event) -> None:
         if self.job_exists:
-            subject = subject_of(self.tracker.kind, self.document)
-            self.recorder.record(subject, warning=event.warning, reason=event.reason, message=event.message)
-
-
-def in_words(objects: Sequence[ObjectKey]) -> str:
-    """Return a text like "2 pods and 1 Service: a, b"."""
-    counts = Counter("pod" if resource == PODS else resource.kind for resource, _ in objects)
-    names = list(dict.fromkeys(name for _, name in objects))
-    listed = ", ".join(names[:_NAMES_LISTED]) + (", ..." if len(names) > _NAMES_LISTED else "")
-    return f"{' and '.join(counted(number, kind) for kind, number in counts.items())}: {listed}"
+            self.recorder.record_event(self.tracker.kind, self.document, event)

@@ -73,7 +73,9 @@ class Discovery:
 
     def __post_init__(self) -> None:
         self._checked = {kind: anyio.Event() for kind in self.kinds}
-        self._logged: dict[Resource | None, str] = {}
+        self._present: set[Kind] = set()
+        """The kinds that are watched, or that we could not check yet."""
+        self._logged: dict[Resource, str] = {}
         self.foreign_owners: set[Resource] = set()
         """Those of the kinds' `foreign_owner` resources that this cluster serves."""
 
@@ -87,28 +89,22 @@ class Discovery:
         for kind, checked in self._checked.items():
             await checked.wait()
             await self.caches.wait_tried(kind)
-        while self.caches.all_kinds_stuck:  # noqa: ASYNC110 (a rare state, which either of two events can end)
+        # This is rare, and ends when a kind is enabled or when its CRD is removed, so it is simplest to poll.
+        while self._present and not self.caches.enabled:  # noqa: ASYNC110
             await anyio.sleep(_RETRY_SECONDS)
 
     async def _follow(self, kind: Kind, tasks: TaskGroup) -> None:
         """Each kind has a task of its own, so that one whose requests hang holds up no other."""
-        checked = self._checked[kind]
         while True:
-            apis = ServedApis(self.client)
+            self._present.add(kind)
             try:
-                if not checked.is_set():
-                    await apis.versions_of(kind.resource)
-            except (ApiError, TransportError) as error:
-                # Discovery itself is failing, which tells us nothing about this kind yet.
-                self._log_once(None, "discovery_failed", str(error), log.warning)
-                await anyio.sleep(_RETRY_SECONDS)
-                continue
-            try:
-                await self._update_watches(apis, kind, tasks)
+                await self._update_watches(ServedApis(self.client), kind, tasks)
+                if not self.caches.is_watched(kind, kind.resource):
+                    self._present.remove(kind)
             except (ApiError, TransportError) as error:
                 self._log_once(kind.resource, "kind_not_checked", str(error), log.warning)
-            checked.set()
-            await anyio.sleep(INTERVAL_SECONDS)
+            self._checked[kind].set()
+            await anyio.sleep(_RETRY_SECONDS if kind in self._present and not self.caches.enabled else INTERVAL_SECONDS)
 
     async def _update_watches(self, apis: ServedApis, kind: Kind, tasks: TaskGroup) -> None:
         caches = self.caches
@@ -121,20 +117,18 @@ class Discovery:
             running = watched and kind.resource.group_kind in caches.enabled
             return await apis.serves(resource) and (running or await self._may_list(resource))
 
-        if not await (usable(kind.resource) if caches.is_watched(kind, kind.resource) else self._can_run(apis, kind)):
-            caches.unwatch(kind)
+        was_off = kind in caches.switched_off
+        needs_probe = was_off or not caches.is_watched(kind, kind.resource)
+        if not await (self._can_run(apis, kind) if needs_probe else usable(kind.resource)):
+            if not await apis.serves(kind.resource):
+                caches.unwatch(kind)
             return
-        if (
-            kind.foreign_owner
-            and kind.foreign_owner not in self.foreign_owners
-            and await apis.serves(kind.foreign_owner)
-        ):
-            self.foreign_owners.add(kind.foreign_owner)
-        was_watched = caches.is_watched(kind, kind.resource)
+        if (owner := kind.foreign_owner) and owner not in self.foreign_owners and await apis.serves(owner):
+            self.foreign_owners.add(owner)
         dependents = [each for each in kind.dependent_resources(self.options) if await usable(each)]
         references = [each for each in kind.references(self.options) if await usable(each.resource)]
         # A worker may have switched the kind off during these requests. It must then be probed again first.
-        if was_watched == caches.is_watched(kind, kind.resource):
+        if was_off or kind not in caches.switched_off:
             caches.watch(kind, dependents, references, tasks, self.handler)
 
     async def _can_run(self, apis: ServedApis, kind: Kind) -> bool:
@@ -182,10 +176,10 @@ class Discovery:
                 raise
         return True
 
-    def _log_once(self, resource: Resource | None, event: str, why: str, write: Callable[..., object]) -> None:
+    def _log_once(self, resource: Resource, event: str, why: str, write: Callable[..., object]) -> None:
         if self._logged.get(resource) != why:
             self._logged[resource] = why
-            write(event, **({"kind": resource.kind, "why": why} if resource else {"error": why}))
+            write(event, kind=resource.kind, why=why)
 
 
 class ApiServerMonitor:

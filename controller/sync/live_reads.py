@@ -30,14 +30,15 @@ from shunter.informers.errors import ApiError, ForbiddenError, NotFoundError
 from shunter.informers.resources import EVENTS, NODES, PODS, Resource
 from shunter.informers.transport import Request, TransportError
 from shunter.metrics.collectors import Metrics
+from shunter.queue.rate_limiters import SharedBucket
 from shunter.queue.work_queue import WorkQueue
 
 log = structlog.get_logger()
 
-MAX_IN_FLIGHT = 32
-"""Half of the API client's limit, so that slow reads always leave room for writes."""
+# Together these stay below the API client's limit of 64, so that slow reads always leave room for writes.
+MAX_LOGS_IN_FLIGHT, MAX_OTHERS_IN_FLIGHT = 32, 16
 LOG_SECONDS = 2.0
-"""A restart waits for the failed pods' logs, so we give up on those that a kubelet has not served by then."""
+"""A restart waits for the failed pods' logs. If one takes this long, we give up on it and on those not yet begun."""
 _RETRY_SECONDS = 2.0
 _LOG_BYTES_FETCHED = 262_144
 _LOG_BYTES_KEPT = 32_768
@@ -56,11 +57,12 @@ class LiveReader:
     metrics: Metrics
 
     def __post_init__(self) -> None:
-        self._limiter = anyio.CapacityLimiter(MAX_IN_FLIGHT)
+        self._logs, self._others = map(anyio.CapacityLimiter, (MAX_LOGS_IN_FLIGHT, MAX_OTHERS_IN_FLIGHT))
+        self._retries = SharedBucket(per_second=10, burst=100)
 
     @property
     def idle(self) -> bool:
-        return not self._limiter.borrowed_tokens
+        return not (self._logs.borrowed_tokens or self._others.borrowed_tokens)
 
     def start(self, tracker: JobTracker, reads: Iterable[LiveRead[Any]]) -> None:
         # Reads of one type share one sync. Different types do not wait for each other.
@@ -73,14 +75,17 @@ class LiveReader:
             self.tasks.start_soon(self._check_creates, tracker, overdue)
 
     async def _read_all(self, tracker: JobTracker, reads: Sequence[LiveRead[Any]]) -> None:
-        log_deadline, unfinished, news = anyio.current_time() + LOG_SECONDS, set(reads), []
+        unfinished, news, logs_are_slow = set(reads), [], anyio.Event()
 
         async def read_one(read: LiveRead[Any]) -> None:
-            result = _IF_UNAVAILABLE.get(type(read))
+            result, is_log = _IF_UNAVAILABLE.get(type(read)), isinstance(read, ReadPodLog)
             try:
-                with anyio.CancelScope(deadline=log_deadline if isinstance(read, ReadPodLog) else float("inf")):
-                    async with self._limiter:
-                        result = await self._read(tracker.key, read)
+                # The time starts once it is this read's turn, so that other jobs' failures cost this job no log.
+                async with self._logs if is_log else self._others:
+                    with anyio.move_on_after(LOG_SECONDS if is_log else None) as timeout:
+                        result = result if logs_are_slow.is_set() else await self._read(tracker.key, read)
+                if timeout.cancelled_caught:
+                    logs_are_slow.set()
             except (ApiError, TransportError) as error:
                 if type(read) not in _IF_UNAVAILABLE:
                     raise
@@ -91,8 +96,7 @@ class LiveReader:
         try:
             await concurrently(reads, read_one)
         except Exception as error:
-            self._report(tracker, error)
-            tracker.retry_reads(unfinished, _RETRY_SECONDS)
+            tracker.retry_reads(unfinished, self._retry_delay(tracker, error))
         self._requeue(tracker, 0 if any(news) else tracker.seconds_until_due())
 
     async def _read(self, job: JobKey, read: LiveRead[Any]) -> object:
@@ -148,7 +152,7 @@ class LiveReader:
         expectations, created_at = tracker.expectations, tracker.expectations.last_create_at
         try:
             for key in overdue:
-                async with self._limiter:
+                async with self._others:
                     live = await self._find(tracker.key.namespace, key)
                 if expectations.last_create_at != created_at:
                     return  # The caches caught up and a later sync has created more, which this answer is too old for.
@@ -159,18 +163,22 @@ class LiveReader:
                     break
                 expectations.withdraw_create(key)
         except Exception as error:
-            self._report(tracker, error)
-            expectations.time_out_in(_RETRY_SECONDS)
+            expectations.time_out_in(self._retry_delay(tracker, error))
         self._requeue(tracker, expectations.seconds_left() or 0)
 
-    def _report(self, tracker: JobTracker, error: Exception) -> None:
+    def _retry_delay(self, tracker: JobTracker, error: Exception) -> float:
         self.metrics.sync_failed(tracker.kind.resource.kind)
-        expected = isinstance(error, ApiError | TransportError)
-        log.error("live_read_failed", error=str(error), exc_info=None if expected else error)
+        log.error("live_read_failed", error=str(error), exc_info=unforeseen(error))
+        return _RETRY_SECONDS + self._retries.next_delay(tracker.key)
 
     def _requeue(self, tracker: JobTracker, seconds: float | None) -> None:
         if seconds is not None and self.caches.job_at(tracker.key):
             self.queue.add_after(tracker.key, seconds)
+
+
+def unforeseen(error: Exception) -> Exception | None:
+    """A failed request is normal, and is logged without a traceback."""
+    return None if isinstance(error, ApiError | TransportError) else error
 
 
 def _is_watched(tracker: JobTracker, live: OwnedObject) -> bool:

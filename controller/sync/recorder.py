@@ -12,6 +12,7 @@ from typing import TypeVar
 import anyio
 import structlog
 
+from shunter.controller.api.events import Event
 from shunter.controller.api.kind import Kind
 from shunter.controller.api.values import format_time, shorten
 from shunter.informers.client import ApiClient, Object, PatchType
@@ -47,10 +48,6 @@ class EventSubject:
     uid: str
     component: str
     """Who reports, as `kubectl describe` shows it under From."""
-
-
-def subject_of(kind: Kind, job: Document) -> EventSubject:
-    return EventSubject(kind.resource.api_version, kind.resource.kind, job.namespace, job.name, job.uid, kind.component)
 
 
 @dataclass(slots=True, eq=False)
@@ -112,6 +109,11 @@ class EventRecorder:
         self._writing = asyncio.Lock()
         self._last_serial = 0
         self._dropped = 0
+
+    def record_event(self, kind: Kind, job: Document, event: Event) -> None:
+        resource = kind.resource
+        subject = EventSubject(resource.api_version, resource.kind, job.namespace, job.name, job.uid, kind.component)
+        self.record(subject, warning=event.warning, reason=event.reason, message=event.message)
 
     def record(self, subject: EventSubject, *, warning: bool, reason: str, message: str) -> None:
         event_type = "Warning" if warning else "Normal"

@@ -1,4 +1,4 @@
-"""The workers, and `sync_job`. Every decision is in the plan: a sync only gathers its inputs and carries it out."""
+"""The workers, and `sync_job`. A sync gathers the inputs of a plan and carries that plan out."""
 
 from collections.abc import Callable, Collection
 from dataclasses import dataclass
@@ -18,16 +18,15 @@ from shunter.controller.sync.caches import Caches
 from shunter.controller.sync.context import SyncContext
 from shunter.controller.sync.discovery import ApiServerMonitor
 from shunter.controller.sync.leader import LeadershipLostError
-from shunter.controller.sync.live_reads import LiveReader
-from shunter.controller.sync.recorder import EventRecorder, subject_of
+from shunter.controller.sync.live_reads import LiveReader, unforeseen
+from shunter.controller.sync.recorder import EventRecorder
 from shunter.controller.sync.status import PruningSchemaError, store_status
 from shunter.controller.sync.tracker import JobKey, JobTracker, JobTrackers
 from shunter.controller.sync.writes import create_objects, delete_objects
 from shunter.informers.client import ApiClient
-from shunter.informers.errors import ApiError, ConflictError, NotFoundError
+from shunter.informers.errors import ConflictError, NotFoundError
 from shunter.informers.objects import Document
 from shunter.informers.resources import Resource
-from shunter.informers.transport import TransportError
 from shunter.metrics.collectors import Metrics
 from shunter.queue.work_queue import WorkQueue
 
@@ -96,7 +95,7 @@ class Syncer:
             can_see=caches.can_see,
             status_endpoint=self.status_endpoint(),
         )
-        return Snapshot(
+        snapshot = Snapshot(
             job=kind.describe(job.body, context),
             state=context.state,
             now=self.now(),
@@ -107,8 +106,8 @@ class Syncer:
             foreign_owner=kind.foreign_owner if kind.foreign_owner in self.foreign_owners else None,
             reachable_since=self.monitor.reachable_since,
             report_id=report_id(job.body),
-            **tracker.remembered()._asdict(),
         )
+        return tracker.add_memory(snapshot)
 
     def _requeue(self, key: JobKey, *seconds: float | None) -> None:
         delays = [each for each in seconds if each is not None]
@@ -117,9 +116,7 @@ class Syncer:
 
     def _warn_once(self, tracker: JobTracker, job: Document, event: Event | None) -> None:
         if event and tracker.is_first_time(event):
-            self.recorder.record(
-                subject_of(tracker.kind, job), warning=True, reason=event.reason, message=event.message
-            )
+            self.recorder.record_event(tracker.kind, job, event)
 
     async def run_worker(self) -> None:
         """Sync jobs until cancelled. A failing job delays only itself."""
@@ -145,14 +142,11 @@ class Syncer:
                 self._warn_once(tracker, job, Event("UnreadableStatus", f"The job is left alone: {error}", True))
             case PruningSchemaError():
                 # Discovery probes the CRD from now on, says what is wrong with it, and resumes once it is upgraded.
-                self.caches.unwatch(tracker.kind)
+                self.caches.switch_off(tracker.kind)
             case ConflictError() | NotFoundError():
                 tracker.record_conflict()
                 log.debug("cache_was_stale", error=str(error), retry_in_seconds=self.queue.add_with_backoff(key))
             case _:
                 self.metrics.sync_failed(key.group_kind.kind)
-                delay, expected = (
-                    round(self.queue.add_with_backoff(key), 3),
-                    isinstance(error, ApiError | TransportError),
-                )
-                log.error("sync_failed", error=str(error), retry_in_seconds=delay, exc_info=None if expected else error)
+                delay = round(self.queue.add_with_backoff(key), 3)
+                log.error("sync_failed", error=str(error), retry_in_seconds=delay, exc_info=unforeseen(error))

@@ -1,7 +1,8 @@
-"""All that this process knows about a job beyond the caches. Losing it costs time and detail, never correctness."""
+"""What this process knows about a job beyond the caches: what it has sent, asked or seen and not yet stored."""
 
 import math
 from collections.abc import Iterable
+from dataclasses import replace
 from datetime import datetime
 from typing import Any, NamedTuple, TypeVar
 
@@ -14,14 +15,21 @@ from shunter.controller.api.state import without_report
 from shunter.controller.api.values import JsonObject
 from shunter.controller.planning.plan import Plan
 from shunter.controller.planning.replicas import state_to_remember
-from shunter.controller.planning.snapshot import CreateResult, LiveRead
+from shunter.controller.planning.snapshot import CreateResult, LiveRead, Snapshot
 from shunter.controller.planning.timeouts import made_progress
 from shunter.informers.objects import Document, is_newer_or_same
 from shunter.informers.resources import GroupKind
-from shunter.queue.rate_limiters import RateLimiter
+from shunter.queue.rate_limiters import SharedBucket
 
 TIMEOUT_SECONDS = 30.0
+# While a job waits for quota, the pods that it already has hold idle GPUs. So its retries are never far apart.
+MAX_RETRY_SECONDS = 15
 R = TypeVar("R")
+
+
+def _seconds_until(moment: float) -> float:
+    # Rounding keeps a timer that fires a float's last digit too early from being set again and again.
+    return max(round(moment - anyio.current_time(), 6), 0.0)
 
 
 class Expectations:
@@ -43,15 +51,17 @@ class Expectations:
 
     def seconds_left(self) -> float | None:
         """Return how long we go on waiting for the caches, or None if there is nothing to wait for."""
-        return None if self.satisfied else max(self._deadline - anyio.current_time(), 0.0)
+        return None if self.satisfied else _seconds_until(self._deadline)
 
     def time_out_in(self, seconds: float) -> None:
         self._deadline = anyio.current_time() + seconds
 
     def expect_create(self, key: ObjectKey) -> None:
+        # If an earlier create is due to be looked up, this one must not put that off.
+        if self.seconds_left() != 0:
+            self.time_out_in(TIMEOUT_SECONDS)
         self._creates[key] = None
         self.last_create_at = anyio.current_time()
-        self.time_out_in(TIMEOUT_SECONDS)
 
     def expect_delete(self, uid: str) -> None:
         self._deletes.add(uid)
@@ -101,20 +111,10 @@ class JobKey(NamedTuple):
         return f"{self.namespace}/{self.name}"
 
 
-class Remembered(NamedTuple):
-    """A tracker's part of a snapshot, whose fields of the same names explain these."""
-
-    deleted_pods: dict[str, Pod]
-    live_results: dict[LiveRead[Any], object]
-    last_create: CreateResult | None
-    reused: frozenset[ObjectKey]
-    progressed_at: datetime | None
-
-
 class JobTracker:
-    """The one owner of a job's memory. Others tell it what they saw or did, and only it changes its fields."""
+    """The one owner of a job's memory. Handlers, syncs and live reads tell it and its `expectations` what happened."""
 
-    def __init__(self, kind: Kind, job: Document, refusal_backoff: RateLimiter[JobKey]) -> None:
+    def __init__(self, kind: Kind, job: Document, refused_jobs: SharedBucket) -> None:
         self.kind = kind
         self.key = JobKey.of(kind, job)
         self.uid = job.uid
@@ -128,7 +128,8 @@ class JobTracker:
         self._read_again_at: dict[LiveRead[Any], float] = {}
         self._last_create: CreateResult | None = None
         self._reused: frozenset[ObjectKey] = frozenset()
-        self._refusal_backoff = refusal_backoff
+        self._refused_jobs = refused_jobs
+        self._refusal_backoff = 0.0
         self._retried_at_once = False
         self._occasions: set[Event | str] = set()
 
@@ -138,9 +139,15 @@ class JobTracker:
             self._written = None
         return self._written or cached
 
-    def remembered(self) -> Remembered:
-        copies = dict(self._deleted_pods), dict(self._live_results)
-        return Remembered(*copies, self._last_create, self._reused, self._progressed_at)
+    def add_memory(self, snapshot: Snapshot) -> Snapshot:
+        return replace(
+            snapshot,
+            deleted_pods=dict(self._deleted_pods),
+            live_results=dict(self._live_results),
+            last_create=self._last_create,
+            reused=self._reused,
+            progressed_at=self._progressed_at,
+        )
 
     def is_first_time(self, occasion: Event | str) -> bool:
         """For a warning or a measurement that each job gets only once."""
@@ -154,8 +161,6 @@ class JobTracker:
         """Return whether the change needs a sync. Our own status writes and progress reports do not."""
         if made_progress(old.body, new.body):
             self._progressed_at = now
-        if old.body.get("spec") != new.body.get("spec"):
-            self._last_create = None  # The API server's refusal of what the old spec asked for must not fail the job.
         self.newest(new)
         before, after = _planned_from(old.body), _planned_from(new.body)
         own_write = self._sent_status is not None and after == _planned_from(old.body | {"status": self._sent_status})
@@ -196,9 +201,9 @@ class JobTracker:
             # A new refusal is synced at once, so that the status shows it. That sync tries the creates again, and
             # some refusals are worded differently each time, so this never happens twice in a row.
             self._retried_at_once = is_news and not self._retried_at_once
-            return 0 if self._retried_at_once else self._refusal_backoff.next_delay(self.key)
-        self._retried_at_once = False
-        self._refusal_backoff.forget(self.key)
+            self._refusal_backoff = min(2 * self._refusal_backoff or 0.005, MAX_RETRY_SECONDS)
+            return 0 if self._retried_at_once else max(self._refusal_backoff, self._refused_jobs.next_delay(self.key))
+        self._retried_at_once, self._refusal_backoff = False, 0.0
         # While a create is expected, its watch event will start the next sync.
         return 0 if is_news and self.expectations.satisfied else self.seconds_until_due()
 
@@ -206,7 +211,7 @@ class JobTracker:
 
     def begin_reads(self, reads: Iterable[LiveRead[Any]]) -> list[LiveRead[Any]]:
         """Return the reads that have no valid result and are not under way, and count them as under way."""
-        due = [read for read in reads if self._read_again_at.get(read, 0) <= anyio.current_time()]
+        due = [read for read in reads if not _seconds_until(self._read_again_at.get(read, 0))]
         self._read_again_at |= dict.fromkeys(due, math.inf)
         return due
 
@@ -227,7 +232,7 @@ class JobTracker:
         if not self.expectations.satisfied:
             return self.expectations.seconds_left()
         at = min(self._read_again_at.values(), default=math.inf)
-        return None if at == math.inf else max(at - anyio.current_time(), 0.0)
+        return None if at == math.inf else _seconds_until(at)
 
 
 def _planned_from(job: JsonObject) -> JsonObject:
@@ -238,9 +243,9 @@ def _planned_from(job: JsonObject) -> JsonObject:
 class JobTrackers:
     """Keyed by UID, so that a job which is created again under an old name inherits nothing."""
 
-    def __init__(self, refusal_backoff: RateLimiter[JobKey]) -> None:
-        """Jobs that wait for quota have a backoff of their own, or they would slow down every other job's retries."""
-        self._refusal_backoff = refusal_backoff
+    def __init__(self) -> None:
+        # Jobs that wait for quota are paced apart from the queue, or they would slow down every other job's retries.
+        self._refused_jobs = SharedBucket(per_second=10, burst=100)
         self._trackers: dict[tuple[str, str], JobTracker] = {}
 
     def __len__(self) -> int:
@@ -248,12 +253,11 @@ class JobTrackers:
 
     def track(self, kind: Kind, job: Document) -> JobTracker:
         if (job.namespace, job.uid) not in self._trackers:
-            self._trackers[job.namespace, job.uid] = JobTracker(kind, job, self._refusal_backoff)
+            self._trackers[job.namespace, job.uid] = JobTracker(kind, job, self._refused_jobs)
         return self._trackers[job.namespace, job.uid]
 
     def find(self, namespace: str, uid: str) -> JobTracker | None:
         return self._trackers.get((namespace, uid))
 
     def drop(self, job: Document) -> None:
-        if tracker := self._trackers.pop((job.namespace, job.uid), None):
-            self._refusal_backoff.forget(tracker.key)
+        self._trackers.pop((job.namespace, job.uid), None)

@@ -1,7 +1,7 @@
 """Carrying out a plan's deletes, creates and updates."""
 
-from collections import defaultdict
-from collections.abc import Iterator
+from collections import Counter, defaultdict
+from collections.abc import Iterator, Sequence
 from contextlib import contextmanager, suppress
 
 import structlog
@@ -9,14 +9,14 @@ import structlog
 from shunter.controller.api.events import Event, EventReason
 from shunter.controller.api.ledger import Waiting
 from shunter.controller.api.owned_objects import ObjectKey
-from shunter.controller.api.values import JsonObject, shorten
+from shunter.controller.api.values import JsonObject, counted, shorten
 from shunter.controller.concurrency import concurrently
 from shunter.controller.planning.creation import Adoption, UpdateDependent, plan_adoption
 from shunter.controller.planning.deletion import STOP_DEADLINE_SECONDS, Delete, DeleteMode
 from shunter.controller.planning.plan import Plan
 from shunter.controller.planning.rendering import Create, CreateDependent, CreatePod, Renderer
 from shunter.controller.planning.snapshot import CreateResult, Refusal
-from shunter.controller.sync.context import SyncContext, in_words
+from shunter.controller.sync.context import SyncContext
 from shunter.informers.client import PatchType
 from shunter.informers.errors import AlreadyExistsError, ApiError, ConflictError, InvalidError, NotFoundError
 from shunter.informers.resources import PODS, SERVICES
@@ -25,6 +25,7 @@ from shunter.informers.transport import TransportError
 log = structlog.get_logger()
 
 _MAX_REFUSAL_CHARACTERS = 800
+_NAMES_LISTED = 8
 
 
 async def delete_objects(context: SyncContext, plan: Plan) -> None:
@@ -96,11 +97,11 @@ def _record_events(context: SyncContext, done: dict[DeleteMode, list[ObjectKey]]
     if "PodGroup" in by_kind:
         context.record_event(Event("JobTerminated", "The job no longer runs, so its PodGroup goes"))
     for kind, keys in by_kind.items():
-        context.record_event(job.event(EventReason.DELETED, f"Deleted {in_words(keys)}", object_kind=kind))
+        context.record_event(job.event(EventReason.DELETED, f"Deleted {_in_words(keys)}", object_kind=kind))
     if stopped := done[DeleteMode.STOP]:
-        context.record_event(job.event(EventReason.STOPPED, f"Stopped, with their logs kept, {in_words(stopped)}"))
+        context.record_event(job.event(EventReason.STOPPED, f"Stopped, with their logs kept, {_in_words(stopped)}"))
     if forced := done[DeleteMode.FORCE]:
-        message = f"Their node is unreachable, so their processes may still run. Forced out {in_words(forced)}"
+        message = f"Their node is unreachable, so their processes may still run. Forced out {_in_words(forced)}"
         context.record_event(job.event(EventReason.FORCED, message, warning=True))
 
 
@@ -123,7 +124,9 @@ async def create_objects(context: SyncContext, plan: Plan) -> CreateResult | Non
         dependent = context.job.dependent_object(write.key)
         assert dependent, "a plan names only its own job's dependent objects"
         try:
-            _require_watched(context, write.key)
+            if not context.caches.can_see(resource := write.key.resource):
+                what = f"{resource.plural} ({resource.api_version})"
+                raise _refused(context, write.key, f"the cluster has no {what}, or the operator may not list them")
             if isinstance(write, UpdateDependent):
                 await _update(context, write)
             elif await _create(context, *renderer.render(write)) == Adoption(owned=False) or not dependent.owned:
@@ -165,7 +168,7 @@ def _announce(context: SyncContext, plan: Plan, created: list[ObjectKey]) -> Non
     if not created:
         return
     ref = context.job.ref
-    context.record_event(context.job.event(EventReason.CREATED, f"Created {in_words(created)}"))
+    context.record_event(context.job.event(EventReason.CREATED, f"Created {_in_words(created)}"))
     started = 0 < plan.pods_to_start == sum(key.resource == PODS for key in created)
     if started and ref.created_at and context.tracker.is_first_time("all pods created"):
         context.metrics.pods_created(ref.kind, (context.now() - ref.created_at).total_seconds())
@@ -242,12 +245,6 @@ async def _patch(context: SyncContext, key: ObjectKey, patch: JsonObject) -> Jso
     return await context.client.patch(*address, patch, patch_type=PatchType.MERGE, metadata_only=True)
 
 
-def _require_watched(context: SyncContext, key: ObjectKey) -> None:
-    if not context.caches.can_see(key.resource):
-        what = f"{key.resource.plural} ({key.resource.api_version})"
-        raise _refused(context, key, f"the cluster has no {what}, or the operator may not list them")
-
-
 @contextmanager
 def _refusals(context: SyncContext, key: ObjectKey) -> Iterator[None]:
     """Turn the server's answer into a refusal, unless it only says that our cache is stale or that we are too fast."""
@@ -265,4 +262,12 @@ def _refusals(context: SyncContext, key: ObjectKey) -> Iterator[None]:
 def _refused(context: SyncContext, key: ObjectKey, message: str, *, invalid: bool = False) -> _RefusedError:
     reason = context.job.event(EventReason.CREATE_FAILED, message, object_kind=key.resource.kind).reason
     waiting = Waiting(reason=reason, message=shorten(message, _MAX_REFUSAL_CHARACTERS))
-    return _RefusedError(Refusal(key, waiting, invalid))
+    return _RefusedError(Refusal(key, waiting, context.job.ref.generation if invalid else None))
+
+
+def _in_words(objects: Sequence[ObjectKey]) -> str:
+    """Return a text like "2 pods and 1 Service: a, b"."""
+    counts = Counter("pod" if resource == PODS else resource.kind for resource, _ in objects)
+    names = list(dict.fromkeys(name for _, name in objects))
+    listed = ", ".join(names[:_NAMES_LISTED]) + (", ..." if len(names) > _NAMES_LISTED else "")
+    return f"{' and '.join(counted(number, kind) for kind, number in counts.items())}: {listed}"

@@ -9,6 +9,7 @@ from shunter.controller.api.values import deep_copy
 from tests.engine.trainings import KILLED, MASTER, PODS, WORKER_0
 from tests.support import jobs
 from tests.support.fake.controller import running_controller
+from tests.support.fake.faults import Fault
 from tests.support.fake.patches import merge_patch
 
 MAP = "spec.pytorchReplicaSpecs"
@@ -165,3 +166,26 @@ async def test_any_json_in_a_spec_gets_an_answer_and_delays_no_other_job(cluster
         assert MASTER in cluster.pod_names()
         await controller.advance(10)
     assert [cluster.job(name)["spec"] for name in names if not cluster.ledger(name).get("phase")] == []
+
+
+def hostname(name):
+    return roles(Worker={"template": {"spec": {"hostname": name}}})
+
+
+async def test_a_spec_that_is_mended_while_its_pod_is_being_refused_does_not_fail_the_job(cluster, controller):
+    cluster.inject(Fault(delay=1), "create", "pods")
+    cluster.create(merge_patch(jobs.pytorch_job(), hostname("Not_A_Label")))
+    await controller.advance(0.5)
+    cluster.patch("jobs", "mnist", hostname(None))
+    await controller.advance(20)
+    assert (cluster.outcome("mnist"), cluster.pod_names()) == (None, PODS)
+
+
+async def test_an_invalid_pod_fails_the_job_though_the_operator_dies_before_storing_that(cluster, controller):
+    with cluster.hold_watch_events("pods"):
+        cluster.create(merge_patch(jobs.pytorch_job(), hostname("Not_A_Label")))
+        await controller.advance(1)
+        await controller.stop()
+    async with running_controller(cluster) as successor:
+        await successor.advance(10)
+    assert (cluster.outcome("mnist"), cluster.live_pods()) == ("Failed", [])

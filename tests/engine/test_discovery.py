@@ -53,6 +53,10 @@ async def test_an_operator_limited_to_namespaces_neither_reads_nor_writes_elsewh
     assert {call.namespace for call in cluster.requests() if call.resource.namespaced} == {"a", "b"}
 
 
+def election(identity):
+    return {"client": identity, "leader_election": LeaderElection("default", "lease", identity=identity)}
+
+
 def watched(cluster):
     return {watch.resource.plural for watch in cluster.server.watches}
 
@@ -93,10 +97,7 @@ async def test_a_kind_whose_list_does_not_come_holds_up_no_other(cluster, fault,
     assert cluster.pod_names("tf") == ["tf-worker-0"]
 
 
-async def test_a_new_leader_runs_each_kind_as_soon_as_that_kind_has_listed_again(cluster):
-    def election(identity):
-        return {"client": identity, "leader_election": LeaderElection("default", "lease", identity=identity)}
-
+async def test_a_new_leader_runs_each_kind_once_it_has_listed_again_or_after_a_minute(cluster):
     async with running_controller(cluster, **election("first")) as first:
         await first.settle()
         async with running_controller(cluster, **election("second")) as second:
@@ -107,8 +108,8 @@ async def test_a_new_leader_runs_each_kind_as_soon_as_that_kind_has_listed_again
                 cluster.create(v1_job("TFJob", "tf", {"Worker": 1}))
                 await second.advance(3)
                 assert cluster.pod_names() == PODS
-            await second.advance(10)
-            assert cluster.pod_names("tf") == ["tf-worker-0"]
+                await second.advance(60)
+                assert cluster.pod_names("tf") == ["tf-worker-0"]
 
 
 async def test_an_owner_of_our_kinds_name_in_another_group_is_not_taken_for_our_job(cluster, controller, run):
@@ -120,3 +121,27 @@ async def test_an_owner_of_our_kinds_name_in_another_group_is_not_taken_for_our_
     cluster.create(pod | {"metadata": metadata})
     await controller.settle()
     assert controller.metric("shunter_sync_duration_seconds_count") == before
+
+
+async def test_a_replica_that_can_list_nothing_is_not_ready_and_leaves_the_lease_to_another(cluster):
+    cluster.server.fault_sources.append(
+        lambda call: faults.LOST_REQUEST if (call.client, call.verb) == ("broken", "list") else None
+    )
+    cluster.create(pytorch_job())
+    async with running_controller(cluster, wait_ready=False, **election("broken")) as broken:
+        await broken.advance(5)
+        async with running_controller(cluster, **election("healthy")) as healthy:
+            await healthy.advance(5)
+            assert (broken.operator.leading, cluster.pod_names()) == (False, PODS)
+            assert broken.operator.health.readiness_problems() == ["caches: not filled yet"]
+
+
+async def test_a_success_that_a_downgraded_crd_could_not_store_is_not_forgotten(cluster, controller, run):
+    await run(pytorch_job(backoff_limit=0))
+    cluster.prune_our_status("pytorchjobs")
+    cluster.finish_pod(PODS[0])
+    cluster.delete("pods", PODS[0])
+    await controller.advance(20)
+    cluster.server.pruning.clear()
+    await controller.advance(10)
+    assert cluster.outcome("mnist") == "Succeeded"

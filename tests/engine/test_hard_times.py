@@ -146,3 +146,14 @@ async def test_a_decision_that_cannot_be_stored_is_retried_without_asking_again(
         assert cluster.count_requests("get", asked) == 1
     await controller.advance(20)
     assert cluster.ledger("mnist")["attempt"] == 1
+
+
+async def test_an_autoscaler_that_cannot_be_created_does_not_delay_a_suspension(cluster, controller):
+    elastic = {"elasticPolicy": {"minReplicas": 1, "maxReplicas": 3, "metrics": [{"type": "Resource"}]}}
+    with cluster.failing(faults.SERVER_ERROR, "create", "horizontalpodautoscalers"):
+        cluster.create(pytorch_job(master=False, spec=elastic))
+        await controller.advance(3)
+        assert (cluster.conditions("mnist"), len(cluster.pods())) == (["Created"], 2)
+        cluster.patch("jobs", "mnist", {"spec": {"runPolicy": {"suspend": True}}})
+        await controller.advance(1)
+        assert cluster.pods() == []

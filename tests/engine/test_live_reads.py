@@ -4,8 +4,8 @@ import pytest
 
 from shunter.controller.api.options import Options
 from shunter.controller.kinds.registry import KINDS
-from shunter.controller.sync.live_reads import LOG_SECONDS, MAX_IN_FLIGHT
-from tests.engine.trainings import MASTER, PODS, TRACEBACK
+from shunter.controller.sync.live_reads import LOG_SECONDS, MAX_LOGS_IN_FLIGHT
+from tests.engine.trainings import LOST_PEER, MASTER, PODS, TRACEBACK
 from tests.support.fake import faults
 from tests.support.fake.catalog import JOB_SETS
 from tests.support.fake.controller import running_controller
@@ -74,8 +74,8 @@ async def test_the_only_worker_starts_another_job_while_a_read_hangs(cluster, ca
             assert len(cluster.pods("other")) == 3
 
 
-async def test_slow_logs_of_many_jobs_leave_room_for_writes_and_are_given_up_together(cluster, controller):
-    names = [f"job-{number}" for number in range(3 * MAX_IN_FLIGHT)]
+async def test_slow_logs_of_many_jobs_leave_room_for_writes_and_are_given_up(cluster, controller):
+    names = [f"job-{number}" for number in range(3 * MAX_LOGS_IN_FLIGHT)]
     for name in names:
         cluster.create(pytorch_job(name, workers=0, **GANG))
     await controller.settle()
@@ -86,7 +86,7 @@ async def test_slow_logs_of_many_jobs_leave_room_for_writes_and_are_given_up_tog
         cluster.create(pytorch_job())
         await controller.advance(0.5)
         assert cluster.pod_names("mnist") == PODS
-        await controller.advance(LOG_SECONDS)
+        await controller.advance(3 * LOG_SECONDS)
         assert {cluster.ledger(name).get("attempt") for name in names} == {1}
 
 
@@ -102,3 +102,43 @@ async def test_a_read_that_a_decision_needs_is_repeated_at_a_slow_pace_until_it_
         assert (cluster.requests("write", "pods"), cluster.ledger("mnist").get("restarts")) == ([], None)
     await controller.advance(5)
     assert cluster.ledger("mnist")["restarts"] == {"Vanished": 1}
+
+
+async def test_when_many_jobs_fail_together_each_still_has_its_logs_read(cluster, controller):
+    launcher_report = "E failed (exitcode: 1) local_rank: 0 (pid: 7)\n" + "  File run.py, line 1, in run\n" * 90
+    names = [f"job-{number}" for number in range(100)]
+    for name in names:
+        cluster.create(pytorch_job(name, **GANG))
+    await controller.settle()
+    with cluster.failing(faults.Fault(delay=0.4), "get", "pods/log"):
+        for pod in cluster.pod_names():
+            cluster.finish_pod(pod, 1, log=(TRACEBACK if pod.endswith("worker-1") else LOST_PEER) + launcher_report)
+        await controller.advance(10)
+    assert {cluster.ledger(name)["incidents"][-1]["first"]["rank"] for name in names} == {2}
+
+
+async def test_reads_that_fail_for_many_jobs_share_one_limit(cluster):
+    cluster.install(JOB_SETS)
+    for number in range(100):
+        cluster.create(train_job(f"job-{number}"))
+    with cluster.failing(faults.SERVER_ERROR, "get", "jobsets"):
+        async with running_controller(cluster, kinds=[KINDS["TrainJob"]]) as controller:
+            await controller.advance(30)
+            cluster.forget_requests()
+            await controller.advance(30)
+    assert 200 < cluster.count_requests("get", "jobsets") < 330
+
+
+async def test_a_job_is_taken_on_once_the_other_controllers_object_is_gone(cluster):
+    cluster.install(JOB_SETS)
+    cluster.create(training_runtime())
+    job = cluster.create(train_job())
+    owner = {"apiVersion": job["apiVersion"], "kind": "TrainJob", "name": "mnist", "uid": job["metadata"]["uid"]}
+    metadata = {"name": "mnist", "ownerReferences": [owner]}
+    cluster.create({"apiVersion": JOB_SETS.api_version, "kind": JOB_SETS.kind, "metadata": metadata})
+    async with running_controller(cluster, kinds=[KINDS["TrainJob"]]) as controller:
+        await controller.settle()
+        assert cluster.pods() == []
+        cluster.delete("jobsets", "mnist")
+        await controller.advance(610)
+    assert len(cluster.pods()) == 3

@@ -46,7 +46,8 @@ async def test_a_resync_of_jobs_in_every_state_writes_nothing(cluster):
         syncs = controller.metric("shunter_sync_duration_seconds_count")
         await controller.advance(RESYNC_SECONDS)
 
-        assert controller.metric("shunter_sync_duration_seconds_count") - syncs == len(cluster.names("jobs"))
+        # The foreign job has two syncs more, in which its JobSet is read again.
+        assert controller.metric("shunter_sync_duration_seconds_count") - syncs == len(cluster.names("jobs")) + 2
         assert cluster.requests("write") == []
 
 

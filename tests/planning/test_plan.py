@@ -102,13 +102,22 @@ STORED = Waiting(reason="FailedCreatePod", message="earlier")
     ("has_started", "result", "expected"),
     [
         (False, CreateResult(Refusal(FIRST_POD, REFUSED)), (Phase.WAITING, REFUSED)),
-        (False, CreateResult(Refusal(FIRST_POD, REFUSED, invalid=True)), (Phase.FAILED, None)),
-        (True, CreateResult(Refusal(FIRST_POD, REFUSED, invalid=True)), (Phase.WAITING, REFUSED)),
+        (False, CreateResult(Refusal(FIRST_POD, REFUSED, invalid_in=0)), (Phase.FAILED, None)),
+        (True, CreateResult(Refusal(FIRST_POD, REFUSED, invalid_in=0)), (Phase.WAITING, REFUSED)),
+        (False, CreateResult(Refusal(FIRST_POD, REFUSED, invalid_in=7)), (Phase.WAITING, REFUSED)),
         (True, CreateResult(error=TimeoutError()), (Phase.WAITING, STORED)),
         (True, None, (Phase.WAITING, STORED)),
         (True, CreateResult(), (Phase.WAITING, None)),
     ],
-    ids=["refused", "invalid at the start", "invalid after an edit", "no answer", "not tried yet", "accepted"],
+    ids=[
+        "refused",
+        "invalid at the start",
+        "invalid after the start",
+        "invalid in another spec",
+        "no answer",
+        "not tried yet",
+        "accepted",
+    ],
 )
 def test_the_next_plan_stores_how_the_creates_went(has_started, result, expected):
     state = started(groups={}, refusal=STORED, attempt_started_at=EPOCH if has_started else None)
@@ -127,7 +136,7 @@ STARTS = Plan(live_reads=(OWNERS,), creates=FIRST_START, pods_to_start=2)
     [
         ({}, False, Plan(live_reads=(OWNERS,))),
         ({OWNERS: frozenset({"job"})}, False, LEFT_ALONE),
-        ({OWNERS: frozenset({"an earlier job"})}, True, STARTS),
+        ({OWNERS: frozenset({"an earlier job"})}, False, STARTS),
         ({OWNERS: None}, True, LEFT_ALONE),
         ({OWNERS: None}, False, STARTS),
     ],
