@@ -1,4 +1,4 @@
-"""Running the examples on the built-in node, which has the host's software in place of their images."""
+"""Running the examples on the built-in cluster, which has the host's software in place of their images."""
 
 from pathlib import Path
 
@@ -13,22 +13,22 @@ from tests.support.waiting import wait_for
 PATIENCE_SECONDS = 180
 
 
-def apply_example(node, namespace, folder, venv, paths=()):
+def apply_example(built_in, namespace, folder, venv, paths=()):
     """Apply what `kubectl apply -k` would, and return the job."""
     config_map, job = yaml.safe_load_all(namespace.kubectl("kustomize", CHECKOUT / "examples" / folder))
     for replica_spec in job["spec"][V1_KINDS[job["kind"]][0]].values():
-        node.with_python(replica_spec["template"], venv, paths)
+        built_in.with_python(replica_spec["template"], venv, paths)
     namespace.kubectl.apply(config_map)
     namespace.kubectl.apply(job)
     return job
 
 
-def import_kubectl_image(node):
+def import_kubectl_image(built_in):
     """Stand in for the image that gives an MPIJob's launcher its kubectl: BusyBox and the real kubectl."""
     # conda-forge's build needs no library, but is started by the system's loader.
     loaders = {str(path).lstrip("/"): path for path in Path("/").glob("lib*/ld-linux*")}
-    files = {"usr/local/bin/kubectl": node.kubectl_path, **loaders}
-    node.import_image(busybox_image(Options().mpi_kubectl_image, files))
+    files = {"usr/local/bin/kubectl": built_in.kubectl_path, **loaders}
+    built_in.import_image(busybox_image(Options().mpi_kubectl_image, files))
 
 
 def wait_for_success(namespace, job):

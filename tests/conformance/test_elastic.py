@@ -10,7 +10,7 @@ JOB = "elastic-example"
 START = re.compile(r"rank \d+ of (\d+) starts at step (\d+)")
 
 
-def test_training_carries_on_after_losing_a_worker_and_gaining_one(node, namespace):
+def test_training_carries_on_after_losing_a_worker_and_gaining_one(built_in, namespace):
     def step_of_start(index, *, size, after):
         """Wait until this worker trains in a group of this size, from a later step than `after`."""
 
@@ -24,7 +24,7 @@ def test_training_carries_on_after_losing_a_worker_and_gaining_one(node, namespa
 
         return wait_for(started, f"worker {index} to train among {size}", timeout=PATIENCE_SECONDS)[0]
 
-    job = apply_example(node, namespace, "pytorch/elastic", sys.prefix)
+    job = apply_example(built_in, namespace, "pytorch/elastic", sys.prefix)
     step = step_of_start(0, size=2, after=-1)
     first = namespace.pods()[f"{JOB}-worker-0"]["metadata"]["uid"]
 

@@ -21,8 +21,8 @@ for os.environ["TF_CONFIG"] in json.load(sys.stdin):
 
 
 @pytest.fixture(scope="module")
-def frameworks(node):
-    return node.venv("frameworks")
+def frameworks(built_in):
+    return built_in.venv("frameworks")
 
 
 def results(size):
@@ -30,18 +30,18 @@ def results(size):
 
 
 @pytest.mark.parametrize(("example", "size"), [("tensorflow", 2), ("jax", 2), ("xgboost", 3), ("paddle", 2)])
-def test_example(node, namespace, frameworks, example, size):
-    wait_for_success(namespace, apply_example(node, namespace, example, frameworks))
+def test_example(built_in, namespace, frameworks, example, size):
+    wait_for_success(namespace, apply_example(built_in, namespace, example, frameworks))
 
     assert sorted(line for pod in namespace.pods() for line in wait_for_log(namespace, pod, RESULT)) == results(size)
 
 
-def test_mpirun_waits_for_late_workers_and_enters_them_with_kubectl(node, namespace):
-    node.install_debian_packages(OPEN_MPI)
-    import_kubectl_image(node)
+def test_mpirun_waits_for_late_workers_and_enters_them_with_kubectl(built_in, namespace):
+    built_in.install_debian_packages(OPEN_MPI)
+    import_kubectl_image(built_in)
     # With room for two pods, one of the workers has to wait.
     namespace.kubectl("create", "quota", "two-pods", "--hard=pods=2")
-    job = apply_example(node, namespace, "mpi", "/usr", ["/etc/openmpi"])
+    job = apply_example(built_in, namespace, "mpi", "/usr", ["/etc/openmpi"])
 
     def launcher_waits():
         log = namespace.kubectl("logs", "mpi-example-launcher", "--container=kubectl-delivery")

@@ -31,20 +31,20 @@ def final_report(namespace, job):
 
 
 @pytest.fixture
-def transformers_packages(node, tmp_path, monkeypatch):
+def transformers_packages(built_in, tmp_path, monkeypatch):
     """A folder of packages to put on top of this environment's torch."""
     (tmp_path / "excludes.txt").write_text("numpy\ntorch\n")
     monkeypatch.setenv("UV_EXCLUDE", str(tmp_path / "excludes.txt"))
-    return sysconfig.get_path("purelib", vars={"base": str(node.venv("transformers"))})
+    return sysconfig.get_path("purelib", vars={"base": str(built_in.venv("transformers"))})
 
 
-def test_the_sdk_reports_from_a_trainjob_and_from_a_pytorchjob(node, namespace):
-    sdk = node.venv("sdk-v2")
+def test_the_sdk_reports_from_a_trainjob_and_from_a_pytorchjob(built_in, namespace):
+    sdk = built_in.venv("sdk-v2")
     v1 = example("pytorchjob.yaml")
-    (container,) = node.with_python(role(v1, "Master")["template"], sdk)["spec"]["containers"]
+    (container,) = built_in.with_python(role(v1, "Master")["template"], sdk)["spec"]["containers"]
     container["command"].append("--steps=40")
     runtime, template = runtime_with_template(namespace)
-    node.with_python(template, sdk)
+    built_in.with_python(template, sdk)
     v2 = train_job("fit-line-v2", nodes=1, namespace=namespace)
     v2["spec"]["trainer"]["command"] = container["command"]
 
@@ -54,10 +54,10 @@ def test_the_sdk_reports_from_a_trainjob_and_from_a_pytorchjob(node, namespace):
     assert [final_report(namespace, job) for job in (v1, v2)] == [(0, {"slope": "3.0"})] * 2
 
 
-def test_the_transformers_callback_moves_a_trainjob_to_100(node, namespace, transformers_packages):
+def test_the_transformers_callback_moves_a_trainjob_to_100(built_in, namespace, transformers_packages):
     runtime, template = runtime_with_template(namespace)
     template["spec"]["containers"][0]["env"] = [{"name": "PYTHONPATH", "value": transformers_packages}]
-    node.with_python(template, paths=[transformers_packages])
+    built_in.with_python(template, paths=[transformers_packages])
     job = example("trainjob.yaml")
     job["spec"]["runtimeRef"] = {"kind": "TrainingRuntime", "name": runtime["metadata"]["name"]}
     del job["spec"]["trainer"]["image"]

@@ -11,6 +11,7 @@ import yaml
 from shunter.informers.resources import PODS
 from tests.conformance.examples import PATIENCE_SECONDS, wait_for_log, wait_for_success
 from tests.support.jobs import condition, outcome, role
+from tests.support.node.device_plugin import GPU, GPUS_PER_NODE
 from tests.support.node.host import CHECKOUT
 from tests.support.node.workloads import UNTIL_TOLD, shell_job, templates
 from tests.support.waiting import wait_for
@@ -39,8 +40,8 @@ runpy.run_path("/example/train.py", run_name="__main__")
 class Training:
     """The spot example in a namespace of its own. Attempts before `slow_attempts` leave time to be disturbed."""
 
-    def __init__(self, node, namespace, *, slow_attempts=0, script="train.py", **run_policy):
-        self.node, self.namespace = node, namespace
+    def __init__(self, built_in, namespace, *, slow_attempts=0, script="train.py", **run_policy):
+        self.built_in, self.namespace = built_in, namespace
         rendered = yaml.safe_load_all(namespace.kubectl("kustomize", CHECKOUT / "examples/pytorch/spot"))
         manifests = {manifest["kind"]: manifest for manifest in rendered}
         self.manifest = manifests[KIND]
@@ -49,20 +50,11 @@ class Training:
         manifests["ConfigMap"]["data"]["rank_2_raises.py"] = RANK_2_RAISES
         pace = f"[ $SHUNTER_ATTEMPT -lt {slow_attempts} ] || export STEP_SECONDS=0"
         for template in templates(self.manifest):
-            spec = node.with_python(template)["spec"]
+            spec = built_in.with_python(template)["spec"]
             spec["terminationGracePeriodSeconds"] = 2
             spec["containers"][0]["command"] = ["sh", "-c", f"{pace}; exec torchrun /example/{script}"]
-        items = [self._volume(manifests["PersistentVolumeClaim"]), *manifests.values()]
-        namespace.kubectl.apply({"apiVersion": "v1", "kind": "List", "items": items})
-
-    def _volume(self, claim):
-        spec = {
-            "accessModes": claim["spec"]["accessModes"],
-            "capacity": claim["spec"]["resources"]["requests"],
-            "claimRef": {"namespace": self.namespace, "name": claim["metadata"]["name"]},
-            "hostPath": {"path": str(self.node.state.folder / "volumes" / self.namespace), "type": "DirectoryOrCreate"},
-        }
-        return {"apiVersion": "v1", "kind": "PersistentVolume", "metadata": {"name": self.namespace}, "spec": spec}
+        built_in.provide_volume(namespace, manifests["PersistentVolumeClaim"])
+        namespace.kubectl.apply({"apiVersion": "v1", "kind": "List", "items": list(manifests.values())})
 
     def job(self):
         return self.namespace.get(KIND, JOB)
@@ -116,12 +108,12 @@ class Training:
 
 
 @contextmanager
-def own_namespace(node, hint):
-    namespace = node.new_namespace(hint)
+def own_namespace(built_in, hint):
+    namespace = built_in.new_namespace(hint)
     try:
         yield namespace
     finally:
-        node.settle(namespace)
+        built_in.settle(namespace)
 
 
 def kill_a_rank(training, shunter):
@@ -130,7 +122,7 @@ def kill_a_rank(training, shunter):
 
 def evict_a_pod(training, shunter):
     eviction = {"apiVersion": "policy/v1", "kind": "Eviction", "metadata": {"name": RANKS[2]}}
-    training.node.api.request("POST", PODS.path(training.namespace, RANKS[2], "eviction"), eviction)
+    training.built_in.api.request("POST", PODS.path(training.namespace, RANKS[2], "eviction"), eviction)
 
 
 def freeze_a_rank(training, shunter):
@@ -149,7 +141,7 @@ def kill_the_operator_in_mid_restart(training, shunter):
         training.signal(0, "KILL")
         wait_for(lambda: namespace.pods().keys() == {RANKS[2]}, "all old pods but one to go")
         holder = shunter.holder()
-        training.node.kill(shunter.leader())
+        training.built_in.kill(shunter.leader())
     finally:
         namespace.patch(PODS, RANKS[2], {"metadata": {"finalizers": None}})
     wait_for(lambda: shunter.holder() not in ("", holder), "another operator process to lead")
@@ -178,16 +170,16 @@ class History(NamedTuple):
 
 
 @pytest.fixture(scope="module")
-def undisturbed(node, shunter):
-    with own_namespace(node, "undisturbed") as namespace:
-        yield Training(node, namespace)
+def undisturbed(built_in, shunter):
+    with own_namespace(built_in, "undisturbed") as namespace:
+        yield Training(built_in, namespace)
 
 
 @pytest.fixture(scope="module")
-def disturbed(node, shunter, undisturbed):
+def disturbed(built_in, shunter, undisturbed):
     """One job takes every disturbance in turn, because each start of three PyTorch pods is dear."""
-    with own_namespace(node, "disturbed") as namespace:
-        training = Training(node, namespace, slow_attempts=len(DISTURBANCES))
+    with own_namespace(built_in, "disturbed") as namespace:
+        training = Training(built_in, namespace, slow_attempts=len(DISTURBANCES))
         training.wait_for_progress(0)
         recoveries = {}
         for attempt, disturb in enumerate(DISTURBANCES):
@@ -235,9 +227,9 @@ def test_each_incident_counts_once_and_the_eviction_spends_no_retry(disturbed):
 
 
 @pytest.fixture(scope="module")
-def troubled(node, shunter):
+def troubled(built_in, shunter):
     """A namespace of small jobs that each have one thing wrong. They start together, so that their waits overlap."""
-    with own_namespace(node, "troubled") as namespace:
+    with own_namespace(built_in, "troubled") as namespace:
 
         def job_and_pod(name, script=UNTIL_TOLD, faulty="Master", **fields):
             job = shell_job(namespace, name, script, **{"workers": None} | fields)
@@ -245,7 +237,7 @@ def troubled(node, shunter):
             return role(job, faulty)["template"]["spec"]
 
         jobs = []
-        gpu = {"limits": {"nvidia.com/gpu": 1}}
+        gpu = {"limits": {GPU: GPUS_PER_NODE + 1}}
         job_and_pod("no-gpu", faulty="Worker", workers=2)["containers"][0]["resources"] = gpu
         job_and_pod("late", f"echo begun; {UNTIL_TOLD}", "Worker", workers=1)["containers"][0]["resources"] = gpu
         # The node's own loopback, where nothing listens.
@@ -300,8 +292,8 @@ def test_a_timeout_stops_the_running_pod_and_keeps_its_log(troubled):
 
 
 @pytest.mark.parametrize("run", range(BLAME_RUNS))
-def test_the_rank_that_raised_is_blamed_and_not_the_peers_that_died_of_it(node, namespace, run):
-    training = Training(node, namespace, script="rank_2_raises.py", backoffLimit=0)
+def test_the_rank_that_raised_is_blamed_and_not_the_peers_that_died_of_it(built_in, namespace, run):
+    training = Training(built_in, namespace, script="rank_2_raises.py", backoffLimit=0)
     assert wait_for(lambda: outcome(training.job()), "the job to end", PATIENCE_SECONDS) == "Failed"
     for pod in RANKS:
         namespace.wait_for_phase(pod, "Failed")

@@ -33,13 +33,13 @@ WORDS = {
 
 
 @pytest.fixture(scope="module")
-def sdk_v1(node):
-    return node.venv("sdk-v1")
+def sdk_v1(built_in):
+    return built_in.venv("sdk-v1")
 
 
 @pytest.fixture(scope="module")
-def sdk_v2(node):
-    return node.venv("sdk-v2")
+def sdk_v2(built_in):
+    return built_in.venv("sdk-v2")
 
 
 def run_sdk(venv, *arguments, bodies=None):

@@ -11,11 +11,11 @@ from tests.support.waiting import wait_for
 
 
 @pytest.fixture
-def sdk(node, namespace):
+def sdk(built_in, namespace):
     def run(scenario):
-        template = node.with_python({"spec": {"containers": [{"name": "any"}]}})
-        program = [node.venv("sdk-v1") / "bin" / "python", Path(__file__).with_name("sdk_v1_user.py")]
-        arguments = [scenario, node.kubeconfig, namespace, json.dumps(template)]
+        template = built_in.with_python({"spec": {"containers": [{"name": "any"}]}})
+        program = [built_in.venv("sdk-v1") / "bin" / "python", Path(__file__).with_name("sdk_v1_user.py")]
+        arguments = [scenario, built_in.kubeconfig, namespace, json.dumps(template)]
         return json.loads(subprocess.check_output([*program, *arguments], timeout=600).splitlines()[-1])
 
     return run
@@ -38,8 +38,8 @@ def test_a_function_trains_under_torchrun_and_can_be_followed_and_deleted(sdk, n
     wait_for(lambda: not namespace.pods() and not namespace.services(), "the job's objects to go with it")
 
 
-def test_objects_of_the_other_kinds_are_created_updated_and_awaited(sdk, node):
-    import_kubectl_image(node)
+def test_objects_of_the_other_kinds_are_created_updated_and_awaited(sdk, built_in):
+    import_kubectl_image(built_in)
     masters = {
         "TFJob": "tfjob-worker-0",
         "XGBoostJob": "xgboostjob-master-0",

@@ -26,11 +26,11 @@ if hosts:
 """
 
 
-def on_host_software(node, name, **options):
+def on_host_software(built_in, name, **options):
     """One of the chart's runtimes, with this machine's software in place of its image."""
     runtime = namespaced(chart_runtimes()[name])
     for template in pod_templates(runtime).values():
-        node.with_python(template, **options)
+        built_in.with_python(template, **options)
     return runtime
 
 
@@ -48,12 +48,19 @@ def run_to_the_end(namespace, runtime, trainer):
     return {pod["spec"]["hostname"]: namespace.logs(pod["metadata"]["name"]) for pod in finished}
 
 
-def test_the_sdk_trains_a_function_on_two_nodes(node, namespace, tmp_path):
-    node.helm("upgrade", "--install", "runtimes", RUNTIMES_CHART, f"--namespace={node.release_namespace}")
-    namespace.create(on_host_software(node, "torch-distributed", paths=[tmp_path]))
+def test_the_sdk_trains_a_function_on_two_nodes(built_in, namespace, tmp_path):
+    built_in.helm("upgrade", "--install", "runtimes", RUNTIMES_CHART, f"--namespace={built_in.release_namespace}")
+    namespace.create(on_host_software(built_in, "torch-distributed", paths=[tmp_path]))
 
     script = Path(__file__).with_name("trainer_sdk.py")
-    command = [node.venv("sdk-v2") / "bin" / "python", "-P", script, node.kubeconfig, namespace, tmp_path / "go"]
+    command = [
+        built_in.venv("sdk-v2") / "bin" / "python",
+        "-P",
+        script,
+        built_in.kubeconfig,
+        namespace,
+        tmp_path / "go",
+    ]
     session = subprocess.run(command, capture_output=True, text=True, timeout=700, check=False)
     assert (session.returncode, session.stderr) == (0, "")
 
@@ -67,15 +74,15 @@ def test_the_sdk_trains_a_function_on_two_nodes(node, namespace, tmp_path):
     wait_for(lambda: not namespace.pods() and not namespace.services(), "the job's objects to go with it")
 
 
-def test_the_all_reduce_example_runs(node, namespace):
+def test_the_all_reduce_example_runs(built_in, namespace):
     example = yaml.safe_load((CHECKOUT / "examples/trainjob/all-reduce.yaml").read_text())["spec"]
-    logs = run_to_the_end(namespace, on_host_software(node, example["runtimeRef"]["name"]), example["trainer"])
+    logs = run_to_the_end(namespace, on_host_software(built_in, example["runtimeRef"]["name"]), example["trainer"])
     assert "rank 1 of 2: total 3" in logs["job-node-0-1"]
 
 
 @pytest.mark.parametrize(("framework", "result"), [("jax", "total 6"), ("xgboost", "squares [0, 1, 4]")])
-def test_three_peers_find_each_other(node, namespace, framework, result):
-    runtime = on_host_software(node, f"{framework}-distributed", venv=node.venv("frameworks"))
+def test_three_peers_find_each_other(built_in, namespace, framework, result):
+    runtime = on_host_software(built_in, f"{framework}-distributed", venv=built_in.venv("frameworks"))
     trainer = {"numNodes": 3, "command": ["python", f"examples/trainjob/train_{framework}.py"]}
     logs = run_to_the_end(namespace, runtime, trainer)
     for rank in range(3):
@@ -83,14 +90,14 @@ def test_three_peers_find_each_other(node, namespace, framework, result):
 
 
 @pytest.fixture(scope="module")
-def mpi_image(node):
+def mpi_image(built_in):
     """An image that has sshd and its settings, and takes Open MPI from the host."""
     packages = {"openmpi-bin": "mpirun", "python3-mpi4py": "/usr/lib/python3/dist-packages/mpi4py"}
-    node.install_debian_packages(
+    built_in.install_debian_packages(
         packages | {"openssh-client": "ssh", "libwrap0": f"/usr/lib/{platform.machine()}-linux-gnu/libwrap.so.0"}
     )
     folder = cache_folder() / "openssh-server"
-    with node.outside(), locked("apt"):
+    with built_in.outside(), locked("apt"):
         # Unpacked rather than installed, which would start a server on this machine.
         if not (folder / "usr/sbin/sshd").exists():
             folder.mkdir(exist_ok=True)
@@ -108,17 +115,17 @@ def mpi_image(node):
     for _, home in homes.values():
         files[f"{home}/.sshd_config"] = f"Port {SSH_PORT}\nHostKey {home}/.ssh/id_rsa\nStrictModes no\nPidFile none\n"
     links = {name: f"usr/{name}" for name in ("bin", "sbin", "lib", "lib64")}
-    return node.import_image(images.small_image("localhost/mpi-ssh:1", files, links))
+    return built_in.import_image(images.small_image("localhost/mpi-ssh:1", files, links))
 
 
 @pytest.mark.parametrize(
     ("user", "home", "nodes"), [(1000, "/home/mpiuser", 3), (0, "/root", 2), (1000, "/home/mpiuser", 1)]
 )
-def test_open_mpi_reaches_every_slot_over_ssh(node, namespace, mpi_image, user, home, nodes):
+def test_open_mpi_reaches_every_slot_over_ssh(built_in, namespace, mpi_image, user, home, nodes):
     runtime = namespaced(chart_runtimes({"mpi": {"user": user, "home": home}})["deepspeed-distributed"])
     templates = pod_templates(runtime)
     for template in templates.values():
-        node.with_python(template)["spec"]["containers"][0]["image"] = mpi_image
+        built_in.with_python(template)["spec"]["containers"][0]["image"] = mpi_image
     templates["node"]["spec"]["containers"][0]["command"] = ["/opt/sshd"]
 
     command = ["mpirun", "--allow-run-as-root", "--bind-to", "none", "/usr/bin/python3", "-c", MPI_PROGRAM]

@@ -51,7 +51,7 @@ def test_training_runs_on_through_a_killed_leader_and_an_upgrade(cluster, shunte
     assert "weights [1.0, 2.0]" in namespace.logs("ddp-master-0")
 
 
-def test_a_paused_leader_writes_nothing_on_waking(node, shunter, namespace, record_property):
+def test_a_paused_leader_writes_nothing_on_waking(built_in, shunter, namespace, record_property):
     shunter.wait_until_ready()
     paused = shunter.leader()
     name = paused["metadata"]["name"]
@@ -59,7 +59,7 @@ def test_a_paused_leader_writes_nothing_on_waking(node, shunter, namespace, reco
     def its_writes():
         return [
             (entry["verb"], entry["requestURI"])
-            for entry in node.audit()
+            for entry in built_in.audit()
             if entry["verb"] in WRITES
             # The pod's next process asks about the CRDs by dry runs, which store nothing.
             and "dryRun=All" not in entry["requestURI"]
@@ -70,7 +70,7 @@ def test_a_paused_leader_writes_nothing_on_waking(node, shunter, namespace, reco
         return pod["status"]["containerStatuses"][0]["restartCount"]
 
     def pause(pod):
-        node.signal(pod, signal.SIGSTOP)
+        built_in.signal(pod, signal.SIGSTOP)
         # Work that waits in its watch, and that it would do first thing.
         namespace.create(shell_job(namespace, "bait"))
 
@@ -79,7 +79,7 @@ def test_a_paused_leader_writes_nothing_on_waking(node, shunter, namespace, reco
         pods = running_pods(namespace, 2)
         before = its_writes()
     finally:
-        node.signal(paused, signal.SIGCONT)
+        built_in.signal(paused, signal.SIGCONT)
 
     record_property("hand-over after the leader is paused", f"{seconds:.1f} s")
     wait_for(lambda: restarts(shunter.pods()[name]) > restarts(paused), "the old leader to exit")

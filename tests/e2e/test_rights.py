@@ -24,8 +24,8 @@ def test_the_operator_is_unprivileged_on_a_read_only_root(shunter):
     assert "ro" in root[3].split(",")
 
 
-def test_the_charts_rights_cover_every_kind_from_start_to_clean_up(node, shunter, namespace):
-    already = len(node.audit())
+def test_the_charts_rights_cover_every_kind_from_start_to_clean_up(built_in, shunter, namespace):
+    already = len(built_in.audit())
     roles = {
         "TFJob": {"Worker": 1},
         "XGBoostJob": {"Master": 1},
@@ -56,7 +56,7 @@ def test_the_charts_rights_cover_every_kind_from_start_to_clean_up(node, shunter
     wait_for(lambda: namespace.get("Pod", "mpi-launcher"), "the launcher")
     assert namespace.kubectl("get", "hpa", "--output=name").strip().endswith("/elastic")
 
-    requests = [entry for entry in node.audit()[already:] if entry["user"]["username"] == shunter.user]
+    requests = [entry for entry in built_in.audit()[already:] if entry["user"]["username"] == shunter.user]
     created = {entry["objectRef"]["resource"] for entry in requests if entry["verb"] == "create"}
     assert created >= {"pods", "services", "configmaps", "roles", "rolebindings", "horizontalpodautoscalers"}
     assert [entry["responseStatus"] for entry in requests if entry["responseStatus"]["code"] == 403] == []

@@ -3,12 +3,12 @@
 from tests.support.jobs import condition
 from tests.support.node.cluster import RESTRICTED
 from tests.support.node.images import BUSYBOX_IMAGE
-from tests.support.node.workloads import finish, running_pods, shell_job, templates, training_job
+from tests.support.node.workloads import finish, running_pods, shell_job, spread_over_nodes, templates, training_job
 from tests.support.waiting import wait_for
 
 
 def test_three_pods_train_one_model(namespace):
-    namespace.kubectl.apply(training_job(namespace, "ddp", workers=2))
+    namespace.kubectl.apply(spread_over_nodes(training_job(namespace, "ddp", workers=2)))
     pods = running_pods(namespace, 3)
 
     finish(namespace, "ddp-master-0")

@@ -1,4 +1,4 @@
-"""A cluster that runs real containers: the built-in node, or one that the user names."""
+"""A cluster that runs real containers: the built-in one, or one that the user names."""
 
 import base64
 import json

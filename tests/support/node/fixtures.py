@@ -1,24 +1,24 @@
 """Fixtures for tests on real containers. They replace the sandbox's `cluster`, `namespace` and `kubectl`."""
 
 import os
-import secrets
 from pathlib import Path
 
 import pytest
 
-from tests.support.node.host import NodeError
+from tests.support.node.built_in import BuiltInCluster, running_cluster
+from tests.support.node.host import ClusterError
 from tests.support.node.named import NamedCluster, named_cluster
-from tests.support.node.node import Node, running_node
 from tests.support.node.release import Release
 
 __all__ = [
+    "built_in",
     "cluster",
     "namespace",
-    "node",
     "pytest_itemcollected",
     "pytest_runtest_makereport",
     "pytest_terminal_summary",
     "shunter",
+    "spare_node",
 ]
 
 DEFAULT_TRAINING_IMAGE = "docker.io/pytorch/pytorch:2.7.1-cuda12.8-cudnn9-runtime"
@@ -30,30 +30,29 @@ HOW_TO_LOOK = pytest.StashKey[list]()
 def open_cluster():
     kubeconfig, image = os.environ.get("SHUNTER_E2E_KUBECONFIG"), os.environ.get("SHUNTER_E2E_IMAGE")
     if bool(kubeconfig) != bool(image):
-        raise NodeError("To name a cluster, set both SHUNTER_E2E_KUBECONFIG and SHUNTER_E2E_IMAGE.")
+        raise ClusterError("To name a cluster, set both SHUNTER_E2E_KUBECONFIG and SHUNTER_E2E_IMAGE.")
     if kubeconfig:
         training_image = os.environ.get("SHUNTER_E2E_TRAINING_IMAGE", DEFAULT_TRAINING_IMAGE)
         return named_cluster(Path(kubeconfig).absolute(), image, training_image)
-    kept = os.environ.get("SHUNTER_NODE")
-    return running_node(kept or f"run-{secrets.token_hex(3)}", keep=bool(kept))
+    return running_cluster()
 
 
 @pytest.fixture(scope="session")
 def cluster(request):
-    """The built-in node, or the cluster that the user named."""
+    """The built-in cluster, or the one that the user named."""
     try:
         with open_cluster() as cluster:
             request.config.stash[HOW_TO_LOOK] = cluster.how_to_look()
             yield cluster
-    except NodeError as error:
+    except ClusterError as error:
         raise pytest.fail.Exception(str(error), pytrace=False) from None
 
 
 @pytest.fixture(scope="session")
-def node(cluster):
-    """The same, for tests that need the host's files, its signals or the audit log."""
-    if not isinstance(cluster, Node):
-        pytest.skip("needs the built-in node, and SHUNTER_E2E_KUBECONFIG names another cluster")
+def built_in(cluster):
+    """The same, for tests that need the host's files, its signals, the audit log or a node to break."""
+    if not isinstance(cluster, BuiltInCluster):
+        pytest.skip("needs the built-in cluster, and SHUNTER_E2E_KUBECONFIG names another")
     return cluster
 
 
@@ -77,6 +76,15 @@ def namespace(cluster, shunter, request):
     namespace = cluster.new_namespace(request.node.name.removeprefix("test_"))
     yield namespace
     cluster.settle(namespace)
+
+
+@pytest.fixture
+def spare_node(built_in, shunter, namespace):
+    """A node that runs none of the operator's pods, for the test to break. It is back before the namespace settles."""
+    shunter.wait_until_ready()
+    node = built_in.spare_node()
+    yield node
+    node.bring_back()
 
 
 def pytest_itemcollected(item):

@@ -1,7 +1,8 @@
-"""What the node needs from the machine that it runs on."""
+"""What the built-in cluster needs from the machine that it runs on."""
 
 import fcntl
 import hashlib
+import json
 import os
 import shutil
 import subprocess
@@ -21,26 +22,27 @@ NODE_PACKAGES = {
     "buildah": "buildah",
     "mmdebstrap": "mmdebstrap",
     "busybox-static": "/usr/share/doc/busybox-static",
+    "dbus-daemon": "dbus-daemon",
     "iproute2": "ip",
     "nftables": "nft",
     "iptables": "iptables",
 }
 
 
-class NodeError(Exception):
-    """The node cannot be set up or used. The message says what to do."""
+class ClusterError(Exception):
+    """The cluster cannot be set up or used. The message says what to do."""
 
 
 def check_host():
     if os.geteuid() != 0:
-        raise NodeError(f"A kubelet needs root: run this with sudo. {NAME_A_CLUSTER}")
+        raise ClusterError(f"A kubelet needs root: run this with sudo. {NAME_A_CLUSTER}")
     if not Path("/sys/fs/cgroup/memory/cgroup.procs").exists():
-        raise NodeError(
-            f"The built-in node needs cgroup v1, and this machine has none. Use one that has. {NAME_A_CLUSTER}"
+        raise ClusterError(
+            f"The built-in cluster needs cgroup v1, and this machine has none. Use one that has. {NAME_A_CLUSTER}"
         )
     for needed in (CHECKOUT, cache_folder()):
         if any(needed.is_relative_to(hidden) for hidden in ("/run", "/var/lib", "/var/log")):
-            raise NodeError(f"The node has its own /run, /var/lib and /var/log, so it cannot see {needed}.")
+            raise ClusterError(f"Each node has its own /run, /var/lib and /var/log, so it cannot see {needed}.")
 
 
 def ensure_debian_packages(packages):
@@ -56,7 +58,7 @@ def ensure_debian_packages(packages):
     if not missing():
         return
     if os.geteuid() != 0 or not shutil.which("apt-get"):
-        raise NodeError(f"Install these Debian packages, or their like: {' '.join(missing())}")
+        raise ClusterError(f"Install these Debian packages, or their like: {' '.join(missing())}")
     with locked("apt"):
         if absent := missing():
             apt = ["apt-get", "--quiet", "--yes", "-o", "DPkg::Lock::Timeout=300"]
@@ -72,10 +74,17 @@ def run(*command, env=None, timeout=900):
         words, env=os.environ | (env or {}), stdin=subprocess.DEVNULL, capture_output=True, text=True, timeout=timeout
     )
     if done.returncode:
-        raise NodeError(
+        raise ClusterError(
             f"`{' '.join(words)}` exited with {done.returncode}:\n{done.stdout[-4000:]}{done.stderr[-4000:]}"
         )
     return done.stdout
+
+
+def write_config(path, content):
+    """Write text as it is, and anything else as JSON. Return the path."""
+    path.parent.mkdir(exist_ok=True)
+    path.write_text(content if isinstance(content, str) else json.dumps(content))
+    return path
 
 
 @contextmanager

@@ -1,4 +1,4 @@
-"""Make the images that the node needs, without a registry."""
+"""Make the images that the nodes need, without a registry."""
 
 import hashlib
 import io

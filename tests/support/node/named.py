@@ -10,7 +10,7 @@ from shunter.informers.resources import PODS
 from shunter.sandbox.credentials import write_kubeconfig
 from shunter.sandbox.programs import ensure_programs
 from tests.support.node.cluster import CLIENTS, TEST_LABEL, ContainerCluster
-from tests.support.node.host import NodeError, run
+from tests.support.node.host import ClusterError, run
 
 TESTER = "shunter-e2e-tester"
 
@@ -60,7 +60,7 @@ def named_cluster(kubeconfig, operator_image, training_image):
 
     server = json.loads(kubectl("config", "view", "--minify", "--flatten", "--output=json"))["clusters"][0]["cluster"]
     if "certificate-authority-data" not in server:
-        raise NodeError(f"{kubeconfig} names no certificate authority for its cluster, and the tests need one.")
+        raise ClusterError(f"{kubeconfig} names no certificate authority for its cluster, and the tests need one.")
     folder = Path(tempfile.mkdtemp(prefix="shunter-e2e-"))
     (folder / "ca.crt").write_bytes(base64.b64decode(server["certificate-authority-data"]))
     remove_tester = ("delete", "serviceaccount,clusterrolebinding", TESTER, "--ignore-not-found")

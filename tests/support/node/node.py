@@ -1,163 +1,105 @@
-"""A real one-node cluster, as the tests see it."""
+"""One node of the built-in cluster, and what a test can do to it."""
 
-import ctypes
-import json
 import os
-import signal
-import subprocess
-import sys
-from concurrent.futures import ThreadPoolExecutor
-from contextlib import contextmanager
-from pathlib import Path
 
-from shunter.sandbox.programs import ensure_programs
-from tests.support.node import host_python, images
-from tests.support.node.cluster import CLIENTS, ContainerCluster
-from tests.support.node.daemons import PROGRAMS
-from tests.support.node.host import CHECKOUT, NODE_PACKAGES, NodeError, check_host, ensure_debian_packages, locked, run
-from tests.support.node.state import NodeState
-from tests.support.venvs import ensure_venv
+from shunter.informers.resources import NODES, PODS
+from tests.support.jobs import condition
+from tests.support.node import network
+from tests.support.node.device_plugin import GPU, GPUS_PER_NODE
+from tests.support.node.host import run
 from tests.support.waiting import wait_for
 
-TIME_LIMIT_SECONDS = 45 * 60
-KEPT_IDLE_SECONDS = 10 * 60
-STOPPED_NODES_KEPT = 10
-_CLONE_NEWNET = 0x40000000
-_HOST_PROXIES = {name: value for name, value in os.environ.items() if name.lower().endswith("_proxy")}
 
+class Node:
+    def __init__(self, cluster, state):
+        self.name = state.name
+        self._cluster = cluster
+        self._state = state
 
-class Node(ContainerCluster):
-    """While it is open, this thread and all that it starts are on the node's network, which has no way out."""
+    def get(self):
+        """Return the Node object, or None."""
+        return self._cluster.api.find(NODES, None, self.name)
 
-    release_namespace = "kubeflow-system"
+    def pods(self):
+        return self._cluster.api.list(PODS, fieldSelector=f"spec.nodeName={self.name}")
 
-    def __init__(self, state, operator_image, host_network):
-        super().__init__(state.kubeconfig, operator_image.name, state.report)
-        self.state = state
-        self._host_network = host_network
-        for image in (*images.standard_images(), operator_image):
-            self.import_image(image)
+    def drain(self):
+        """Cordon the node and evict its pods, with `kubectl drain`."""
+        self._cluster.kubectl("drain", self.name, "--force", "--delete-emptydir-data", "--timeout=100s")
 
-    def outside(self):
-        """A context on the host's network, for downloads."""
-        return _on_network(self._host_network, _HOST_PROXIES)
+    def shut_down(self):
+        """Shut down gracefully. The power stays on until the kubelet has stopped its pods and reported their end."""
+        self._state.shutdown_request.touch()
+        wait_for(lambda: not self._state.inhibitor_lock.exists(), f"the kubelet of {self.name} to allow the shutdown")
+        wait_for(
+            lambda: all(pod["status"]["phase"] != "Running" for pod in self.pods()),
+            f"the kubelet of {self.name} to report its pods' end",
+        )
+        self.kill()
 
-    def venv(self, name):
-        """Return the cached virtual environment that holds requirements/NAME.txt."""
-        with self.outside():
-            return ensure_venv(name)
+    def kill(self):
+        """Cut the power. Every process ends at once, and no peer is told."""
+        self._state.power_switch.unlink()
+        wait_for(lambda: not self._state.powered.exists(), f"{self.name} to lose power")
 
-    def install_debian_packages(self, packages):
-        """`packages` maps each package to a program's name or an absolute path that it provides."""
-        with self.outside():
-            ensure_debian_packages(packages)
+    def cut_off(self):
+        """Part the node from the network. Its processes go on, and still reach the shared volumes."""
+        network.disconnect(self._state)
+
+    def fill_disk(self):
+        """Cause disk pressure. The kubelet notices within ten seconds, and evicts the node's pods one by one."""
+        with self._ballast.open("wb") as ballast:
+            disk = os.fstatvfs(ballast.fileno())
+            # The kubelet's threshold is a tenth of the disk, and it needs some room for its own files.
+            os.posix_fallocate(ballast.fileno(), 0, (disk.f_bavail - disk.f_blocks // 20) * disk.f_frsize)
+
+    def break_gpus(self):
+        """Make the kubelet reject each new pod that asks for a GPU, while the scheduler still counts on them."""
+        self._state.gpu_fault.touch()
+
+    def bring_back(self):
+        """Undo each of the faults above, and wait until the node takes pods."""
+        self._state.gpu_fault.unlink(missing_ok=True)
+        self._ballast.unlink(missing_ok=True)
+        if self._state.shutdown_request.exists():
+            self.kill()
+        if self._state.power_switch.exists():
+            self._wait_until_booted()
+            network.connect(self._state)
+        else:
+            self._state.power_switch.touch()
+            self._wait_until_booted()
+        wait_for(self.get, f"{self.name} to register")
+        self._cluster.api.patch(NODES, None, self.name, {"spec": {"unschedulable": None}})
+        wait_for(self._takes_pods, f"{self.name} to take pods")
 
     def import_image(self, image):
-        """Load what `images.small_image` or `images.busybox_image` made, and return its name."""
-        marker = self.state.folder / "imported" / image.name.replace("/", "_")
+        marker = self._state.folder / "imported" / image.name.replace("/", "_")
         if not marker.exists() or marker.read_text() != str(image.archive):
-            self._containerd("images", "import", image.archive)
+            self.ctr("images", "import", image.archive)
             marker.parent.mkdir(exist_ok=True)
             marker.write_text(str(image.archive))
-        return image.name
 
-    def with_python(self, template, venv=sys.prefix, paths=()):
-        return host_python.with_python(template, Path(venv), paths)
+    def ctr(self, *arguments):
+        """Run containerd's own client, which works while the node is cut off."""
+        return run("ctr", "--address", self._state.containerd_socket, "--namespace", "k8s.io", *arguments)
 
-    def signal(self, pod, number, container=0):
-        """Signal every process of a container from outside, where even its process 1 cannot ignore SIGKILL."""
-        identifier = pod["status"]["containerStatuses"][container]["containerID"].removeprefix("containerd://")
-        self._containerd("tasks", "kill", "--all", "--signal", number.name, identifier)
+    @property
+    def _ballast(self):
+        return self._state.cluster.from_host(self._state.kubelet_disk / "ballast")
 
-    def kill(self, pod):
-        self.signal(pod, signal.SIGKILL)
+    def _wait_until_booted(self):
+        cluster = self._state.cluster
+        wait_for(lambda: self._state.inhibitor_lock.exists() or not cluster.running, f"{self.name} to boot")
+        cluster.check_running()
 
-    def audit(self):
-        """Every request that a service account has made, as the API server logged it."""
-        *lines, _unfinished = self.state.audit_log.read_text().split("\n")
-        return [entry for entry in map(json.loads, lines) if entry["stage"] != "ResponseStarted"]
-
-    def how_to_look(self):
-        command = f"{os.path.relpath(sys.executable)} -m tests.support.node"
-        return [
-            f"look:    {command} run {self.state.name} kubectl get pytorchjobs,trainjobs,events --all-namespaces",
-            f"logs:    {self.report}",
-            f"remove:  {command} remove {self.state.name}",
-        ]
-
-    def _containerd(self, *arguments):
-        return run("ctr", "--address", self.state.containerd_socket, "--namespace", "k8s.io", *arguments)
-
-
-@contextmanager
-def running_node(name, *, keep):
-    """Start a node, or with `keep` join the one of that name and leave it running for a while afterwards."""
-    check_host()
-    state = NodeState(name)
-    with ThreadPoolExecutor() as pool:
-        downloads = pool.submit(ensure_programs, *PROGRAMS, *CLIENTS)
-        ensure_debian_packages(NODE_PACKAGES)
-        build = pool.submit(images.operator_image)
-        downloads.result()
-        try:
-            _ensure_started(state, keep)
-            with Path("/proc/thread-self/ns/net").open() as host, Path(state.network_namespace).open() as inside:
-                operator_image = build.result()
-                with _on_network(inside, {}):
-                    yield Node(state, operator_image, host)
-        finally:
-            if keep and state.running:
-                state.run_for(KEPT_IDLE_SECONDS)
-            else:
-                state.stop()
-
-
-def _ensure_started(state, keep):
-    with locked("nodes"):
-        if not state.running:
-            state.remove()
-            for old in [other for other in NodeState.all() if not other.running][:-STOPPED_NODES_KEPT]:
-                old.remove()
-            state.folder.mkdir(mode=0o700, parents=True)
-            state.run_for(TIME_LIMIT_SECONDS)
-            _start_supervisor(state, keep)
-        state.run_for(TIME_LIMIT_SECONDS)
-    wait_for(lambda: state.ready.exists() or not state.running, "the node to start", timeout=600)
-    if not state.running:
-        raise NodeError(f"The node did not start. Its logs are in {state.folder}.\n{state.log.read_text()[-4000:]}")
-
-
-def _start_supervisor(state, keep):
-    owner = [] if keep else [str(os.getpid())]
-    env = {name: value for name, value in os.environ.items() if name not in _HOST_PROXIES}
-    with state.log.open("w") as log:
-        supervisor = subprocess.Popen(
-            [sys.executable, "-P", "-m", "tests.support.node.supervisor", state.name, *owner],
-            env=env | {"PYTHONPATH": str(CHECKOUT)},
-            stdin=subprocess.DEVNULL,
-            stdout=log,
-            stderr=log,
-            start_new_session=True,
-        )
-    wait_for(lambda: state.running or supervisor.poll() is not None, "the node's supervisor")
-
-
-@contextmanager
-def _on_network(namespace, proxies):
-    before = {name: os.environ.pop(name) for name in _HOST_PROXIES if name in os.environ}
-    os.environ.update(proxies)
-    with Path("/proc/thread-self/ns/net").open() as previous:
-        _enter(namespace)
-        try:
-            yield
-        finally:
-            _enter(previous)
-            for name in proxies:
-                os.environ.pop(name, None)
-            os.environ.update(before)
-
-
-def _enter(namespace):
-    # os.setns arrives with Python 3.12.
-    if ctypes.CDLL(None, use_errno=True).setns(namespace.fileno(), _CLONE_NEWNET):
-        raise OSError(ctypes.get_errno(), "cannot change the network namespace")
+    def _takes_pods(self):
+        node = self.get()
+        # After a short loss of power, the Node object may still describe the last boot.
+        assert node["status"]["nodeInfo"]["bootID"] == self._state.boot_id.read_text().strip()
+        assert condition(node, "Ready")["status"] == "True", node["status"]["conditions"]
+        assert condition(node, "DiskPressure")["status"] == "False", node["status"]["conditions"]
+        assert not node["spec"].get("taints")
+        assert node["status"]["allocatable"].get(GPU) == str(GPUS_PER_NODE)
+        # The API server's first request after a reboot fails, because it goes over a connection to the old kubelet.
+        return self._cluster.api.answers(f"{NODES.path(None, self.name, 'proxy')}/healthz")

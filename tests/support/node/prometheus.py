@@ -10,7 +10,7 @@ from urllib.parse import urlencode
 
 from shunter.sandbox.processes import LOOPBACK, Process, free_port
 from shunter.sandbox.programs import cache_folder, ensure_programs
-from tests.support.node.host import NodeError, locked, run
+from tests.support.node.host import ClusterError, locked, run
 
 
 def ensure_promtool():
@@ -21,7 +21,7 @@ def ensure_promtool():
     with locked("promtool"):
         if not program.exists():
             if not shutil.which("apt-get"):
-                raise NodeError("Put promtool, which comes with Prometheus, on PATH.")
+                raise ClusterError("Put promtool, which comes with Prometheus, on PATH.")
             with tempfile.TemporaryDirectory(dir=program.parent) as scratch, chdir(scratch):
                 run("apt-get", "download", "prometheus")
                 run("dpkg-deb", "--extract", *Path().glob("*.deb"), ".")

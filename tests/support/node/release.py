@@ -9,7 +9,7 @@ from shunter.informers.resources import LEASES, PODS
 from tests.support.helm import CHART
 from tests.support.jobs import condition
 from tests.support.node.cluster import RESTRICTED
-from tests.support.node.host import NodeError
+from tests.support.node.host import ClusterError
 from tests.support.waiting import wait_for
 
 
@@ -55,7 +55,7 @@ class Release:
             for name, pod in pods.items():
                 seen = f"{name}: {json.dumps(pod['status'].get('containerStatuses', pod['status']))}"
                 if _cannot_start(pod) and pod["spec"]["containers"][0]["image"] == self.cluster.operator_image:
-                    raise NodeError(f"The operator cannot start:\n{self.namespace.logs(name, tailLines='30')}")
+                    raise ClusterError(f"The operator cannot start:\n{self.namespace.logs(name, tailLines='30')}")
                 assert (condition(pod, "Ready") or {}).get("status") == "True", seen
                 assert "deletionTimestamp" not in pod["metadata"], seen
             assert status.get("updatedReplicas", 0) == len(pods) == wanted, status

@@ -55,6 +55,22 @@ def training_job(namespace, name, *, workers):
     return job
 
 
+def spread_over_nodes(job):
+    """Give each node that takes pods an equal share of a v1 job's."""
+    label = {"example.com/spread": job["metadata"]["name"]}
+    constraint = {
+        "maxSkew": 1,
+        "topologyKey": "kubernetes.io/hostname",
+        "whenUnsatisfiable": "DoNotSchedule",
+        "nodeTaintsPolicy": "Honor",
+        "labelSelector": {"matchLabels": label},
+    }
+    for template in templates(job):
+        template.setdefault("metadata", {}).setdefault("labels", {}).update(label)
+        template["spec"]["topologySpreadConstraints"] = [constraint]
+    return job
+
+
 def running_pods(namespace, count):
     """Wait for them, and return what tells a restarted pod or container from the same one."""
 
