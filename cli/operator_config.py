@@ -3,6 +3,8 @@
 import os
 import re
 from collections.abc import Callable, Iterable, Mapping
+from copy import deepcopy
+from functools import lru_cache
 from pathlib import Path
 from typing import Any
 
@@ -102,7 +104,9 @@ def _init_template(path: Path, image: str, tries: int) -> Callable[[str], list[J
             f"{path}: only {{{{.MasterAddr}}}}, {{{{.InitContainerImage}}}} and {{{{.MaxTries}}}} can be filled in"
         )
 
-    def render(address: str) -> list[JsonObject]:
+    # Every sync asks for these containers, and YAML is slow to parse.
+    @lru_cache(maxsize=1024)
+    def parse(address: str) -> list[JsonObject]:
         values = {"MasterAddr": address, "InitContainerImage": image, "MaxTries": str(tries)}
         containers = yaml.safe_load(_TEMPLATE_FIELD.sub(lambda field: values[field[1]], text))
         if not isinstance(containers, list) or not all(
@@ -112,10 +116,10 @@ def _init_template(path: Path, image: str, tries: int) -> Callable[[str], list[J
         return containers
 
     try:
-        render("job-master-0")
+        parse("job-master-0")
     except yaml.YAMLError as error:
         raise ValueError(f"{path} is not YAML: {' '.join(str(error).split())}") from error
-    return render
+    return lambda address: deepcopy(parse(address))
 
 
 def _election(flags: Flags, home: str) -> LeaderElection | None:

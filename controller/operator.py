@@ -13,11 +13,12 @@ from shunter.controller.api.state import peek_ledger
 from shunter.controller.config import LeaderElection, OperatorConfig
 from shunter.controller.progress.service import ProgressService
 from shunter.controller.sync.caches import Caches
-from shunter.controller.sync.discovery import ApiServerMonitor, Discovery
+from shunter.controller.sync.discovery import Discovery
 from shunter.controller.sync.finalizers import FinalizerRemover
 from shunter.controller.sync.handlers import Handlers
 from shunter.controller.sync.leader import LeaderElector
 from shunter.controller.sync.live_reads import LiveReader
+from shunter.controller.sync.monitor import ApiServerMonitor
 from shunter.controller.sync.recorder import EventRecorder
 from shunter.controller.sync.syncer import Syncer
 from shunter.controller.sync.tracker import MAX_RETRY_SECONDS, JobKey, JobTrackers
@@ -138,7 +139,9 @@ class Operator:
         self._enqueue_everything()
         try:
             async with anyio.create_task_group() as tasks:
-                self._live_reader = LiveReader(tasks, self._client, self._caches, self.queue, self.metrics)
+                self._live_reader = LiveReader(
+                    tasks, self._client, self._caches, self.queue, self.metrics, self._recorder
+                )
                 syncer = Syncer(
                     client=self._client,
                     caches=self._caches,

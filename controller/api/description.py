@@ -5,7 +5,7 @@ The job's failure policy decides whether a failed group restarts or fails the jo
 sync, so anything costly, such as rendering a pod, sits behind a callable.
 """
 
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Collection, Mapping, Sequence
 from dataclasses import dataclass, field
 from datetime import datetime
 from enum import Enum, StrEnum, auto
@@ -153,6 +153,8 @@ class Group:
     main_container: str
     first_rank: int | None = None
     """The rank of index 0, where ranks mean something."""
+    added_init_containers: Collection[str] = ()
+    """The names of the init containers that are ours rather than the user's. Their failures cost the job nothing."""
 
     pod_failure_policy: Callable[[Failure, Pod | None], PodFailureDecision]
     waits_for_exit: bool = False

@@ -24,6 +24,7 @@ class StatusEndpoint:
     ca: str = ""
     error: str = ""
     """Why there is no CA."""
+    serving_since: datetime | None = None
 
 
 def token_audience(api_version: str, kind: str, namespace: str, name: str) -> str:
@@ -45,6 +46,10 @@ class Context:
     can_see: Callable[[Resource], bool] = lambda resource: False
     """Whether that resource is installed and watched, so that an absent object really is absent."""
     status_endpoint: StatusEndpoint | None = None
+
+    @property
+    def has_started(self) -> bool:
+        return bool(self.state.ledger.attempt_started_at or self.pods)
 
 
 @dataclass(frozen=True, slots=True)
@@ -80,6 +85,10 @@ class Kind(Protocol):
     @property
     def pod_label(self) -> tuple[str, str]:
         """The label by which its pods and its replicas' Services are watched."""
+
+    @property
+    def name_label(self) -> str:
+        """The label that holds the job's name on each of its pods."""
 
     @property
     def foreign_owner(self) -> Resource | None:

@@ -34,9 +34,9 @@ class Phase(StrEnum):
 
 class Cause(StrEnum):
     CRASH = "Crash"
-    """A container exited with an error, or the node refused the pod."""
+    """A container exited with an error, or the pod went over its storage limit or its own deadline."""
     DISRUPTION = "Disruption"
-    """The pod was evicted, preempted or deleted from outside, or its node was lost."""
+    """The pod was evicted, preempted or deleted from outside, or its node rejected it or was lost."""
     VANISHED = "Vanished"
     """The pod is gone and we never saw how it ended."""
     HANG = "Hang"
@@ -62,6 +62,10 @@ class Failure(_Stored, frozen=True, kw_only=True):
     log: str = ""
     lost_connection: bool = False
     """Its log says that a peer went away, so the root cause lies with another pod."""
+    log_unread: bool = False
+    """Only the very end of its log is known, which does not show whether it failed by itself."""
+    node_fault: bool = False
+    """Its node or that node's hardware caused the failure, so another node might have been spared."""
     at: datetime | None = None
 
     @property
@@ -145,6 +149,8 @@ class Ledger(_Stored, frozen=True, kw_only=True):
     refusal: Waiting | None = None
     """The API server's last refusal of a create that we still want."""
     problems: tuple[str, ...] = ()
+    settings: dict[str, str] = {}
+    """The last valid value of each `shunter.dev/` annotation, which holds while an edit has made it invalid."""
     incidents: tuple[Incident, ...] = ()
     """The last few, oldest first. Only the last keeps its log."""
 

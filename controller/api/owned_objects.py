@@ -44,6 +44,7 @@ class Exit(_Wire, frozen=True):
     reason: str = ""
     message: str = ""
     finished_at: datetime | None = None
+    started_at: datetime | None = None
 
 
 class Wait(_Wire, frozen=True):
@@ -67,6 +68,9 @@ class Container(_Wire, frozen=True):
     restart_count: int = 0
     state: ContainerState = ContainerState()
     last_state: ContainerState = ContainerState()
+    ready: bool = False
+    started: bool | None = None
+    """False while a running container has not passed its startup probe."""
 
 
 class PodCondition(_Wire, frozen=True):
@@ -114,6 +118,8 @@ class Pod(OwnedObject, frozen=True, gc=False, kw_only=True):
     node: str = ""
     restart_policy: str = "Never"
     deadline_seconds: int | None = None
+    has_storage_limit: bool = False
+    """Worked out only for a pod that has succeeded, since it matters for no other."""
     phase: str = "Pending"
     reason: str = ""
     message: str = ""
@@ -160,10 +166,37 @@ class _Metadata(_Wire, frozen=True):
     deletion_grace_period_seconds: int | None = None
 
 
+class _Limits(_Wire, frozen=True):
+    storage: str | float | None = field(name="ephemeral-storage", default=None)
+
+
+class _Resources(_Wire, frozen=True):
+    limits: _Limits | None = None
+
+
+class _ContainerSpec(_Wire, frozen=True):
+    resources: _Resources | None = None
+
+
+class _EmptyDir(_Wire, frozen=True):
+    size_limit: str | float | None = None
+
+
+class _Volume(_Wire, frozen=True):
+    empty_dir: _EmptyDir | None = None
+
+
 class _PodSpec(_Wire, frozen=True):
     node_name: str = ""
     restart_policy: str = "Always"
     active_deadline_seconds: int | None = None
+    containers: tuple[_ContainerSpec, ...] | None = None
+    volumes: tuple[_Volume, ...] | None = None
+
+    def has_storage_limit(self) -> bool:
+        limits = (each.resources.limits for each in self.containers or () if each.resources)
+        folders = (each.empty_dir for each in self.volumes or ())
+        return any(each and each.storage for each in limits) or any(each and each.size_limit for each in folders)
 
 
 class _PodStatus(_Wire, frozen=True):
@@ -215,6 +248,7 @@ def decode_pod(raw: bytes | msgspec.Raw) -> Pod:
         node=spec.node_name,
         restart_policy=spec.restart_policy,
         deadline_seconds=spec.active_deadline_seconds,
+        has_storage_limit=status.phase == "Succeeded" and spec.has_storage_limit(),
         phase=status.phase,
         reason=status.reason,
         message=status.message,

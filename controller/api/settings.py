@@ -1,8 +1,10 @@
 """The `shunter.dev/` annotations that a job of any kind may carry."""
 
 import re
-from collections.abc import Callable, Mapping
-from dataclasses import dataclass
+from collections.abc import Callable, Collection, Mapping
+from contextlib import suppress
+from dataclasses import dataclass, field
+from difflib import get_close_matches
 from enum import StrEnum
 from typing import Any
 
@@ -27,6 +29,8 @@ class JobSettings:
     startup_timeout: float | None = None
     progress_timeout: float | None = None
     report_progress: bool = False
+    in_effect: Mapping[str, str] = field(default_factory=dict, compare=False)
+    """The text of each annotation that these settings come from, by its name without the prefix."""
 
 
 def _one_of(choices: Mapping[str, object]) -> Callable[[str], object]:
@@ -76,21 +80,41 @@ def annotation_path(name: str) -> str:
     return f"metadata.annotations[{PREFIX}{name}]"
 
 
-def read_settings(annotations: Mapping[str, str] | None, options: Options) -> tuple[JobSettings, list[Problem]]:
-    """Return the settings, with the default in place of each bad value, and what was bad."""
+def read_settings(
+    annotations: Mapping[str, str] | None,
+    options: Options,
+    last_valid: Mapping[str, str] | None = None,
+    main_containers: Collection[str] = (),
+) -> tuple[JobSettings, list[Problem]]:
+    """Return the settings and what was bad. A bad value gives way to the `last_valid` one, or to the default."""
+    written = {
+        key.removeprefix(PREFIX): str(text) for key, text in (annotations or {}).items() if key.startswith(PREFIX)
+    }
     values: dict[str, Any] = {"worker_services": options.worker_services, "sidecars": options.sidecars}
-    problems = []
-    for key, text in (annotations or {}).items():
-        if not key.startswith(PREFIX):
-            continue
-        name = key.removeprefix(PREFIX)
+    in_effect, problems = {}, []
+
+    def accept(name: str, text: str) -> None:
+        value: Any = PARSERS[name](text)
+        if name == "sidecars" and (training := sorted((value - options.sidecars).intersection(main_containers))):
+            raise ValueError(f"must not name {training[0]}, which trains")
+        values[name.replace("-", "_")], in_effect[name] = value, text
+
+    spoilt = []
+    for name, text in written.items():
         if name not in PARSERS:
             problems.append(Problem(annotation_path(name), f"unknown annotation{suggestion(name, PARSERS)}"))
+            # An edit may have put a typo into the name, rather than into the value.
+            spoilt += get_close_matches(shorten(name, 100), PARSERS, n=1)
             continue
         try:
-            values[name.replace("-", "_")] = PARSERS[name](str(text))
+            accept(name, text)
         except ValueError as error:
             problems.append(Problem(annotation_path(name), str(error)))
+            spoilt.append(name)
+    for name in spoilt:
+        if last_valid and name in last_valid and name not in in_effect:
+            with suppress(ValueError):
+                accept(name, last_valid[name])
     if values.get("restart_scope") is RestartScope.JOB:
         values.setdefault("max_disruptions", FREE_DISRUPTIONS_OF_A_GANG)
-    return JobSettings(**values), problems
+    return JobSettings(**values, in_effect=in_effect), problems

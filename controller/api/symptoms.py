@@ -1,5 +1,6 @@
 """Well-known troubles that Kubernetes and training code report only as text. This is the one place that reads it."""
 
+import re
 from enum import Enum
 
 from shunter.controller.api.ledger import Failure
@@ -33,6 +34,18 @@ class CrashSymptom(Enum):
 
 
 _EXIT_CODES_OF_COMMAND_NOT_RUN = (126, 127)
+# Errors that no training code can cause. "Illegal memory access" and "out of memory" are not among them.
+_HARDWARE_FAULT = re.compile(
+    r"uncorrectable (ECC|NVLink) error|ECC error|fallen off the bus|GPU is lost|GPU requires reset"
+    r"|CUDA-capable device\(s\) is/are busy or unavailable|system not yet initialized|CUDA unknown error"
+    r"|Driver/library version mismatch|nvidia-container-cli: (initialization|detection|device) error"
+    r"|Xid\b[^:\n]{0,12}(:[0-9a-f:.]{1,12}\))?:? (48|63|64|74|79|94|95|119|120)\b",
+    re.IGNORECASE,
+)
+
+
+def names_hardware_fault(log: str) -> bool:
+    return _HARDWARE_FAULT.search(log) is not None
 
 
 def wait_symptoms(message: str) -> list[WaitSymptom]:

@@ -1,7 +1,7 @@
 """What a framework supplies to become a `kubeflow.org/v1` kind."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Collection, Mapping, Sequence
 from dataclasses import dataclass
 from typing import ClassVar, NamedTuple
 
@@ -166,6 +166,10 @@ class Framework(ABC):
 
     def first_rank(self, role: Role) -> int | None:
         return None
+
+    def added_init_containers(self, role: Role) -> Collection[str]:
+        """The names of the init containers that `configure_pod` adds. Their failures spend no retry."""
+        return ()
 
     def has_service(self, role: Role) -> bool:
         return True

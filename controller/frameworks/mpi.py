@@ -1,6 +1,6 @@
 """MPIJob: a launcher that starts ranks in idle workers with `kubectl exec`."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Collection, Sequence
 from shlex import quote
 from typing import ClassVar
 
@@ -22,6 +22,7 @@ KUBECTL_FOLDER = "/opt/kube"
 FILES = KUBEXEC, HOSTFILE, DISCOVER_HOSTS = ("kubexec.sh", "hostfile", "discover_hosts.sh")
 _CONFIG_MOUNT = {"name": "mpi-job-config", "mountPath": CONFIG_FOLDER}
 _KUBECTL_MOUNT = {"name": "mpi-job-kubectl", "mountPath": KUBECTL_FOLDER}
+_DELIVERY = "kubectl-delivery"
 _DELIVERY_RESOURCES = {"cpu": "100m", "memory": "512Mi", "ephemeral-storage": "5Gi"}
 
 # Arguments: the folder with the files above, the launcher's name, and a selector for the workers.
@@ -82,6 +83,9 @@ class Mpi(Framework):
     @property
     def leading_role(self) -> str:
         return "Launcher"
+
+    def added_init_containers(self, role: Role) -> Collection[str]:
+        return [_DELIVERY] if role.name == "Launcher" else []
 
     def has_service(self, role: Role) -> bool:
         return False
@@ -147,10 +151,10 @@ class Mpi(Framework):
     def _kubectl_delivery(self, spec: JsonObject) -> JsonObject:
         """Works in any image that has a shell and kubectl, Training Operator's among them."""
         return {
-            "name": "kubectl-delivery",
+            "name": _DELIVERY,
             "image": self.workload.context.options.mpi_kubectl_image,
             "imagePullPolicy": "IfNotPresent",
-            "command": ["sh", "-c", DELIVER_AND_WAIT, "kubectl-delivery"],
+            "command": ["sh", "-c", DELIVER_AND_WAIT, _DELIVERY],
             "args": [CONFIG_FOLDER, self.launch.launcher, self.workload.selector_of("Worker")],
             "env": env_vars({"TARGET_DIR": KUBECTL_FOLDER, "NAMESPACE": self.workload.ref.namespace}),
             "volumeMounts": deep_copy([_KUBECTL_MOUNT, _CONFIG_MOUNT]),

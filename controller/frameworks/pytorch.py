@@ -1,6 +1,6 @@
 """PyTorchJob: the variables that `torchrun` and `torch.distributed` read."""
 
-from collections.abc import Sequence
+from collections.abc import Collection, Sequence
 
 from shunter.controller.api.description import DependentObject, EarlySuccess
 from shunter.controller.api.events import Event
@@ -49,6 +49,9 @@ class PyTorch(Framework):
 
     def first_rank(self, role: Role) -> int:
         return 1 if self.master and role.name == "Worker" else 0
+
+    def added_init_containers(self, role: Role) -> Collection[str]:
+        return [each["name"] for each in self._wait_for_master({})] if self.master and role.name == "Worker" else []
 
     def has_service(self, role: Role) -> bool:
         # With a fixed Master, nobody dials a worker by name. In an elastic job any replica may become rank 0.

@@ -1,7 +1,7 @@
 """What a pod needs in order to report its progress: an address, a token for this job alone, and our CA."""
 
 from shunter.controller.api.description import DependentObject, JobRef, Lifetime
-from shunter.controller.api.kind import StatusEndpoint, token_audience
+from shunter.controller.api.kind import Context, StatusEndpoint, token_audience
 from shunter.controller.api.ledger import Waiting
 from shunter.controller.api.pod_spec import env_vars, upsert
 from shunter.controller.api.values import JsonObject
@@ -37,18 +37,28 @@ def inject_status_server(pod_spec: JsonObject, ref: JobRef, endpoint: StatusEndp
     upsert(pod_spec, "volumes", [{"name": _VOLUME, "projected": {"sources": sources}}])
 
 
-def tls_config_map(ref: JobRef, endpoint: StatusEndpoint) -> DependentObject:
-    """Return the ConfigMap that carries the CA. Leave it out while `blocked_by` holds, or it would be emptied."""
-    return DependentObject(
+def tls_config_maps(ref: JobRef, endpoint: StatusEndpoint, context: Context) -> list[DependentObject]:
+    """Return the ConfigMap that carries the CA, unless the job has to wait for that CA first."""
+    if blocked_by(endpoint, context):
+        return []
+    config_map = DependentObject(
         resource=CONFIG_MAPS,
         name=_config_map_name(ref),
         render=lambda: {"data": {_CA_FILE: endpoint.ca}},
         lifetime=Lifetime.WITH_JOB,
-        updated=True,
+        # While we have no CA, the one that the job was given earlier stays.
+        updated=not endpoint.error,
         independent=True,
+        essential=not context.has_started,
     )
+    return [config_map]
 
 
-def blocked_by(endpoint: StatusEndpoint) -> Waiting | None:
-    """Say why no pod may start yet. Training code reads the CA only once, so a pod without it could never report."""
-    return Waiting(reason="StatusServerUnavailable", message=endpoint.error) if endpoint.error else None
+def blocked_by(endpoint: StatusEndpoint, context: Context) -> Waiting | None:
+    """Say why the job may not start yet. Training code reads the CA only once, so a pod without it could never report.
+
+    A job that has started is never held up, because its recovery matters more than its reports.
+    """
+    if endpoint.error and not context.has_started:
+        return Waiting(reason="StatusServerUnavailable", message=endpoint.error)
+    return None

@@ -7,7 +7,7 @@ from typing import NamedTuple
 
 import msgspec
 
-from shunter.controller.api.description import DependentObject, Job, Lifetime
+from shunter.controller.api.description import DependentObject, Job, JobRef, Lifetime
 from shunter.controller.api.events import EventReason
 from shunter.controller.api.ledger import Ledger, Waiting
 from shunter.controller.api.owned_objects import (
@@ -34,7 +34,7 @@ from shunter.controller.planning.rendering import (
 )
 from shunter.controller.planning.replicas import ReplicaPhase, ReplicaStates, exists_live
 from shunter.controller.planning.restart_strategies import strategy_of
-from shunter.controller.planning.snapshot import Refusal, Snapshot
+from shunter.controller.planning.snapshot import ReadReused, Refusal, Snapshot
 from shunter.informers.resources import SERVICES
 
 MAX_WRITES_PER_SYNC = 500
@@ -60,8 +60,11 @@ def plan_creates(snapshot: Snapshot, replicas: ReplicaStates, state: JobState) -
     batches = _dependent_batches(snapshot, state)
     if state.active and not snapshot.job.blocked_reason:
         unseen = (each for each in replicas.in_phase(ReplicaPhase.UNSEEN) if exists_live(snapshot, each))
-        batches.append(tuple(CreatePod(each.id, each.revision, adopt_only=True) for each in unseen))
-        missing = () if blocking_dependent(snapshot) else _missing_pods_and_services(snapshot, replicas, state.ledger)
+        strays = {each.pod_name: each for each in unseen} | {pod.name: each for each, pod in replicas.orphans}
+        adoptions = (CreatePod(each.id, each.revision, adopt=name) for name, each in strays.items())
+        batches.append(tuple(islice(adoptions, MAX_WRITES_PER_SYNC)))
+        blocked = blocking_dependent(snapshot) or blocking_pod(snapshot)
+        missing = () if blocked else _missing_pods_and_services(snapshot, replicas, state.ledger)
         for _, alike in groupby(islice(missing, MAX_WRITES_PER_SYNC), type):
             batches += _slow_start(tuple(alike))
     return tuple(filter(None, batches))
@@ -106,6 +109,35 @@ def blocking_dependent(snapshot: Snapshot) -> Waiting | None:
         if dependent.blocks_pods and actual and (waiting := dependent.blocks_pods(actual)):
             return waiting
     return None
+
+
+def blocking_pod(snapshot: Snapshot) -> Waiting | None:
+    """Name a pod of an earlier job with this name that is still on its way out. New pods would take it for a peer."""
+    ref = snapshot.job.ref
+    leaving = (
+        pod.key
+        for pod in snapshot.other_pods
+        if not pod.ended and (_is_of_predecessor(pod, ref) if pod.owner else pod.terminating)
+    )
+    return _still_being_deleted(key) if (key := min(leaving, key=str, default=None)) else None
+
+
+def _is_of_predecessor(owned: OwnedObject, ref: JobRef) -> bool:
+    owner = owned.owner
+    return owner is not None and owner.uid != ref.uid and (owner.group_kind, owner.name) == (ref.group_kind, ref.name)
+
+
+def _still_being_deleted(key: ObjectKey) -> Waiting:
+    return Waiting(reason="Terminating", message=f"an earlier {key} is still being deleted")
+
+
+def reuse_reads(snapshot: Snapshot, replicas: ReplicaStates) -> list[ReadReused]:
+    """No watch tells us when an object that we only reuse is deleted, so we look whenever pods have yet to start."""
+    unstarted = replicas.in_phase(ReplicaPhase.ABSENT, ReplicaPhase.PENDING) if snapshot.reused else ()
+    starting = any(
+        replicas.is_unblocked(group) for group in {each.group.name: each.group for each in unstarted}.values()
+    )
+    return [ReadReused(each.key) for each in snapshot.job.dependent_objects if starting and each.key in snapshot.reused]
 
 
 def _missing_pods_and_services(snapshot: Snapshot, replicas: ReplicaStates, ledger: Ledger) -> Iterator[Create]:
@@ -177,15 +209,14 @@ def plan_adoption(job: Job, key: ObjectKey, wanted: JsonObject, live: JsonObject
     ref, dependent = job.ref, job.dependent_object(key)
     existing = decode_owned_object(key.resource, msgspec.json.encode(live))
     owner, ours = existing.owner, existing.owner_uid == ref.uid
-    of_predecessor = owner and not ours and (owner.group_kind, owner.name) == (ref.group_kind, ref.name)
     generation = int((wanted["metadata"].get("annotations") or {}).get(GENERATION_ANNOTATION, 0))
     retired = ours and isinstance(existing, Pod) and existing.generation < generation
 
     def name_taken(message: str) -> Refusal:
         return Refusal(key, Waiting(reason=job.event(EventReason.NAME_TAKEN, message).reason, message=message))
 
-    if existing.terminating or of_predecessor or retired:
-        return Refusal(key, Waiting(reason="Terminating", message=f"an earlier {key} is still being deleted"))
+    if existing.terminating or _is_of_predecessor(existing, ref) or retired:
+        return Refusal(key, _still_being_deleted(key))
     if not ours and dependent and dependent.reuse:
         why_not = dependent.reuse(live)
         return name_taken(f"{key} exists and cannot be used: {why_not}") if why_not else Adoption(owned=False)

@@ -46,6 +46,7 @@ def plan_deletes(snapshot: Snapshot, replicas: ReplicaStates, state: JobState, *
     unwanted = chain(
         clean_up.delete,
         (pod for _, pod in replicas.retired),
+        replicas.duplicates,
         # Only a kubelet can stop a pod, and one that was never scheduled has no logs to keep anyway.
         (pod for pod in clean_up.stop if not pod.node and pod.phase == "Pending"),
         (o for o in snapshot.owned_objects if _is_unwanted(snapshot.job, state, o, clean_up, expired=expired)),

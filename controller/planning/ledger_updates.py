@@ -12,6 +12,7 @@ from msgspec.structs import replace
 
 from shunter.controller.api.description import Group
 from shunter.controller.api.ledger import Backoff, Cause, GroupRecord, Incident, Ledger, ReplicaRecord
+from shunter.controller.planning.pod_status import failed_in_added_container
 from shunter.controller.planning.replicas import Replica, ReplicaPhase, ReplicaStates
 from shunter.controller.planning.snapshot import Snapshot
 
@@ -19,6 +20,7 @@ MAX_BACKOFF_SECONDS = 300
 QUICK_REPEAT = timedelta(minutes=10)
 INCIDENTS_KEPT = 5
 NODES_REMEMBERED = 16
+MAX_INIT_RETRY_SECONDS = 120
 
 
 def next_backoff(previous: Backoff | None, now: datetime) -> Backoff:
@@ -43,6 +45,9 @@ def record_observations(snapshot: Snapshot, states: ReplicaStates, ledger: Ledge
     groups = dict(ledger.groups)
     for group in snapshot.job.groups:
         groups[group.name] = _observed(group, states, ledger.group(group.name), snapshot.now)
+    for replica in states.in_phase(ReplicaPhase.PENDING):
+        if (left := until_init_retry(snapshot, replica)) is not None and left <= 0:
+            groups[replica.group.name] = _retired_at_no_charge(groups[replica.group.name], replica)
     if snapshot.job.blocked_reason is None:
         wanted = {group.name: group.size for group in snapshot.job.groups}
         surplus: dict[str, dict[int, int]] = defaultdict(dict)
@@ -51,6 +56,28 @@ def record_observations(snapshot: Snapshot, states: ReplicaStates, ledger: Ledge
         for name in groups.keys() | surplus.keys():
             groups[name] = _resized(groups.get(name, GroupRecord()), wanted.get(name, 0), surplus[name])
     return replace(ledger, groups=groups)
+
+
+def until_init_retry(snapshot: Snapshot, replica: Replica) -> float | None:
+    """Return when to replace a pod that one of our own init containers has failed, or None for any other pod.
+
+    The pod stays until then, to show what went wrong. It must be as old as the attempt was when the pod was created, so
+    the wait doubles with each failure, and no count has to be stored.
+    """
+    pod = replica.pod
+    if pod is None or not failed_in_added_container(pod, replica.group):
+        return None
+    attempt_started_at = snapshot.state.ledger.attempt_started_at
+    if pod.uid in snapshot.deleted_pods or not (pod.created_at and attempt_started_at):
+        return 0
+    wait = min((pod.created_at - attempt_started_at).total_seconds() + 1, MAX_INIT_RETRY_SECONDS)
+    return wait - snapshot.seconds_since(pod.created_at)
+
+
+def _retired_at_no_charge(record: GroupRecord, replica: Replica) -> GroupRecord:
+    old = record.replicas.get(replica.index, ReplicaRecord(generation=record.generation))
+    retired = {replica.index: replace(old, generation=_next_generation(replica))}
+    return replace(record, launched=record.launched - {replica.index}, replicas=record.replicas | retired)
 
 
 def _observed(group: Group, states: ReplicaStates, record: GroupRecord, now: datetime) -> GroupRecord:
@@ -144,8 +171,9 @@ def record_incident(ledger: Ledger, incident: Incident, restarts: Iterable[Cause
     """`restarts` has the cause of each replacement or restart that the incident led to."""
     earlier = [replace(old, first=replace(old.first, log="")) for old in ledger.incidents[1 - INCIDENTS_KEPT :]]
     first, faults = incident.first, dict(ledger.node_faults)
-    repeated = any(old.first == replace(first, log="") for old in earlier)
-    if first.node and not (first.lost_connection or repeated):
+    # An incident may take over the last one's cause. Two rejections by one node look equal too, but are two faults.
+    repeated = bool(ledger.incidents) and first is ledger.incidents[-1].first
+    if first.node and first.node_fault and not repeated:
         faults[first.node] = faults.get(first.node, 0) + 1
         if len(faults) > NODES_REMEMBERED:
             del faults[min(faults.keys() - {first.node}, key=lambda node: (faults[node], node))]

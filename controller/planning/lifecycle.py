@@ -11,11 +11,12 @@ from shunter.controller.api.events import Event, EventReason
 from shunter.controller.api.ledger import Cause, Ledger, Phase, format_indexes
 from shunter.controller.api.state import EndReason, JobState, TerminalCondition
 from shunter.controller.api.values import shorten
+from shunter.controller.planning.failures import failed_replica, unreachable_replica
 from shunter.controller.planning.ledger_updates import record_observations, record_suspension
 from shunter.controller.planning.recovery import fail_job
 from shunter.controller.planning.replicas import ReplicaPhase, ReplicaStates
 from shunter.controller.planning.restart_strategies import strategy_of
-from shunter.controller.planning.root_cause import failed_replica, logs_to_read, sort_by_root_cause, unreachable_replica
+from shunter.controller.planning.root_cause import logs_to_read, may_be_aftermath, sort_by_root_cause
 from shunter.controller.planning.snapshot import LiveRead, Snapshot
 from shunter.controller.planning.timeouts import enforce_timeouts
 from shunter.controller.planning.waiting import EXPECTED_REASONS
@@ -30,7 +31,7 @@ def next_state(snapshot: Snapshot, replicas: ReplicaStates) -> JobState:
     if state.terminal:
         return state
     problems = tuple(shorten(str(problem), 400) for problem in job.problems[:MAX_PROBLEMS])
-    state = evolve(state, ledger=replace(state.ledger, problems=problems))
+    state = evolve(state, ledger=replace(state.ledger, problems=problems, settings=dict(job.settings.in_effect)))
     if _has_started(snapshot):
         state = mark_started(snapshot, state)
     elif problems:
@@ -127,11 +128,14 @@ def _recover(snapshot: Snapshot, replicas: ReplicaStates, state: JobState) -> Jo
         return state
     failed = sort_by_root_cause(failed_replica(snapshot, each) for each in replicas.in_phase(ReplicaPhase.FAILED))
     # If even the first has only lost its connection, then so have all, and the real cause is among the other pods.
-    unexplained = bool(failed) and failed[0].failure.lost_connection
+    unexplained = bool(failed) and may_be_aftermath(failed[0].failure)
     if unexplained and (unreachable := unreachable_replica(snapshot, replicas.in_phase(ReplicaPhase.RUNNING))):
         failed, unexplained = [unreachable, *failed], False
 
     decided = strategy_of(snapshot.job).recover(snapshot, replicas, state, failed)
+    if not failed and decided.ledger.incidents != state.ledger.incidents:
+        # No pod has failed, but the kubelet's restarts of their containers have used up a budget.
+        unexplained = may_be_aftermath(decided.ledger.incidents[-1].first)
     still_running = replicas.in_phase(ReplicaPhase.RUNNING, ReplicaPhase.STOPPING)
     if unexplained and _ends_attempt(state, decided) and any(still_running):
         # The pod that really failed may still be exiting. Its failure can change the decision, so we wait a little.

@@ -10,10 +10,10 @@ from msgspec.structs import replace
 from shunter.controller.api.events import Event
 from shunter.controller.api.ledger import Phase, Waiting
 from shunter.controller.api.state import JobState, ReplicaCounts
-from shunter.controller.planning import timeouts, waiting
-from shunter.controller.planning.creation import Batch, plan_creates
+from shunter.controller.planning import pod_waits, timeouts, waiting
+from shunter.controller.planning.creation import Batch, plan_creates, reuse_reads
 from shunter.controller.planning.deletion import Delete, overdue_pods, plan_deletes, terminating_pods
-from shunter.controller.planning.ledger_updates import backoff_ends
+from shunter.controller.planning.ledger_updates import backoff_ends, until_init_retry
 from shunter.controller.planning.lifecycle import (
     WAIT_FOR_CAUSE_SECONDS,
     events_between,
@@ -26,6 +26,9 @@ from shunter.controller.planning.recovery import until_group_deadline
 from shunter.controller.planning.replicas import ReplicaPhase, ReplicaStates, replica_states
 from shunter.controller.planning.restart_strategies import strategy_of
 from shunter.controller.planning.snapshot import LiveRead, ReadNodeLost, ReadOwnerUids, Snapshot
+from shunter.controller.planning.storage_evictions import eviction_reads, with_evictions
+
+_MIN_TIMER_SECONDS = 0.001
 
 
 @dataclass(frozen=True, slots=True)
@@ -58,12 +61,13 @@ class Plan:
 
 def plan_job(snapshot: Snapshot) -> Plan:
     job, before = snapshot.job, snapshot.state
-    ownership = _ownership_reads(snapshot)
-    if any(read not in snapshot.live_results for read in ownership):
-        return Plan(live_reads=ownership)
+    ownership, evictions = _ownership_reads(snapshot), eviction_reads(snapshot)
+    if any(read not in snapshot.live_results for read in (*ownership, *evictions)):
+        return Plan(live_reads=(*ownership, *evictions))
     if warning := _managed_elsewhere(snapshot, ownership):
         return Plan(live_reads=ownership, left_alone=warning)
 
+    snapshot = with_evictions(snapshot, evictions)
     fail_fast = strategy_of(job).fail_fast
     replicas = replica_states(snapshot, before.ledger, fail_fast=fail_fast)
     state = next_state(snapshot, replicas)
@@ -77,7 +81,7 @@ def plan_job(snapshot: Snapshot) -> Plan:
     delete_job = expired and job.ttl_deletes_job
     deletes = () if delete_job else plan_deletes(snapshot, replicas, state, expired=expired)
     return Plan(
-        live_reads=(*ownership, *_live_reads(snapshot, replicas, state)),
+        live_reads=(*ownership, *evictions, *_live_reads(snapshot, replicas, state)),
         status=None if creates and not deletes and _can_start_unrecorded(snapshot, state) else status,
         accounted_pods=_accounted_pods(snapshot, replicas, state),
         delete_job=delete_job,
@@ -139,6 +143,7 @@ def _live_reads(snapshot: Snapshot, replicas: ReplicaStates, state: JobState) ->
     if state.active:
         yield from recovery_reads(snapshot, replicas)
         yield from waiting.slow_setup_reads(snapshot, replicas)
+        yield from reuse_reads(snapshot, replicas)
         yield from timeouts.startup_reads(snapshot, replicas, state.ledger)
 
 
@@ -160,7 +165,9 @@ def _requeue_after(snapshot: Snapshot, replicas: ReplicaStates, state: JobState)
     if state.active and state.ledger.incidents != snapshot.state.ledger.incidents:
         # One sync records one incident and checks no timeout, so anything else that is due needs another.
         return 0
-    return min((left for left in _timers(snapshot, replicas, state) if left is not None and left > 0), default=None)
+    # Rounding can leave a timer a float's last digit short of its end, and it would then be set again and again.
+    ahead = (left for left in _timers(snapshot, replicas, state) if left is not None and left > 0)
+    return min((max(left, _MIN_TIMER_SECONDS) for left in ahead), default=None)
 
 
 def _timers(snapshot: Snapshot, replicas: ReplicaStates, state: JobState) -> Iterator[float | None]:
@@ -181,9 +188,10 @@ def _timers(snapshot: Snapshot, replicas: ReplicaStates, state: JobState) -> Ite
     if ledger.unexplained_since:
         yield WAIT_FOR_CAUSE_SECONDS - since(ledger.unexplained_since)
     if ledger.waiting and ledger.waiting.reason == "CrashLoopBackOff":
-        yield waiting.RECENT_CRASH_SECONDS
+        yield pod_waits.RECENT_CRASH_SECONDS
     for replica in replicas.in_phase(ReplicaPhase.ABSENT, ReplicaPhase.PENDING):
         if replica.pod is None and (until := backoff_ends(ledger.group(replica.group.name), replica.index)):
             yield -since(until)
-        elif replica.pod and replica.pod.created_at and waiting.is_setting_up(replica.pod):
-            yield waiting.SLOW_SETUP_SECONDS - since(replica.pod.created_at)
+        elif replica.pod and replica.pod.created_at:
+            yield pod_waits.SLOW_START_SECONDS - since(replica.pod.created_at)
+            yield until_init_retry(snapshot, replica)

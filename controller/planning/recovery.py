@@ -23,20 +23,16 @@ from shunter.controller.api.description import (
 from shunter.controller.api.ledger import Cause, Failure, Ledger
 from shunter.controller.api.state import EndReason, JobState, TerminalCondition
 from shunter.controller.api.values import counted, format_duration
+from shunter.controller.planning.failures import FailedReplica, failed_replica
 from shunter.controller.planning.ledger_updates import (
     record_abandonment,
     record_incident,
     record_replacements,
     record_restart,
 )
-from shunter.controller.planning.replicas import LIVE, Replica, ReplicaPhase, ReplicaStates, restart_count
-from shunter.controller.planning.root_cause import (
-    FailedReplica,
-    RootCause,
-    failed_replica,
-    new_incident,
-    sort_by_root_cause,
-)
+from shunter.controller.planning.pod_status import restart_count
+from shunter.controller.planning.replicas import LIVE, Replica, ReplicaPhase, ReplicaStates
+from shunter.controller.planning.root_cause import RootCause, latest_crashes, new_incident, sort_by_root_cause
 from shunter.controller.planning.snapshot import Snapshot
 
 Decisions = Sequence[tuple[FailedReplica, PodFailureDecision]]
@@ -101,7 +97,9 @@ def apply_decisions(
     for failure in (*(group_failure(*each) for each in fatal), *_failed_records(snapshot, replicas, ledger)):
         failures.setdefault(failure.group, failure)
     if failures and (decided := job.failure_policy(list(failures.values()))).action is not FailurePolicyAction.IGNORE:
-        cause = sort_by_root_cause([*failed, *looping]) if looping else failed
+        cause = (
+            sort_by_root_cause([*failed, *(_container_crashes(snapshot, replicas) or looping)]) if looping else failed
+        )
         return apply_failure_policy(snapshot, replicas, state, decided, cause, alone=groups_restart_alone)
 
     replaced = with_action(decisions, PodFailureAction.COUNT, PodFailureAction.IGNORE)
@@ -115,12 +113,20 @@ def group_failure(failed: FailedReplica, decision: PodFailureDecision) -> GroupF
 def _crash_looping(job: Job, replicas: ReplicaStates) -> list[Replica]:
     """Return the replicas whose containers the kubelet has restarted so often that a budget is used up."""
     live = replicas.in_phase(*LIVE) if job.budgets else ()
-    restarted = [(each, n) for each in live if each.pod and (n := restart_count(each.pod, job.settings.sidecars))]
+    sidecars = job.settings.sidecars
+    restarted = [(each, n) for each in live if each.pod and (n := restart_count(each.pod, each.group, sidecars))]
     totals: Counter[str] = Counter()
     for replica, count in restarted:
         totals[replica.group.budget] += count
     spent = {budget for budget, total in totals.items() if budget in job.budgets and total >= job.budgets[budget]}
     return [replica for replica, _ in restarted if replica.group.budget in spent]
+
+
+def _container_crashes(snapshot: Snapshot, replicas: ReplicaStates) -> list[FailedReplica]:
+    """The rank that caused the last restarts may not have been restarted itself yet, so look at every live pod."""
+    live = (failed_replica(snapshot, replica, restarted=True) for replica in replicas.in_phase(*LIVE))
+    crashed = {each.failure.pod: each for each in live if each.failure.exit_code}
+    return [crashed[failure.pod] for failure in latest_crashes([each.failure for each in crashed.values()])]
 
 
 def _failed_records(snapshot: Snapshot, replicas: ReplicaStates, ledger: Ledger) -> Iterator[GroupFailure]:

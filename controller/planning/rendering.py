@@ -20,8 +20,8 @@ class CreatePod:
     replica: ReplicaId
     revision: PodRevision = PodRevision()  # noqa: RUF009 (it is immutable)
     avoided_nodes: tuple[str, ...] = ()
-    adopt_only: bool = False
-    """The pod exists but is missing from the cache, perhaps because someone has removed our labels."""
+    adopt: str = ""
+    """The name of an existing pod to take instead: one that has no owner, or that has lost the labels that we watch."""
 
 
 @dataclass(frozen=True, slots=True)
@@ -62,7 +62,8 @@ class Renderer:
 
     def _pod(self, create: CreatePod) -> JsonObject:
         group, index, revision = self._groups[create.replica.group], create.replica.position, create.revision
-        pod = _with_owner(self._job.ref, PODS, group.render_pod(index, revision), name=group.pod_name(index, revision))
+        name = create.adopt or group.pod_name(index, revision)
+        pod = _with_owner(self._job.ref, PODS, group.render_pod(index, revision), name=name)
         metadata, spec = pod["metadata"], pod["spec"]
         # A template that was copied from a live pod may carry that pod's generation.
         (metadata.get("annotations") or {}).pop(GENERATION_ANNOTATION, None)

@@ -3,13 +3,18 @@
 from collections import Counter, defaultdict
 from collections.abc import Collection, Iterator, Mapping
 from dataclasses import dataclass
-from datetime import datetime, timedelta
 from enum import Enum, auto
 
 from shunter.controller.api.description import Group, Job, PodRevision, ReplicaId
 from shunter.controller.api.ledger import GroupRecord, Ledger
-from shunter.controller.api.owned_objects import Container, Exit, Pod
+from shunter.controller.api.owned_objects import Exit, Pod
 from shunter.controller.api.state import ReplicaCounts
+from shunter.controller.planning.pod_status import (
+    disrupted_at,
+    failed_in_added_container,
+    was_told_to_stop,
+    working_containers,
+)
 from shunter.controller.planning.snapshot import ReadPod, Snapshot
 
 
@@ -19,6 +24,7 @@ class ReplicaPhase(Enum):
     UNSEEN = auto()
     """Its pod was created and is not in the cache, which may only be behind."""
     PENDING = auto()
+    """Its pod has not started the training code yet."""
     RUNNING = auto()
     STOPPING = auto()
     """Its pod was deleted from outside, and what to do about that is decided once the pod has ended."""
@@ -38,10 +44,13 @@ def pod_phase(
     """With `fail_fast`, a pod has failed as soon as one working container has, even while others run."""
     working = working_containers(pod, group, sidecars)
     exits = [container.state.terminated for container in working]
-    # Without sidecars, the kubelet sets the pod's phase a moment after the last exit, so we wait for it.
-    # A sidecar keeps the pod Running for ever, so then the exits of the other containers have to decide.
-    exits_decide = pod.ended or (len(working) < len(pod.containers) and pod.restart_policy != "Always")
+    # When the kubelet stops a pod itself, it publishes the exits first, and the phase and the cause a moment later.
+    # So we wait for the phase. Only while a sidecar keeps the pod Running for ever do the exits have to decide.
+    sidecar_runs = any(not each.state.terminated for each in pod.containers if each not in working)
+    exits_decide = pod.ended or (sidecar_runs and pod.restart_policy != "Always")
 
+    if failed_in_added_container(pod, group):
+        return ReplicaPhase.PENDING
     if _exited_cleanly(pod, exits) and (exits_decide or pod.terminating) and not _was_interrupted(pod, exits):
         return ReplicaPhase.SUCCEEDED
     if pod.ended or gone:
@@ -57,49 +66,23 @@ def pod_phase(
     return ReplicaPhase.RUNNING if pod.phase == "Running" else ReplicaPhase.PENDING
 
 
-def working_containers(pod: Pod, group: Group, sidecars: Collection[str]) -> list[Container]:
-    return [each for each in pod.containers if each.name == group.main_container or each.name not in sidecars]
-
-
 def _exited_cleanly(pod: Pod, exits: list[Exit | None]) -> bool:
     if pod.phase == "Succeeded":
         return True
-    if pod.phase == "Failed" and len(exits) == len(pod.containers):
-        # No sidecar can have failed this pod. If its containers all exited 0, then the kubelet stopped them.
+    if pod.phase == "Failed" and (pod.reason or len(exits) == len(pod.containers)):
+        # It was not a sidecar's exit that failed this pod. If the others exited 0, then the kubelet stopped them.
         return False
     return bool(exits) and all(exit_ and exit_.exit_code == 0 for exit_ in exits)
 
 
 def _was_interrupted(pod: Pod, exits: list[Exit | None]) -> bool:
     """Training that saves a checkpoint on SIGTERM exits 0 without having finished, so only an earlier exit counts."""
-    if not (pod.grace_seconds or pod.condition("DisruptionTarget")):
+    if not was_told_to_stop(pod):
         return False
     told_at = disrupted_at(pod)
     return not (
         told_at and exits and all(exit_ and exit_.finished_at and exit_.finished_at < told_at for exit_ in exits)
     )
-
-
-def disrupted_at(pod: Pod) -> datetime | None:
-    """Return when the pod was told to stop, if it was and the time is known."""
-    target = pod.condition("DisruptionTarget")
-    if target and target.reason == "TerminationByKubelet":
-        return None  # The kubelet stamps its own evictions only after it has stopped the containers.
-    if target and target.last_transition_time:
-        return target.last_transition_time
-    return pod.deletion_at - timedelta(seconds=pod.grace_seconds) if pod.deletion_at else None
-
-
-def is_unreachable(pod: Pod) -> bool:
-    """When a node falls silent, its pods lose Ready while their containers still claim to be ready."""
-    ready = pod.condition("Ready", "False")
-    return bool(ready and ready.reason != "ReadinessGatesNotReady" and pod.condition("ContainersReady"))
-
-
-def restart_count(pod: Pod, sidecars: Collection[str]) -> int:
-    if pod.restart_policy == "Never":
-        return 0
-    return sum(container.restart_count for container in pod.all_containers if container.name not in sidecars)
 
 
 def state_to_remember(kept: Pod | None, seen: Pod, *, gone: bool) -> Pod | None:
@@ -152,6 +135,10 @@ class ReplicaStates:
     """Groups whose success rule is met."""
     retired: list[tuple[ReplicaId, Pod]]
     """Pods of an older generation than their replica's. The ledger has accounted for them, and they are to go."""
+    duplicates: list[Pod]
+    """Live pods that claim a replica which has another pod. They are to go too."""
+    orphans: list[tuple[Replica, Pod]]
+    """Pods that have no owner, and the labels of one of the job's replicas. They are to be adopted."""
     surplus: list[tuple[ReplicaId, Pod]]
     """Pods of replicas that the job no longer has, which the ledger has not accounted for yet."""
 
@@ -213,14 +200,19 @@ def replica_states(snapshot: Snapshot, ledger: Ledger, *, fail_fast: bool) -> Re
             surplus.append((place, pod))
         else:
             claimants[place].append(pod)
-    occupied = claimants.keys() | {place for place, _ in retired}
+    for rivals in (pods for pods in claimants.values() if len(pods) > 1):
+        rivals.sort(key=_seniority)
+    duplicates = [pod for pods in claimants.values() for pod in pods[1:] if not pod.ended]
+    ownerless = list(_located(job, [pod for pod in snapshot.other_pods if not (pod.owner or pod.terminating)]))
+    adoptable = {place for place, _ in ownerless}
+    occupied = claimants.keys() | {place for place, _ in retired} | adoptable
     deleted = {place: pod for place, pod in _located(job, snapshot.deleted_pods.values()) if not is_retired(place, pod)}
 
     def replica_at(group: Group, record: GroupRecord, index: int) -> Replica:
         place = ReplicaId(group.name, index)
         replica = Replica(group, index, PodRevision(record.generation_of(index), ledger.attempt), place in occupied)
         if pods := claimants.get(place):
-            replica.pod = pods[0] if len(pods) == 1 else min(pods, key=_seniority)
+            replica.pod = pods[0]
         cached = replica.pod
         if index in record.succeeded:
             replica.phase = ReplicaPhase.SUCCEEDED
@@ -231,7 +223,7 @@ def replica_states(snapshot: Snapshot, ledger: Ledger, *, fail_fast: bool) -> Re
             replica.phase = pod_phase(pod, group, job.settings.sidecars, fail_fast=fail_fast, gone=cached is None)
         elif index in record.launched:
             lost = replica.read_pod in snapshot.live_results and not exists_live(snapshot, replica)
-            replica.phase = ReplicaPhase.FAILED if lost else ReplicaPhase.UNSEEN
+            replica.phase = ReplicaPhase.FAILED if lost and place not in adoptable else ReplicaPhase.UNSEEN
         return replica
 
     groups = {
@@ -240,7 +232,8 @@ def replica_states(snapshot: Snapshot, ledger: Ledger, *, fail_fast: bool) -> Re
     }
     phases = {name: Counter(replica.phase for replica in replicas) for name, replicas in groups.items()}
     complete = frozenset(group.name for group in job.groups if _is_complete(group, groups[group.name]))
-    return ReplicaStates(groups, phases, complete, retired, surplus)
+    orphans = [(groups[name][index], pod) for (name, index), pod in ownerless if index < sizes.get(name, 0)]
+    return ReplicaStates(groups, phases, complete, retired, duplicates, orphans, surplus)
 
 
 def _located(job: Job, pods: Collection[Pod]) -> Iterator[tuple[ReplicaId, Pod]]:
@@ -248,7 +241,7 @@ def _located(job: Job, pods: Collection[Pod]) -> Iterator[tuple[ReplicaId, Pod]]
 
 
 def _seniority(pod: Pod) -> tuple[int, float, str]:
-    """When several pods claim one replica, as a copy made for debugging does, the original counts."""
+    """When several pods claim one replica, as they can after a restore from a backup, the original counts."""
     return (-pod.generation, pod.created_at.timestamp() if pod.created_at else 0.0, pod.name)
 
 

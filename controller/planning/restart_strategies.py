@@ -13,8 +13,8 @@ from shunter.controller.api.settings import RestartScope
 from shunter.controller.api.state import EndReason, JobState
 from shunter.controller.api.values import JsonObject
 from shunter.controller.planning import recovery
+from shunter.controller.planning.failures import FailedReplica
 from shunter.controller.planning.replicas import ReplicaPhase, ReplicaStates
-from shunter.controller.planning.root_cause import FailedReplica
 from shunter.controller.planning.snapshot import Snapshot
 
 ATTEMPT_VARIABLE = "SHUNTER_ATTEMPT"

@@ -1,17 +1,19 @@
 """Everything that a plan may depend on: the caches, the answers to live reads, and how the last creates went."""
 
 import math
-from collections.abc import Collection, Mapping
+from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass, field
 from datetime import datetime
 from typing import Any, ClassVar, Generic, NamedTuple, TypeVar, cast
 
 from shunter.controller.api.description import Job
 from shunter.controller.api.events import Event
+from shunter.controller.api.kind import StatusEndpoint
 from shunter.controller.api.ledger import Waiting
 from shunter.controller.api.options import Options
 from shunter.controller.api.owned_objects import ObjectKey, OwnedObject, Pod
 from shunter.controller.api.state import JobState
+from shunter.controller.planning.log_tail import LogTail
 from shunter.informers.resources import Resource
 
 R = TypeVar("R")
@@ -43,7 +45,7 @@ class ReadPodPending(LiveRead[bool]):
 
 
 @dataclass(frozen=True)
-class ReadPodLog(LiveRead[str | None]):
+class ReadPodLog(LiveRead[LogTail | None]):
     """The end of a container's log, or None if it cannot be had quickly."""
 
     name: str
@@ -56,6 +58,21 @@ class ReadPodWarnings(LiveRead[tuple[Event, ...]]):
     """A pod's Warning Events, latest first. They are the only place where a failed mount shows."""
 
     uid: str
+    refresh_seconds = 30
+
+
+@dataclass(frozen=True)
+class ReadEvictions(LiveRead[Mapping[str, str]]):
+    """By UID, the message of the Evicted Event of each of these pods that has one."""
+
+    uids: frozenset[str]
+
+
+@dataclass(frozen=True)
+class ReadReused(LiveRead[bool]):
+    """Whether a dependent object that the job uses without owning it is still there, and is not being deleted."""
+
+    key: ObjectKey
     refresh_seconds = 30
 
 
@@ -95,6 +112,14 @@ class CreateResult(NamedTuple):
     """A failure that says nothing about the job, such as a timeout."""
 
 
+class Outage(NamedTuple):
+    """A time in which this process could not count on the API server, and so neither could the pods."""
+
+    start: datetime
+    end: datetime | None = None
+    """None while it lasts."""
+
+
 @dataclass(frozen=True, slots=True, kw_only=True)
 class Snapshot:
     job: Job
@@ -103,6 +128,8 @@ class Snapshot:
     has_status: bool = False
     options: Options = field(default_factory=Options)
     pods: Collection[Pod] = ()
+    other_pods: Collection[Pod] = ()
+    """Pods with the job's labels that it does not own, such as those of an earlier job of the same name."""
     owned_objects: Collection[OwnedObject] = ()
     """Its Services and dependent objects."""
     foreign_owner: Resource | None = None
@@ -116,7 +143,10 @@ class Snapshot:
     reused: Collection[ObjectKey] = ()
 
     reachable_since: datetime | None = None
-    """Since when this process has reached the API server without a break. None if it does not now."""
+    """When this process first reached the API server as the leader. None if it has not yet."""
+    outages: Sequence[Outage] = ()
+    """Since then, oldest first."""
+    status_endpoint: StatusEndpoint | None = None
     report_id: str = ""
     """Identifies the stored progress report, if there is one."""
     progressed_at: datetime | None = None

@@ -1,7 +1,7 @@
 """The clocks that run against a job. Each `until_` function gives the seconds left, or None if its clock is stopped."""
 
 from dataclasses import replace as evolve
-from datetime import datetime
+from datetime import datetime, timedelta
 from itertools import islice
 
 from msgspec.structs import replace
@@ -10,10 +10,15 @@ from shunter.controller.api.description import PodFailureAction
 from shunter.controller.api.ledger import Cause, Failure, Ledger
 from shunter.controller.api.state import EndReason, JobState, peek_ledger, progress_report, report_id
 from shunter.controller.api.values import JsonObject, format_duration
+from shunter.controller.planning.failures import unreachable_replica
 from shunter.controller.planning.ledger_updates import is_backing_off
 from shunter.controller.planning.recovery import can_restart, fail_job, restart_job
-from shunter.controller.planning.replicas import ReplicaPhase, ReplicaStates
+from shunter.controller.planning.replicas import Replica, ReplicaPhase, ReplicaStates
+from shunter.controller.planning.restart_strategies import strategy_of
 from shunter.controller.planning.snapshot import ReadPodPending, Snapshot
+
+_OUTAGE_POLL_SECONDS = 2.0
+_NOT_TRAINING = (ReplicaPhase.ABSENT, ReplicaPhase.UNSEEN, ReplicaPhase.PENDING, ReplicaPhase.STOPPING)
 
 
 def until_deadline(snapshot: Snapshot, state: JobState) -> float | None:
@@ -33,19 +38,58 @@ def until_startup_timeout(snapshot: Snapshot, ledger: Ledger) -> float | None:
 
 def until_progress_timeout(snapshot: Snapshot, replicas: ReplicaStates, ledger: Ledger) -> float | None:
     timeout = snapshot.job.settings.progress_timeout
-    if not timeout or not replicas.is_running(snapshot.job):
+    endpoint = snapshot.status_endpoint
+    if not timeout or not replicas.is_running(snapshot.job) or (endpoint and endpoint.error):
         return None
-    if snapshot.report_id in ("", ledger.stale_report):
-        # The clock starts with the attempt's first report. A report causes no sync, so we have to look again later.
+    # The clock starts with the attempt's first report. A report causes no sync, so we have to look again later.
+    if snapshot.report_id in ("", ledger.stale_report) or _waits_for_a_pod(snapshot, replicas, ledger, timeout):
         return timeout
-    return _observed_time_left(snapshot, timeout, snapshot.progressed_at)
+    starts = (_last_start(snapshot, replica) for replica in replicas.in_phase(ReplicaPhase.RUNNING))
+    moments = (snapshot.progressed_at, endpoint.serving_since if endpoint else None, *starts)
+    return _observed_time_left(snapshot, timeout, max(filter(None, moments), default=None))
+
+
+def _waits_for_a_pod(snapshot: Snapshot, replicas: ReplicaStates, ledger: Ledger, timeout: float) -> bool:
+    """Ranks that wait for a missing peer are not hung.
+
+    An elastic job trains on without that peer. Once a job has done so for a whole timeout, it is not waiting.
+    """
+    lost_at = ledger.incidents[-1].ended_at if ledger.incidents else ledger.attempt_started_at
+    due = {group.name for group in snapshot.job.groups if replicas.is_unblocked(group)}
+    for replica in (each for each in replicas.in_phase(*_NOT_TRAINING) if each.group.name in due):
+        since = snapshot.now if replica.phase is ReplicaPhase.STOPPING else replica.pod and replica.pod.created_at
+        missing_since, progressed_at = since or lost_at, snapshot.progressed_at
+        if not (missing_since and progressed_at and progressed_at > missing_since + timedelta(seconds=timeout)):
+            return True
+    return False
+
+
+def _last_start(snapshot: Snapshot, replica: Replica) -> datetime | None:
+    """A rank that has just started needs time to load its checkpoint, so the count begins anew with its start."""
+    containers = replica.pod.containers if replica.pod else ()
+    main = next((each for each in containers if each.name == replica.group.main_container), None)
+    if main is None or main.state.running is None:
+        return None
+    # If its previous run made no progress either, it is crash-looping, and must not hold off the clock for ever.
+    previous = main.last_state.terminated
+    progressed_at = snapshot.progressed_at or snapshot.reachable_since
+    if previous and previous.started_at and progressed_at and previous.started_at > progressed_at:
+        return None
+    return main.state.running.started_at
 
 
 def _observed_time_left(snapshot: Snapshot, timeout: float, since: datetime | None) -> float:
-    """While the API server or this process was away, pods could not start or report. So the count begins anew."""
+    """While the API server was away, pods could not start or report, so that time is left out.
+
+    Nor does the time count before this process became the leader, since it cannot know what happened then.
+    """
     if snapshot.reachable_since is None:
         return timeout
-    return timeout - snapshot.seconds_since(max(snapshot.reachable_since, since or snapshot.reachable_since))
+    since = max(snapshot.reachable_since, since or snapshot.reachable_since)
+    overlaps = (((end or snapshot.now) - max(start, since)).total_seconds() for start, end in snapshot.outages)
+    left = timeout - snapshot.seconds_since(since) + sum(seconds for seconds in overlaps if seconds > 0)
+    # The clock stands still during an outage. With a moment left, the job would be synced again every moment.
+    return max(left, _OUTAGE_POLL_SECONDS) if snapshot.outages and snapshot.outages[-1].end is None else left
 
 
 def is_over(seconds_left: float | None) -> bool:
@@ -66,7 +110,8 @@ def startup_reads(snapshot: Snapshot, replicas: ReplicaStates, ledger: Ledger) -
     """Before failing a job for a pod that the cache shows as pending, make sure that the cache is not behind."""
     overdue = is_over(until_startup_timeout(snapshot, ledger))
     late = replicas.in_phase(ReplicaPhase.PENDING, ReplicaPhase.UNSEEN) if overdue else ()
-    return [ReadPodPending(replica.pod_name) for replica in islice(late, 1)]
+    unsettled = (replica for replica in late if not (replica.pod and replica.pod.ended))
+    return [ReadPodPending(replica.pod_name) for replica in islice(unsettled, 1)]
 
 
 def enforce_timeouts(snapshot: Snapshot, replicas: ReplicaStates, state: JobState) -> JobState:
@@ -112,6 +157,9 @@ def _with_startup_clock(snapshot: Snapshot, replicas: ReplicaStates, ledger: Led
 def _recover_from_hang(snapshot: Snapshot, replicas: ReplicaStates, state: JobState) -> JobState:
     """We cannot tell which pod hangs, so all of them restart, whatever the restart scope."""
     job = snapshot.job
+    if unreachable := unreachable_replica(snapshot, replicas.in_phase(ReplicaPhase.RUNNING)):
+        # A node that vanishes closes no connection, so its peers hang. That is a disruption, and is charged as one.
+        return strategy_of(job).recover(snapshot, replicas, state, [unreachable])
     message = f"Training reported no progress for {format_duration(job.settings.progress_timeout or 0)}"
     hang = Failure(cause=Cause.HANG, message=message, at=snapshot.now)
     leader = next(group for group in job.groups if group.name in job.running_groups)

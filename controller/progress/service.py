@@ -98,7 +98,10 @@ class ProgressService:
 
     @property
     def endpoint(self) -> StatusEndpoint:
-        return StatusEndpoint(base_url=self._base_url, ca=self._secret.ca, error=self._secret.error)
+        secret = self._secret
+        return StatusEndpoint(
+            base_url=self._base_url, ca=secret.ca, error=secret.error, serving_since=secret.serving_since
+        )
 
     async def wait_ready(self) -> None:
         """Return after the first attempt to load or make the Secret, whether or not it worked."""

@@ -48,6 +48,7 @@ class TlsSecret:
         self._served: _Data = {}
         self._last_warning = ""
         self.context: ssl.SSLContext | None = None
+        self.serving_since: datetime | None = None
         self.ca = ""
         self.error = f"{_LOOKUP_FAILED} {self._label}: it has not been read yet"
         """Why there is no context."""
@@ -135,6 +136,7 @@ class TlsSecret:
             message = f"failed to load status server ca.crt, tls.crt and tls.key from tls secret {self._label}"
             raise _UnusableError(f"{message}: {error}") from error
         self.context, self.ca, self.error, self._served = context, ca, "", data
+        self.serving_since = self.serving_since or self.now()
 
 
 def _data_of(secret: JsonObject) -> _Data:

@@ -28,7 +28,7 @@ from shunter.informers.resources import PODS, SERVICES, GroupKind, Resource
 
 log = structlog.get_logger()
 
-_BY_OWNER = "owner"
+_BY_OWNER, _BY_JOB_NAME = "owner", "job name"
 _RELIST_SECONDS = 60
 
 
@@ -78,6 +78,7 @@ class Caches:
         self._label_values = {KIND_LABEL: [kind.resource.kind for kind in kinds]}
         for label, value in (kind.pod_label for kind in kinds if kind.pod_label[0] != KIND_LABEL):
             self._label_values.setdefault(label, []).append(value)
+        self._name_labels = {kind.pod_label[0]: kind.name_label for kind in kinds}
         self._needs: dict[Kind, set[_Watch]] = {}
         self._running: dict[_Watch, _Running] = {}
         self.enabled: dict[GroupKind, Kind] = {}
@@ -149,6 +150,9 @@ class Caches:
 
         decode_owned = decode_pod if resource == PODS else partial(decode_owned_object, resource)
         decode: Callable[[Any], Any] = decode_owned if label else decode_document
+        indexes: dict[str, Callable[[Any], str | None]] = {_BY_OWNER: _owner_key} if label else {}
+        if resource == PODS:
+            indexes[_BY_JOB_NAME] = partial(_job_name_key, label, self._name_labels[label])
         return Informer(
             self._client,
             resource,
@@ -157,7 +161,7 @@ class Caches:
             # Other operators use the same label keys, so the selector has to name our values.
             label_selector=f"{label} in ({','.join(self._label_values[label])})" if label else None,
             metadata_only=not keeps_content(resource),
-            indexes={_BY_OWNER: _owner_key} if label else None,
+            indexes=indexes,
             on_change=running.on_change,
             on_restart=on_restart,
         )
@@ -239,6 +243,11 @@ class Caches:
     def pods_of(self, kind: Kind, namespace: str, uid: str) -> Collection[Pod]:
         return self._running[_Watch(PODS, kind.pod_label[0])].informer.store.by_index(_BY_OWNER, f"{namespace}/{uid}")
 
+    def pods_named(self, kind: Kind, namespace: str, name: str) -> Collection[Pod]:
+        """Return the pods that have the labels of a job with this name, whoever owns them."""
+        label, value = kind.pod_label
+        return self._running[_Watch(PODS, label)].informer.store.by_index(_BY_JOB_NAME, f"{namespace}/{value}/{name}")
+
     def owned_objects_of(self, namespace: str, uid: str) -> list[OwnedObject]:
         """Return the job's Services and dependent objects."""
         others = (each for watch, each in self._running.items() if watch.label and watch.resource is not PODS)
@@ -248,3 +257,7 @@ class Caches:
 def _owner_key(owned: OwnedObject) -> str | None:
     # The namespace is part of the key, because anyone can write any UID into an owner reference.
     return f"{owned.namespace}/{owned.owner.uid}" if owned.owner else None
+
+
+def _job_name_key(kind_label: str, name_label: str, pod: Pod) -> str:
+    return f"{pod.namespace}/{pod.labels.get(kind_label)}/{pod.labels.get(name_label)}"

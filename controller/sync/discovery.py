@@ -1,8 +1,7 @@
-"""What we find out about the API server: which kinds it can run as CRDs come and go, and whether it is there."""
+"""Which kinds the cluster can run, as CRDs come and go."""
 
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
-from datetime import datetime
 
 import anyio
 import msgspec
@@ -24,8 +23,6 @@ INTERVAL_SECONDS = 5.0
 _RETRY_SECONDS = 1.0
 _PROBE_NAME = "shunter-schema-probe"
 _HOW_TO_UPGRADE = "upgrade it in place with `shunter crds | kubectl apply --server-side --force-conflicts -f -`"
-_HEARTBEAT_SECONDS = 2.0
-_BREAK_SECONDS = 6.0
 
 
 class ServedApis:
@@ -180,34 +177,3 @@ class Discovery:
         if self._logged.get(resource) != why:
             self._logged[resource] = why
             write(event, kind=resource.kind, why=why)
-
-
-class ApiServerMonitor:
-    """Tells timeouts which time counts. It polls, since a watch cannot tell a quiet cluster from a dead connection."""
-
-    def __init__(self, client: ApiClient, now: Callable[[], datetime]) -> None:
-        self._client = client
-        self._now = now
-        self._since: datetime | None = None
-        self._heard_at = now()
-
-    @property
-    def reachable_since(self) -> datetime | None:
-        unbroken = abs((self._now() - self._heard_at).total_seconds()) <= _BREAK_SECONDS
-        return self._since if unbroken else None
-
-    async def run(self) -> None:
-        while True:
-            self._since = (self.reachable_since or self._now()) if await self._server_is_ready() else None
-            self._heard_at = self._now()
-            await anyio.sleep(_HEARTBEAT_SECONDS)
-
-    async def _server_is_ready(self) -> bool:
-        try:
-            with anyio.fail_after(_BREAK_SECONDS):
-                await self._client.send(Request("GET", "/readyz", accept="*/*"))
-        except ApiError as error:
-            return error.status < 500  # A server that forbids this path has still shown that it is there.
-        except (TransportError, TimeoutError):
-            return False
-        return True

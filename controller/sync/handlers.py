@@ -79,6 +79,7 @@ class Handlers:
 
     def _enqueue_owner(self, owned: OwnedObject, *, gone: bool, changed: bool) -> None:
         if (owner := owned.owner) is None:
+            self._enqueue_adopter(owned)
             return
         # The job is found by name, not by UID, because one that was created again waits for its predecessor's pods.
         key = JobKey(owner.group_kind, owned.namespace, owner.name)
@@ -95,6 +96,12 @@ class Handlers:
             self.queue.add_after(
                 key, min(max(len(pods) * _BATCH_SECONDS_PER_POD, _MIN_BATCH_SECONDS), _MAX_BATCH_SECONDS)
             )
+
+    def _enqueue_adopter(self, orphan: OwnedObject) -> None:
+        for kind in self.caches.enabled.values() if isinstance(orphan, Pod) else ():
+            key = JobKey(kind.resource.group_kind, orphan.namespace, orphan.labels.get(kind.name_label, ""))
+            if kind.pod_label in orphan.labels.items() and self.caches.job_at(key):
+                self.queue.add_after(key, _MIN_BATCH_SECONDS)
 
     def reference_changed(self, reference: Reference, old: Document | None, new: Document | None) -> None:
         if new is None:

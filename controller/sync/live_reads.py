@@ -13,17 +13,23 @@ from anyio.abc import TaskGroup
 from shunter.controller.api.events import Event
 from shunter.controller.api.owned_objects import KIND_LABEL, ObjectKey, OwnedObject, decode_owned_object
 from shunter.controller.api.values import JsonObject
-from shunter.controller.concurrency import concurrently
+from shunter.controller.concurrency import MAX_IN_FLIGHT_PER_JOB, concurrently
+from shunter.controller.planning.log_tail import LogTail, read_tail
+from shunter.controller.planning.pod_status import EVICTED
 from shunter.controller.planning.snapshot import (
     LiveRead,
+    ReadEvictions,
     ReadNodeLost,
     ReadOwnerUids,
     ReadPod,
     ReadPodLog,
     ReadPodPending,
     ReadPodWarnings,
+    ReadReused,
 )
 from shunter.controller.sync.caches import Caches
+from shunter.controller.sync.errors import REPORT_AFTER_SECONDS, sync_failed, unforeseen
+from shunter.controller.sync.recorder import EventRecorder
 from shunter.controller.sync.tracker import TIMEOUT_SECONDS, JobKey, JobTracker
 from shunter.informers.client import ApiClient
 from shunter.informers.errors import ApiError, ForbiddenError, NotFoundError
@@ -39,11 +45,19 @@ log = structlog.get_logger()
 MAX_LOGS_IN_FLIGHT, MAX_OTHERS_IN_FLIGHT = 32, 16
 LOG_SECONDS = 2.0
 """A restart waits for the failed pods' logs. If one takes this long, we give up on it and on those not yet begun."""
+_ALL_LOGS_SECONDS = 10.0 * MAX_IN_FLIGHT_PER_JOB
+"""We also give up once the times of a job's log reads add up to this, which takes 10 s as they run side by side."""
 _RETRY_SECONDS = 2.0
 _LOG_BYTES_FETCHED = 262_144
 _LOG_BYTES_KEPT = 32_768
 # Recovery can go on without these reads, so one that fails counts as having found nothing.
-_IF_UNAVAILABLE: dict[type, object] = {ReadPodLog: None, ReadPodWarnings: (), ReadNodeLost: False}
+_IF_UNAVAILABLE: dict[type, object] = {
+    ReadPodLog: None,
+    ReadPodWarnings: (),
+    ReadNodeLost: False,
+    ReadEvictions: {},
+    ReadReused: True,
+}
 
 
 @dataclass
@@ -55,6 +69,7 @@ class LiveReader:
     caches: Caches
     queue: WorkQueue[JobKey]
     metrics: Metrics
+    recorder: EventRecorder
 
     def __post_init__(self) -> None:
         self._logs, self._others = map(anyio.CapacityLimiter, (MAX_LOGS_IN_FLIGHT, MAX_OTHERS_IN_FLIGHT))
@@ -76,15 +91,19 @@ class LiveReader:
 
     async def _read_all(self, tracker: JobTracker, reads: Sequence[LiveRead[Any]]) -> None:
         unfinished, news, logs_are_slow = set(reads), [], anyio.Event()
+        seconds_spent = 0.0
 
         async def read_one(read: LiveRead[Any]) -> None:
+            nonlocal seconds_spent
             result, is_log = _IF_UNAVAILABLE.get(type(read)), isinstance(read, ReadPodLog)
             try:
                 # The time starts once it is this read's turn, so that other jobs' failures cost this job no log.
                 async with self._logs if is_log else self._others:
+                    began = anyio.current_time()
                     with anyio.move_on_after(LOG_SECONDS if is_log else None) as timeout:
                         result = result if logs_are_slow.is_set() else await self._read(tracker.key, read)
-                if timeout.cancelled_caught:
+                seconds_spent += anyio.current_time() - began
+                if timeout.cancelled_caught or (is_log and seconds_spent > _ALL_LOGS_SECONDS):
                     logs_are_slow.set()
             except (ApiError, TransportError) as error:
                 if type(read) not in _IF_UNAVAILABLE:
@@ -96,7 +115,9 @@ class LiveReader:
         try:
             await concurrently(reads, read_one)
         except Exception as error:
-            tracker.retry_reads(unfinished, self._retry_delay(tracker, error))
+            tracker.retry_reads(unfinished, self._retry_delay(tracker, type(reads[0]).__name__, error))
+        else:
+            tracker.record_success(type(reads[0]).__name__)
         self._requeue(tracker, 0 if any(news) else tracker.seconds_until_due())
 
     async def _read(self, job: JobKey, read: LiveRead[Any]) -> object:
@@ -110,6 +131,14 @@ class LiveReader:
                 return await self._pod_log(job.namespace, name, container)
             case ReadPodWarnings(uid):
                 return await self._pod_warnings(job.namespace, uid)
+            case ReadEvictions(uids):
+                selector = f"involvedObject.kind=Pod,reason={EVICTED}"
+                events = await self.client.list(EVENTS, job.namespace, field_selector=selector)
+                messages = {each["involvedObject"].get("uid"): each.get("message", "") for each in events}
+                return {uid: messages[uid] for uid in uids if uid in messages}
+            case ReadReused(key):
+                found = await self._find(job.namespace, key)
+                return found is not None and not found.terminating
             case ReadNodeLost(name):
                 node = await self._get(NODES, "", name)
                 conditions = ((node or {}).get("status") or {}).get("conditions") or ()
@@ -130,11 +159,13 @@ class LiveReader:
         body = await self._get(key.resource, namespace, key.name)
         return decode_owned_object(key.resource, msgspec.json.encode(body)) if body else None
 
-    async def _pod_log(self, namespace: str, name: str, container: str) -> str | None:
+    async def _pod_log(self, namespace: str, name: str, container: str) -> LogTail | None:
         query = {"container": container, "tailLines": "150", "limitBytes": str(_LOG_BYTES_FETCHED)}
         body = await self.client.send(Request("GET", PODS.path(namespace, name, "log"), query, accept="*/*"))
         # A log that reaches the limit has lost its end, which is the part that matters.
-        return body[-_LOG_BYTES_KEPT:].decode(errors="replace") if len(body) < _LOG_BYTES_FETCHED else None
+        return (
+            read_tail(body[-_LOG_BYTES_KEPT:].decode(errors="replace")) if 0 < len(body) < _LOG_BYTES_FETCHED else None
+        )
 
     async def _pod_warnings(self, namespace: str, uid: str) -> tuple[Event, ...]:
         events = await self.client.list(EVENTS, namespace, field_selector=f"involvedObject.uid={uid},type=Warning")
@@ -163,10 +194,15 @@ class LiveReader:
                     break
                 expectations.withdraw_create(key)
         except Exception as error:
-            expectations.time_out_in(self._retry_delay(tracker, error))
+            expectations.time_out_in(self._retry_delay(tracker, "creates", error))
+        else:
+            tracker.record_success("creates")
         self._requeue(tracker, expectations.seconds_left() or 0)
 
-    def _retry_delay(self, tracker: JobTracker, error: Exception) -> float:
+    def _retry_delay(self, tracker: JobTracker, activity: str, error: Exception) -> float:
+        job = self.caches.job_at(tracker.key)
+        if tracker.record_failure(activity) >= REPORT_AFTER_SECONDS and job and job.uid == tracker.uid:
+            self.recorder.record_event(tracker.kind, job, sync_failed(error))
         self.metrics.sync_failed(tracker.kind.resource.kind)
         log.error("live_read_failed", error=str(error), exc_info=unforeseen(error))
         return _RETRY_SECONDS + self._retries.next_delay(tracker.key)
@@ -174,11 +210,6 @@ class LiveReader:
     def _requeue(self, tracker: JobTracker, seconds: float | None) -> None:
         if seconds is not None and self.caches.job_at(tracker.key):
             self.queue.add_after(tracker.key, seconds)
-
-
-def unforeseen(error: Exception) -> Exception | None:
-    """A failed request is normal, and is logged without a traceback."""
-    return None if isinstance(error, ApiError | TransportError) else error
 
 
 def _is_watched(tracker: JobTracker, live: OwnedObject) -> bool:

@@ -16,9 +16,10 @@ from shunter.controller.planning.plan import plan_job
 from shunter.controller.planning.snapshot import Snapshot
 from shunter.controller.sync.caches import Caches
 from shunter.controller.sync.context import SyncContext
-from shunter.controller.sync.discovery import ApiServerMonitor
+from shunter.controller.sync.errors import REPORT_AFTER_SECONDS, REPORT_CONFLICTS_AFTER_SECONDS, sync_failed, unforeseen
 from shunter.controller.sync.leader import LeadershipLostError
-from shunter.controller.sync.live_reads import LiveReader, unforeseen
+from shunter.controller.sync.live_reads import LiveReader
+from shunter.controller.sync.monitor import ApiServerMonitor
 from shunter.controller.sync.recorder import EventRecorder
 from shunter.controller.sync.status import PruningSchemaError, store_status
 from shunter.controller.sync.tracker import JobKey, JobTracker, JobTrackers
@@ -73,6 +74,7 @@ class Syncer:
         if result and result.error:
             raise result.error
 
+        tracker.record_success("sync")
         self.queue.forget(key)
         self._requeue(key, plan.requeue_after, retry_after)
 
@@ -102,9 +104,12 @@ class Syncer:
             has_status=bool(job.body.get("status")),
             options=self.options,
             pods=context.pods,
+            other_pods=[pod for pod in caches.pods_named(kind, job.namespace, job.name) if pod.owner_uid != job.uid],
             owned_objects=context.owned_objects,
             foreign_owner=kind.foreign_owner if kind.foreign_owner in self.foreign_owners else None,
             reachable_since=self.monitor.reachable_since,
+            outages=self.monitor.outages,
+            status_endpoint=context.status_endpoint,
             report_id=report_id(job.body),
         )
         return tracker.add_memory(snapshot)
@@ -145,8 +150,15 @@ class Syncer:
                 self.caches.switch_off(tracker.kind)
             case ConflictError() | NotFoundError():
                 tracker.record_conflict()
+                self._report_if_lasting(tracker, job, error, REPORT_CONFLICTS_AFTER_SECONDS)
                 log.debug("cache_was_stale", error=str(error), retry_in_seconds=self.queue.add_with_backoff(key))
             case _:
                 self.metrics.sync_failed(key.group_kind.kind)
+                self._report_if_lasting(tracker, job, error, REPORT_AFTER_SECONDS)
                 delay = round(self.queue.add_with_backoff(key), 3)
                 log.error("sync_failed", error=str(error), retry_in_seconds=delay, exc_info=unforeseen(error))
+
+    def _report_if_lasting(self, tracker: JobTracker, job: Document, error: Exception, seconds: float) -> None:
+        """The job's owner cannot read our log. This is an Event, since writing the status may be what fails."""
+        if tracker.record_failure("sync") >= seconds:
+            self.recorder.record_event(tracker.kind, job, sync_failed(error))

@@ -15,7 +15,7 @@ from shunter.controller.api.state import without_report
 from shunter.controller.api.values import JsonObject
 from shunter.controller.planning.plan import Plan
 from shunter.controller.planning.replicas import state_to_remember
-from shunter.controller.planning.snapshot import CreateResult, LiveRead, Snapshot
+from shunter.controller.planning.snapshot import CreateResult, LiveRead, ReadReused, Snapshot
 from shunter.controller.planning.timeouts import made_progress
 from shunter.informers.objects import Document, is_newer_or_same
 from shunter.informers.resources import GroupKind
@@ -132,6 +132,7 @@ class JobTracker:
         self._refusal_backoff = 0.0
         self._retried_at_once = False
         self._occasions: set[Event | str] = set()
+        self._failing_since: dict[str, float] = {}
 
     def newest(self, cached: Document) -> Document:
         """Return the job as our last status write left it, until the cache has caught up with that."""
@@ -154,6 +155,13 @@ class JobTracker:
         is_new = occasion not in self._occasions
         self._occasions.add(occasion)
         return is_new
+
+    def record_failure(self, activity: str) -> float:
+        """Return for how many seconds every try at this activity has failed."""
+        return anyio.current_time() - self._failing_since.setdefault(activity, anyio.current_time())
+
+    def record_success(self, activity: str) -> None:
+        self._failing_since.pop(activity, None)
 
     # What the watches show.
 
@@ -219,6 +227,8 @@ class JobTracker:
         """Return whether the result is news to a plan that still wants it."""
         if read not in self._read_again_at:
             return False
+        if isinstance(read, ReadReused) and not result:
+            self._reused -= {read.key}
         is_news = read not in self._live_results or self._live_results[read] != result
         self._live_results[read] = result
         self._read_again_at[read] = math.inf if result is None else anyio.current_time() + read.refresh_seconds

@@ -144,7 +144,7 @@ async def create_objects(context: SyncContext, plan: Plan) -> CreateResult | Non
             await write_dependent(write)
             return
         key, body = renderer.render(write)
-        if isinstance(write, CreatePod) and write.adopt_only:
+        if isinstance(write, CreatePod) and write.adopt:
             # If the pod has gone or is going, the next live read will say so.
             with suppress(NotFoundError, _RefusedError):
                 await _adopt(context, key, body)

@@ -29,6 +29,11 @@ WAITING = {
     "FailedMount": "Check that each volume's claim, Secret or ConfigMap exists, and that the node can reach it.",
     "FailedAttachVolume": "A ReadWriteOnce volume serves one node. Pods on several nodes need ReadWriteMany.",
     "FailedCreatePodSandBox": "The node's network or container runtime is at fault. Tell the cluster's administrator.",
+    "NotScheduled": "If this lasts, check that the scheduler which the pods' schedulerName names is running.",
+    "ContainerCreating": "A large image can take minutes to pull. Watch the pods: {describe_pods}",
+    "PodInitializing": "See what that container is doing with `kubectl logs POD -c CONTAINER`.",
+    "InitContainerFailed": "Read why with `kubectl logs POD -c CONTAINER`.",
+    "Unhealthy": "The container's startupProbe keeps failing. Check the probe, and that container's log.",
     "CrashLoopBackOff": "Read how the last run ended: {previous_logs}",
     "NodeLost": "Kubernetes evicts the pods in about five minutes. If the node is gone for good, have it deleted.",
     "StuckTerminating": "Look for finalizers on that pod. If its node is gone for good, delete the pod with --force.",
@@ -116,6 +121,8 @@ def for_failure(failure: Failure, *, final: bool) -> Iterator[str]:
     """`final` says that the failure ended the job. Otherwise its pod has been replaced, and its log is gone."""
     if failure.lost_connection:
         yield "This pod only lost a peer. Look for the rank that stopped first: {logs}"
+    elif failure.node_fault and failure.cause is Cause.CRASH:
+        yield "The node's GPU or its driver has failed. Tell the cluster's administrator which node it was."
     elif failure.cause is Cause.CRASH and (symptom := crash_symptom(failure)):
         yield CRASH_SYMPTOMS[symptom]
     elif failure.cause is not Cause.CRASH or final:

@@ -7,7 +7,8 @@ from shunter.controller.api.ledger import Cause, Failure, Incident, Phase
 from shunter.controller.api.state import EndReason, TerminalCondition
 from shunter.controller.api.values import counted
 from shunter.controller.api.well_known import queue_of
-from shunter.controller.planning.root_cause import describe_failure, first_crash, summarize, time_key
+from shunter.controller.planning.failures import describe_failure, first_crash, time_key
+from shunter.controller.planning.root_cause import AFTERMATH_SECONDS, latest_crashes, may_be_aftermath, summarize
 from shunter.controller.view import advice
 from shunter.controller.view.job import OPERATOR_PATIENCE_SECONDS, JobView, brief_duration
 
@@ -50,8 +51,10 @@ def _latest_failure(view: JobView) -> tuple[Failure | None, str, tuple[Incident,
     """Return the failure that bears on the job's state, its summary, and the incidents before it."""
     terminal, ledger = view.state.terminal, view.state.ledger
     last = ledger.incidents[-1] if ledger.incidents else None
-    crash = None if terminal else max(_container_restarts(view), key=lambda each: time_key(each.at), default=None)
-    if crash and (last is None or time_key(crash.at) > last.ended_at.timestamp()):
+    crash = None if terminal else next(iter(latest_crashes(list(_container_restarts(view)))), None)
+    # A container that lost its connection soon after a pod failed is part of that incident.
+    margin = AFTERMATH_SECONDS if crash and may_be_aftermath(crash) else 0
+    if crash and (last is None or time_key(crash.at) > last.ended_at.timestamp() + margin):
         return crash, summarize(crash), ledger.incidents
     if last and (terminal is None or ledger.failed_by_incident):
         return last.first, last.summary if terminal else f"{last.summary}. {last.response}", ledger.incidents[:-1]
@@ -60,12 +63,10 @@ def _latest_failure(view: JobView) -> tuple[Failure | None, str, tuple[Incident,
 
 def _container_restarts(view: JobView) -> Iterator[Failure]:
     """The kubelet restarts these containers by itself, so the operator keeps no record of them."""
-    groups = {group.name: group for group in view.job.groups}
-    for pod in view.pods or ():
-        place = view.job.locate(pod.labels)
-        if place and (group := groups.get(place.group)) and pod.restart_policy != "Never" and not pod.terminating:
+    for pod, group, index in view.placed_pods():
+        if pod.restart_policy != "Never" and not pod.terminating:
             crash = first_crash(pod, group, view.job.settings.sidecars, restarted=True)
-            if crash and (failure := describe_failure(pod, group, place.position, crash)).cause is Cause.CRASH:
+            if crash and (failure := describe_failure(pod, group, index, crash)).cause is Cause.CRASH:
                 yield failure
 
 

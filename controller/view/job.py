@@ -1,6 +1,6 @@
 """What there is to say about one job at one moment, whatever its kind."""
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from datetime import datetime
 from itertools import pairwise
@@ -14,7 +14,7 @@ from shunter.controller.api.owned_objects import Pod
 from shunter.controller.api.quantity import is_gpu, pod_requests
 from shunter.controller.api.state import JobState, progress_report
 from shunter.controller.api.values import JsonObject, format_time, parse_time
-from shunter.controller.planning.replicas import restart_count
+from shunter.controller.planning.pod_status import restart_count
 
 NEW = "New"
 """The phase of a job that our operator has not written to, and that shows no sign of life."""
@@ -133,8 +133,15 @@ class JobView:
     @property
     def restarts(self) -> int:
         """The operator's replacements and restarts, and the kubelet's restarts within the present pods."""
-        in_place = sum(restart_count(pod, self.job.settings.sidecars) for pod in self.pods or ())
+        in_place = sum(restart_count(pod, group, self.job.settings.sidecars) for pod, group, _ in self.placed_pods())
         return sum(self.state.ledger.restarts.values()) + in_place
+
+    def placed_pods(self) -> Iterator[tuple[Pod, Group, int]]:
+        """Give each pod with its group and its index."""
+        groups = {group.name: group for group in self.job.groups}
+        for pod in self.pods or ():
+            if (place := self.job.locate(pod.labels)) and place.group in groups:
+                yield pod, groups[place.group], place.position
 
     @property
     def gpus(self) -> int | None:

@@ -19,7 +19,7 @@ from shunter.informers.connection import connect
 from shunter.sandbox.admin import NAMESPACES, AdminClient
 from shunter.sandbox.control_plane import ControlPlane
 from shunter.sandbox.credentials import write_kubeconfig
-from shunter.sandbox.processes import free_port
+from shunter.sandbox.processes import LOOPBACK, free_port
 from tests.chaos.proxy import Proxy
 from tests.chaos.storm import RequestFaults
 from tests.support.etcd import compact, new_revision
@@ -33,6 +33,12 @@ _ELECTION = (
     f"--leader-election-lease-duration={LEASE_SECONDS}s",
     "--leader-election-renew-deadline=4s",
     "--leader-election-retry-period=1s",
+)
+# No pod runs here, so nothing pulls this image or calls this URL.
+_FEATURES = (
+    "--pytorch-init-container-image=busybox",
+    "--status-server=true",
+    f"--status-server-url=https://{LOOPBACK}",
 )
 
 
@@ -92,7 +98,8 @@ class RealWorld:
             stem = plane.folder / f"operator-{next(self._serials)}"
             kubeconfig = write_kubeconfig(stem, self.proxy.server, plane.authority.certificate, plane.token)
             log, env = stem.with_suffix(".log"), {"MY_POD_NAMESPACE": self.namespace}
-            operator = OperatorProcess(kubeconfig, log, flags=_ELECTION, env=env).start(wait=False)
+            flags = (*_ELECTION, *_FEATURES, f"--status-server-bind-address={LOOPBACK}:{free_port()}")
+            operator = OperatorProcess(kubeconfig, log, flags=flags, env=env).start(wait=False)
             self.operators.append(operator)
             try:
                 while operator.process.exit_code is None:  # noqa: ASYNC110

@@ -6,16 +6,12 @@ from tests.support import jobs
 from tests.support.invariants import FOREIGN
 
 NODE = "chaos-node"
-STEPS = ("crash", "crash", "evict", "delete", "suspend", "finish_one", "recreate", "relabel", "rescale")
-_LEADING_ROLES = {
-    "PyTorchJob": "Master",
-    "TFJob": "Chief",
-    "XGBoostJob": "Master",
-    "PaddleJob": "Master",
-    "JAXJob": None,
-    "MPIJob": "Launcher",
-}
-_KINDS = (*_LEADING_ROLES, "PyTorchJob", "PyTorchJob", "TrainJob", "TrainJob", "TrainJob", "TrainJob")
+STEPS = (
+    *("crash", "crash", "evict", "delete", "pressure", "shutdown", "reject"),
+    *("suspend", "finish_one", "recreate", "relabel", "rescale"),
+)
+TIMEOUT_SECONDS = 30
+_KINDS = (*jobs.LEADING_ROLES, "PyTorchJob", "PyTorchJob", "TrainJob", "TrainJob", "TrainJob", "TrainJob")
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -28,6 +24,10 @@ class Script:
     free_disruptions: int | None = None
     clean_pod_policy: str = "All"
     ttl: int | None = None
+    sidecar: bool = False
+    progress_timeout: bool = False
+    never_starts: bool = False
+    """One pod stays Pending, until the startup timeout fails the job."""
     steps: tuple[str, ...] = ()
     ends_with: int = 0
     """An exit code: 0 from every pod, or 1, which is final, from one."""
@@ -35,6 +35,12 @@ class Script:
     @classmethod
     def draw(cls, name, chance):
         kind, scope = chance.choice(_KINDS), chance.choice(["pod", "job"])
+        steps, progress_timeout = chance.choices(STEPS, k=chance.randint(0, 4)), chance.random() < 0.25
+        if progress_timeout and chance.random() < 0.5:
+            steps.insert(chance.randint(0, len(steps)), "hang")
+        if chance.random() < 0.3:
+            steps.insert(0, "give_up")
+        never_starts = chance.random() < 0.05
         return cls(
             name=name,
             kind=kind,
@@ -44,7 +50,10 @@ class Script:
             free_disruptions=chance.choice([1, 5, None if scope == "pod" else 0]),
             clean_pod_policy=chance.choice(["None", "Running", "All"]),
             ttl=chance.choice([None, None, None, 0, 2]),
-            steps=tuple(chance.choices(STEPS, k=chance.randint(0, 4))),
+            sidecar=chance.random() < 0.35,
+            progress_timeout=progress_timeout,
+            never_starts=never_starts,
+            steps=() if never_starts else tuple(steps),
             ends_with=int(kind != "TrainJob" and chance.random() < 0.15),
         )
 
@@ -53,14 +62,20 @@ class Script:
         settings = {"restart-scope": self.scope}
         if self.free_disruptions is not None:
             settings["max-disruptions"] = self.free_disruptions
+        if self.progress_timeout:
+            settings |= {"progress-timeout": f"{TIMEOUT_SECONDS}s", "report-progress": "true", "startup-timeout": "1h"}
+        if self.never_starts:
+            settings["startup-timeout"] = f"{TIMEOUT_SECONDS}s"
         common = {"namespace": namespace, "settings": settings}
         if self.kind == "TrainJob":
             budget = {"max_restarts" if self.scope == "job" else "backoff_limit": self.retries}
             runtime = jobs.training_runtime(self.name, namespace=namespace, **budget)
-            _place(runtime["spec"]["template"]["spec"]["replicatedJobs"][0]["template"]["spec"])
-            return [runtime, jobs.train_job(self.name, nodes=self.size, runtime=self.name, **common)]
+            return [
+                self._with_pod_settings(runtime),
+                jobs.train_job(self.name, nodes=self.size, runtime=self.name, **common),
+            ]
 
-        leader = _LEADING_ROLES[self.kind]
+        leader = jobs.LEADING_ROLES[self.kind]
         replicas = ({leader: 1} if leader else {}) | {"Worker": self.workers}
         job = jobs.v1_job(
             self.kind,
@@ -72,24 +87,24 @@ class Script:
             ttl_seconds_after_finished=self.ttl,
             **common,
         )
-        for role in replicas:
-            _place(jobs.role(job, role))
-        return [job]
+        return [self._with_pod_settings(job)]
+
+    def _with_pod_settings(self, body):
+        for spec in jobs.pod_specs(body):
+            # A pod that is born on a node needs no scheduler, and is deleted gracefully.
+            spec["nodeName"] = NODE
+            spec["containers"] += [{"name": "istio-proxy", "image": "proxy"}] * self.sidecar
+        return body
 
     @property
     def workers(self):
-        return self.size - bool(_LEADING_ROLES[self.kind])
+        return self.size - bool(jobs.LEADING_ROLES[self.kind])
 
     def scaling(self, workers):
         return {"spec": {jobs.V1_KINDS[self.kind][0]: {"Worker": {"replicas": workers}}}}
 
     def suspension(self, suspend):
         return {"spec": {"suspend": suspend} if self.kind == "TrainJob" else {"runPolicy": {"suspend": suspend}}}
-
-
-def _place(holder):
-    """A pod that is born on a node needs no scheduler, and is deleted gracefully."""
-    holder["template"]["spec"]["nodeName"] = NODE
 
 
 def bystanders(scripts, namespace, stranger):

@@ -62,6 +62,11 @@ def evicted(fake):
     fake.evict_pod(WORKER)
 
 
+def starts_slowly(fake):
+    for pod in fake.pods():
+        fake.leave_waiting(pod, "ContainerCreating")
+
+
 def nothing(fake):
     pass
 
@@ -69,7 +74,14 @@ def nothing(fake):
 NEVER, RETRY = {"restart_policy": "Never"}, {"restart_policy": "OnFailure"}
 GANG = RETRY | {"settings": {"restart-scope": "job"}}
 CASES = {
-    "starting": ({}, nothing, "Waiting\n", "kubectl describe pods -l training.kubeflow.org/operator-name="),
+    "starting": (
+        {},
+        starts_slowly,
+        "(ContainerCreating)",
+        "kubectl describe pods -l training.kubeflow.org/operator-name=",
+    ),
+    "no scheduler": ({}, nothing, "3 of 3 pods not considered by any scheduler", "schedulerName"),
+    "broken GPU": (NEVER, exits(1, log="RuntimeError: CUDA error: uncorrectable ECC error"), "ECC", "which node"),
     "no room": ({}, unschedulable("Insufficient nvidia.com/gpu"), "(Unschedulable)", "Ask for less per pod"),
     "taint": ({}, unschedulable("node(s) had untolerated taint {gpu: }"), "1 of 3 pods", "Add a toleration"),
     "image": ({}, waits("ErrImagePull", "not found"), "(ImagePullBackOff)", "imagePullSecrets"),
@@ -124,9 +136,43 @@ async def test_why_explains_a_quota_and_a_missing_runtime():
                 assert suggests in await why(fake)
 
 
+LOST_PEER = "RuntimeError: Connection closed by peer"
+CUT_SHORT = "a long report by the launcher\n" * 100
+
+
+@on_virtual_time
+@pytest.mark.parametrize("limit", [None, 2], ids=["running", "out of retries"])
+@pytest.mark.parametrize("master_log", [LOST_PEER, LOST_PEER + "\n" + CUT_SHORT], ids=["plain", "cut short"])
+@pytest.mark.parametrize("order", [1, -1], ids=["the Master exits last", "first"])
+async def test_among_containers_that_restarted_in_place_why_names_the_one_that_fell_by_itself(limit, master_log, order):
+    fake = FakeCluster()
+    async with running_controller(fake) as controller:
+        fake.create(pytorch_job(backoff_limit=limit and limit + 1))
+        await controller.settle()
+        fake.finish_pod("mnist-worker-0", 1, log="OSError: long ago")
+        await controller.advance(3600)
+        for pod, code, log in [(WORKER, 137, ""), ("mnist-master-0", 1, master_log)][::order]:
+            fake.finish_pod(pod, code, log=log)
+            await controller.advance(3)
+        assert fake.outcome("mnist") == (limit and "Failed")
+        assert explain(await view_in(fake)).failure_summary.startswith(f"Pod {WORKER} (rank 2,")
+
+
+@on_virtual_time
+async def test_a_container_that_restarts_because_its_peer_was_evicted_is_not_blamed():
+    fake = FakeCluster()
+    async with running_controller(fake) as controller:
+        fake.create(pytorch_job())
+        await controller.settle()
+        evicted(fake)
+        await controller.advance(5)
+        fake.finish_pod("mnist-master-0", 1, log=LOST_PEER)
+        assert explain(await view_in(fake)).failure.pod == WORKER
+
+
 def test_every_waiting_reason_and_cause_has_advice():
     source = "".join(path.read_text() for path in Path(__file__).parents[2].glob("controller/**/*.py"))
-    reasons = set(re.findall(r'(?:Waiting\(\s*reason=|PodWaitReason\(\s*)"(\w+)"', source))
+    reasons = set(re.findall(r'(?:Waiting\(\s*reason=|PodWait\(\s*)"(\w+)"', source))
     assert {"Unschedulable", "RuntimeNotFound"} <= reasons <= set(advice.WAITING)
     assert set(advice.CAUSES) == set(Cause)
 

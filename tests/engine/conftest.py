@@ -3,7 +3,7 @@
 import pytest
 
 from shunter.controller.kinds.registry import KINDS
-from tests.engine.trainings import PyTorchTraining, TrainJobTraining
+from tests.engine.trainings import PyTorchTraining, TrainingOfAnyKind, TrainJobTraining
 from tests.support.fake.cluster import FakeCluster
 from tests.support.fake.controller import no_busy_loops, no_crashes, running_controller
 from tests.support.invariants import Invariants
@@ -21,9 +21,12 @@ def cluster():
 
 
 @pytest.fixture
-async def controller(cluster):
-    """It runs two kinds only, since idle watches are most of what virtual time costs."""
-    async with running_controller(cluster, kinds=[KINDS["PyTorchJob"], KINDS["TrainJob"]]) as controller:
+async def controller(request, cluster):
+    """It runs only the kinds that the test needs, since idle watches are most of what virtual time costs."""
+    needed = (
+        [request.getfixturevalue("any_job").kind] if "any_job" in request.fixturenames else ["PyTorchJob", "TrainJob"]
+    )
+    async with running_controller(cluster, kinds=[KINDS[name] for name in needed]) as controller:
         yield controller
 
 
@@ -44,3 +47,9 @@ def run(cluster, controller):
 @pytest.fixture(params=[PyTorchTraining, TrainJobTraining], ids=["PyTorchJob", "TrainJob"])
 def training(request, cluster):
     return request.param(cluster)
+
+
+@pytest.fixture(params=[(kind, scope) for kind in KINDS for scope in ("pod", "job")], ids="-".join)
+def any_job(request, cluster):
+    """A training of each kind, with each restart scope."""
+    return TrainingOfAnyKind(cluster, *request.param)

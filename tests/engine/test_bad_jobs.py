@@ -6,6 +6,7 @@ import pytest
 
 from shunter.controller.api.options import Options
 from shunter.controller.api.values import deep_copy
+from shunter.controller.kinds.registry import KINDS
 from tests.engine.trainings import KILLED, MASTER, PODS, WORKER_0
 from tests.support import jobs
 from tests.support.fake.controller import running_controller
@@ -82,6 +83,57 @@ async def test_a_bad_edit_never_kills_a_job_that_is_training(cluster, controller
     cluster.finish_pods()
     await controller.settle()
     assert (cluster.outcome("mnist"), cluster.pod_names()) == ("Succeeded", PODS)
+
+
+@pytest.mark.parametrize(
+    "edit",
+    [{"max_disruptions": "1O", "restart_scope": "Job"}, {"max_disruptions": None, "max_disruption": "10"}],
+    ids=["in values", "in a name"],
+)
+async def test_after_a_typo_the_last_good_value_holds_even_for_a_new_operator(cluster, controller, any_job, edit):
+    await any_job.start(controller, policy="Never", max_disruptions=1)
+    any_job.annotate(max_disruptions="5")
+    await controller.settle()
+    any_job.annotate(**edit)
+    await controller.settle()
+    await controller.stop()
+    async with running_controller(cluster, kinds=[KINDS[any_job.kind]]) as successor:
+        for _ in range(2):
+            cluster.evict_pod(any_job.pod(1))
+            await successor.settle()
+            await any_job.start_pods(successor)
+    assert (any_job.outcome, any_job.disruptions) == (None, 2)
+    assert any_job.ledger.get("attempt", 0) == (2 if any_job.scope == "job" else 0)
+    assert any_job.ledger["settings"] == {"max-disruptions": "5", "restart-scope": any_job.scope}
+    assert "max-disruption" in any_job.ledger["problems"][0] + any_job.ledger["problems"][-1]
+
+
+async def test_a_setting_that_is_removed_is_forgotten(cluster, controller, run):
+    await run(jobs.pytorch_job(settings={"max-disruptions": 5}))
+    for value in (None, "1O"):
+        cluster.patch("jobs", "mnist", annotation("max-disruptions", value))
+        await controller.settle()
+    assert "settings" not in cluster.ledger("mnist")
+
+
+async def test_naming_the_trainer_as_a_sidecar_leaves_the_real_one_a_sidecar(cluster, controller, run):
+    cluster.inject_sidecar("shipper")
+    await run(jobs.pytorch_job(settings={"sidecars": "shipper"}))
+    cluster.patch("jobs", "mnist", annotation("sidecars", "pytorch"))
+    await controller.settle()
+    cluster.finish_pod(MASTER)
+    await controller.settle()
+    assert cluster.outcome("mnist") == "Succeeded"
+
+
+@pytest.mark.parametrize("grace", [10**10, 10**12, 2**63 - 1])
+async def test_a_pod_with_an_endless_grace_period_is_replaced_when_it_is_deleted(cluster, controller, any_job, grace):
+    await any_job.start(controller, pod_spec={"terminationGracePeriodSeconds": grace})
+    lost = any_job.pod(1)["metadata"]
+    cluster.delete("pods", lost["name"])
+    await controller.settle()
+    assert any_job.incident["first"]["cause"] == "Disruption"
+    assert (len(any_job.live_pods), lost["uid"] in any_job.uids) == (3, False)
 
 
 async def test_a_pod_that_fails_during_a_bad_edit_is_replaced_once_that_is_mended(cluster, controller, run):

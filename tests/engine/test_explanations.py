@@ -5,7 +5,7 @@ import json
 import pytest
 
 from shunter.controller.api.options import FailureLog, Options
-from shunter.controller.api.values import format_time, parse_time
+from shunter.controller.api.values import parse_time
 from tests.engine.trainings import KILLED, LOST_PEER, TRACEBACK, WORKER_1
 from tests.support.fake import faults
 from tests.support.fake.catalog import VOLCANO_POD_GROUPS
@@ -77,10 +77,7 @@ async def test_a_missing_volume_is_named_though_only_an_event_tells_of_it(cluste
         cluster.leave_waiting(pod, "ContainerCreating")
     await controller.advance(delay)
     for pod in cluster.pods():
-        involved = {key: pod["metadata"][key] for key in ("name", "namespace", "uid")} | {"kind": "Pod"}
-        event = {"apiVersion": "v1", "kind": "Event", "metadata": {"generateName": "mount"}, "involvedObject": involved}
-        warning = {"type": "Warning", "reason": "FailedMount", "message": 'configmap "data" not found'}
-        cluster.create(event | warning | {"lastTimestamp": format_time(cluster.now())})
+        cluster.kubelet.record_warning(pod, "FailedMount", 'configmap "data" not found')
     await controller.advance(120)
     assert training.waiting == '3 of 3 pods cannot be set up: configmap "data" not found'
 

@@ -16,13 +16,6 @@ DISRUPTIONS = {
 }
 
 
-def avoided_nodes(pod):
-    affinity = pod["spec"].get("affinity", {}).get("nodeAffinity", {})
-    assert "requiredDuringSchedulingIgnoredDuringExecution" not in affinity
-    terms = affinity.get("preferredDuringSchedulingIgnoredDuringExecution", ())
-    return [node for term in terms for field in term["preference"]["matchFields"] for node in field["values"]]
-
-
 async def test_one_failure_restarts_every_pod_with_the_next_attempt_number(cluster, controller, training):
     await training.start(controller, restart_scope="job")
     before = training.uids
@@ -222,15 +215,3 @@ async def test_a_slow_pod_is_forced_only_once_its_node_is_lost(cluster, training
         cluster.lose_node("node-0")
         await controller.advance(120)
     assert [training.rank_of(pod) for pod in cluster.pods()] == [2]
-
-
-async def test_a_node_that_is_the_first_cause_twice_is_avoided_but_not_forbidden(cluster, controller, training):
-    await training.start(controller, retries=5, restart_scope="job")
-    avoided = []
-    for rank in (1, 2, 1):
-        await training.start_pods(controller)
-        training.crash(rank)
-        training.crash(0, 1, log=LOST_PEER)
-        await controller.advance(10)
-        avoided.append([avoided_nodes(pod) for pod in cluster.pods()])
-    assert avoided == [[[]] * 3, [[]] * 3, [["node-1"]] * 3]

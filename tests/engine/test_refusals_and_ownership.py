@@ -139,6 +139,8 @@ async def test_a_foreign_pod_in_our_way_is_reported_and_never_touched(cluster, c
 
     cluster.delete("pods", WORKER_0)
     await controller.advance(20)
+    cluster.start_pods("mnist")
+    await controller.settle()
     assert (cluster.pod_names("mnist"), waiting(cluster)) == (PODS, "")
 
 

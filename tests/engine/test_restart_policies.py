@@ -100,14 +100,20 @@ async def test_an_evicted_master_that_exits_cleanly_has_not_finished_training(cl
     assert (cluster.outcome("mnist"), cluster.pod_names()) == (None, PODS)
 
 
+def with_init_container(job):
+    role(job, "Master")["template"]["spec"]["initContainers"] = [{"name": "fetch", "image": IMAGE}]
+    return job
+
+
 async def test_under_exit_code_a_failed_init_container_is_retried(cluster, controller):
-    cluster.create(pytorch_job(restart_policy="ExitCode"))
+    cluster.create(with_init_container(pytorch_job(restart_policy="ExitCode")))
     await controller.settle()
     before = cluster.pod_uids()
-    cluster.start_init_containers(WORKER_0)
-    cluster.finish_pod(WORKER_0, 1, container="init-pytorch")
+    cluster.start_init_containers(MASTER)
+    cluster.finish_pod(MASTER, 1, container="fetch")
     await controller.settle()
-    assert (cluster.outcome("mnist"), replaced_since(cluster, before)) == (None, [WORKER_0])
+    assert (cluster.outcome("mnist"), replaced_since(cluster, before)) == (None, [MASTER])
+    assert cluster.ledger("mnist")["retries"] == {"job": 1}
 
 
 async def test_under_exit_code_a_failed_helper_beside_a_clean_trainer_is_final(cluster, controller, run):
@@ -157,19 +163,19 @@ async def test_restarts_in_place_add_up_to_the_backoff_limit(cluster, controller
 
 
 async def test_a_crash_loop_in_an_init_container_spends_the_backoff_limit(cluster, controller):
-    cluster.create(pytorch_job(backoff_limit=2))
+    cluster.create(with_init_container(pytorch_job(backoff_limit=2)))
     await controller.settle()
-    cluster.start_init_containers(WORKER_0)
+    cluster.start_init_containers(MASTER)
     for _ in range(2):
-        cluster.finish_pod(WORKER_0, 1, container="init-pytorch", crash_loop=True)
+        cluster.finish_pod(MASTER, 1, container="fetch", crash_loop=True)
     await controller.settle()
     assert cluster.outcome("mnist") == "Failed"
-    assert WORKER_0 in cluster.condition("mnist", "Failed")["message"]
+    assert MASTER in cluster.condition("mnist", "Failed")["message"]
 
 
 async def crash_and_time_the_replacement(cluster, controller):
     cluster.forget_requests()
-    cluster.finish_pod(WORKER_0, KILLED)
+    cluster.finish_pod(MASTER, KILLED)
     seconds = 0
     while not cluster.requests("create", "pods") and seconds < 1000:
         await controller.advance(0.5)

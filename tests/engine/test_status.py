@@ -154,7 +154,7 @@ async def test_an_idle_operator_writes_nothing_whatever_state_its_jobs_are_in(cl
         await run(pytorch_job(name, restart_policy="Never"))
         cluster.finish_pod(f"{name}-master-0", exit_code)
     cluster.create(pytorch_job("pending"))
-    await controller.settle()
+    await controller.advance(15)
     cluster.forget_requests()
 
     for name in cluster.names("jobs"):

@@ -6,9 +6,10 @@ from datetime import timedelta
 import pytest
 from msgspec.structs import replace
 
+from shunter.controller.frameworks.pytorch import PyTorch
 from shunter.controller.kinds.v1 import status
 from shunter.controller.kinds.v1.kind import V1Kind
-from shunter.controller.planning import plan, recovery
+from shunter.controller.planning import failures, plan, recovery, replicas
 from shunter.controller.planning.restart_strategies import RecreateAllPods
 from shunter.controller.sync.tracker import JobTrackers
 from shunter.informers.resources import SERVICES
@@ -18,6 +19,7 @@ from tests.support.invariants import Invariant
 from tests.support.virtual_time import EPOCH
 
 read_state, restart_job, plan_deletes = V1Kind.read_state, recovery.restart_job, plan.plan_deletes
+pod_phase = replicas.pod_phase
 
 
 def forget_successes(_, body):
@@ -32,6 +34,12 @@ def restart_for_free(*args, **kwargs):
 
 def spare_services(*args, **kwargs):
     return tuple(delete for delete in plan_deletes(*args, **kwargs) if delete.key.resource != SERVICES)
+
+
+def judge_by_exit_codes(pod, *args, **kwargs):
+    exits = [each.state.terminated for each in pod.containers]
+    clean = exits and all(each and not each.exit_code for each in exits)
+    return replicas.ReplicaPhase.SUCCEEDED if clean else pod_phase(pod, *args, **kwargs)
 
 
 GANG_CRASH = {"scope": "job", "steps": ("crash", "crash")}
@@ -49,6 +57,21 @@ BROKEN_GUARDS = {
         {"steps": ("crash",)},
     ),
     "retry lost": (Invariant.RETRIES, (recovery, "restart_job", restart_for_free), GANG_CRASH),
+    "exit on SIGTERM believed": (
+        Invariant.NO_FALSE_SUCCESS,
+        (replicas, "pod_phase", judge_by_exit_codes),
+        {"sidecar": True, "steps": ("shutdown",) * 2},
+    ),
+    "our init container blamed": (
+        Invariant.NO_UNFAIR_RETRY,
+        (PyTorch, "added_init_containers", lambda *_: ()),
+        {"steps": ("give_up",)},
+    ),
+    "a rejection charged": (
+        Invariant.NO_UNFAIR_RETRY,
+        (failures, "was_failed_by_node", lambda _: False),
+        {"scope": "job", "free_disruptions": 5, "steps": ("reject",)},
+    ),
     "managedBy ignored": (Invariant.FOREIGN, (V1Kind, "is_ours", lambda *_: True), {}),
     "Service kept": (Invariant.NO_LEAK, (plan, "plan_deletes", spare_services), {}),
     "memory kept": (Invariant.NO_MEMORY_LEAK, (JobTrackers, "drop", lambda *_: None), {}),

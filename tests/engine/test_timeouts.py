@@ -145,6 +145,70 @@ async def test_neither_timeout_fires_because_the_api_server_was_away(cluster, co
     assert (training.retries, cluster.outcome("starting")) == (0, None)
 
 
+async def test_short_outages_put_off_both_timeouts_by_no_more_than_they_last(cluster, controller, training):
+    await training.start(controller, restart_scope="job", progress_timeout="3m")
+    cluster.create(pytorch_job("starting", settings={"startup-timeout": "3m"}))
+    training.report_progress(1)
+    for _ in range(3):
+        await controller.advance(48)
+        with cluster.failing_health_checks():
+            await controller.advance(2)
+    await controller.advance(38)
+    assert (training.retries, cluster.outcome("starting")) == (0, None)
+    await controller.advance(8)
+    assert (training.retries, cluster.outcome("starting")) == (1, "Failed")
+
+
+@pytest.mark.parametrize("rank", [0, 2])
+async def test_the_count_of_progress_starts_anew_when_a_replacement_starts(cluster, controller, any_job, rank):
+    await any_job.start(controller, progress_timeout="2m")
+    await train_for(controller, any_job, 20)
+    any_job.crash(rank)
+    await controller.advance(240)
+    await any_job.start_pods(controller)
+    if any_job.scope == "job":
+        any_job.report_progress(1)
+    await controller.advance(110)
+    assert (any_job.outcome, any_job.ledger["restarts"]) == (None, {"Crash": 1})
+    await controller.advance(15)
+    assert any_job.incident["first"]["cause"] == "Hang"
+
+
+async def test_a_report_before_the_last_pod_has_started_does_not_start_the_count(cluster, controller, training):
+    await start_all_but_one(cluster, controller, training, restart_scope="job", progress_timeout="1m")
+    training.report_progress(0)
+    await controller.advance(300)
+    assert "incidents" not in training.ledger
+
+
+async def test_a_job_that_trains_on_without_a_pod_can_still_hang(cluster, controller, training):
+    await start_all_but_one(cluster, controller, training, restart_scope="job", progress_timeout="1m")
+    await train_for(controller, training, 100)
+    await controller.advance(65)
+    assert training.incident["first"]["cause"] == "Hang"
+
+
+async def test_a_restart_in_place_starts_the_count_anew_but_a_crash_loop_does_not(cluster, controller, run):
+    await run(pytorch_job(settings={"progress-timeout": "1m", "report-progress": "true"}))
+    cluster.patch("jobs", "mnist", {"status": {"trainerStatus": {"progressPercentage": 1}}})
+    await controller.advance(50)
+    cluster.finish_pod(MASTER, 137)
+    await controller.advance(50)
+    assert "restarts" not in cluster.ledger("mnist")
+    cluster.finish_pod(MASTER, 137)
+    await controller.settle()
+    assert cluster.ledger("mnist")["restarts"] == {"Hang": 1}
+
+
+async def test_a_hang_beside_a_silent_node_is_that_nodes_disruption(cluster, controller, any_job):
+    await any_job.start(controller, progress_timeout="1m", max_disruptions=1)
+    any_job.report_progress(1)
+    cluster.lose_node("node-1")
+    await controller.advance(65)
+    first = any_job.incident["first"]
+    assert (first["reason"], first["node"], any_job.retries, any_job.disruptions) == ("NodeLost", "node-1", 0, 1)
+
+
 async def test_neither_timeout_fires_because_a_watch_stalled(cluster, controller, training):
     await training.start(controller, restart_scope="job", progress_timeout="30s")
     cluster.create(pytorch_job("starting", settings={"startup-timeout": "30s"}))

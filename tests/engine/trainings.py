@@ -1,7 +1,8 @@
-"""One distributed training, as a PyTorchJob or as a TrainJob, for promises that hold for every kind."""
+"""One distributed training, as a job of any kind, for promises that hold for every kind."""
 
 from shunter.controller.api.values import format_time
 from tests.support import jobs
+from tests.support.invariants import slot_of
 
 MASTER, WORKER_0, WORKER_1 = PODS = ["mnist-master-0", "mnist-worker-0", "mnist-worker-1"]
 KILLED = 137
@@ -118,3 +119,41 @@ class TrainJobTraining(Training):
 
     def rank_of(self, pod):
         return int(pod["metadata"]["labels"]["batch.kubernetes.io/job-completion-index"])
+
+
+class TrainingOfAnyKind(Training):
+    """Rank 0 is the pod of the leading role. A v1 job's restartPolicy is ExitCode unless the test gives another."""
+
+    def __init__(self, cluster, kind, scope):
+        super().__init__(cluster)
+        self.kind, self.scope = kind, scope
+        self._leader = jobs.LEADING_ROLES.get(kind)
+
+    def manifests(self, *, size=3, retries=3, policy="ExitCode", pod_spec=None, **settings):
+        """The job comes last. `pod_spec` holds fields for every pod."""
+        self.size = size
+        if "progress_timeout" in settings and self.kind != "TrainJob":
+            settings["report_progress"] = "true"
+        annotations = _annotations(settings | {"restart_scope": self.scope})
+        if self.kind == "TrainJob":
+            budget = {"max_restarts" if self.scope == "job" else "backoff_limit": 0 if policy == "Never" else retries}
+            bodies = [jobs.training_runtime(**budget), jobs.train_job(nodes=size, settings=annotations)]
+        else:
+            replicas = {self._leader: 1, "Worker": size - 1} if self._leader else {"Worker": size}
+            fields = {"restart_policy": policy, "backoff_limit": retries, "settings": annotations}
+            bodies = [jobs.v1_job(self.kind, self.name, replicas, **fields)]
+        for spec in jobs.pod_specs(bodies[0]):
+            spec.update(pod_spec or {})
+        return bodies
+
+    def submit(self, **options):
+        for body in self.manifests(**options):
+            self.cluster.create(body)
+
+    def rank_of(self, pod):
+        role, index = slot_of(pod)
+        return index + bool(self._leader and role == "worker")
+
+    def annotate(self, **settings):
+        annotations = {f"shunter.dev/{key}": value for key, value in _annotations(settings).items()}
+        self.cluster.patch("jobs", self.name, {"metadata": {"annotations": annotations}})

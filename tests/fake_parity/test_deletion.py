@@ -1,6 +1,9 @@
+import msgspec
 import pytest
 
+from shunter.controller.api.owned_objects import decode_pod
 from shunter.controller.api.values import parse_time
+from shunter.controller.planning.pod_status import disrupted_at
 from shunter.informers.resources import CONFIG_MAPS, PODS
 from tests.fake_parity.raw_api import ABSENT_NODE, name_of, refusal
 from tests.support.fake import pod_status
@@ -32,6 +35,15 @@ async def test_a_pod_on_a_node_stays_until_a_delete_without_grace(api):
     assert refusal(await api.create_pod()) == (409, "AlreadyExists")
     await api.delete(PODS, pod, gracePeriodSeconds=0)
     assert await is_gone(api, PODS, pod)
+
+
+@pytest.mark.parametrize("grace", [30, 10**10, 10**12, 2**63 - 1])
+async def test_the_time_of_a_deletion_can_be_worked_out_from_any_grace_period(api, grace):
+    pod = await api.create_pod(nodeName=ABSENT_NODE, terminationGracePeriodSeconds=grace)
+    deleted = decode_pod(msgspec.json.encode(await api.delete(PODS, pod)))
+    assert deleted.grace_seconds == grace
+    assert -1 <= (disrupted_at(deleted) - deleted.created_at).total_seconds() < 60
+    await api.delete(PODS, pod, gracePeriodSeconds=0)
 
 
 @pytest.mark.parametrize("node", [None, ABSENT_NODE], ids=["unscheduled", "ended"])

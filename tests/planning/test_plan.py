@@ -64,7 +64,6 @@ def test_a_crash_is_counted_and_its_pod_deleted_and_the_next_plan_replaces_it():
         groups={"Worker": GroupRecord(size=2, launched=frozenset({1}), replacing=frozenset({0}), replicas=retired)},
         retries={"job": 1},
         restarts={Cause.CRASH: 1},
-        node_faults={"node-0": 1},
         waiting=Waiting(reason="Terminating", message="the previous pods are stopping"),
         incidents=(
             Incident(first=failure, summary=summary, started_at=EPOCH, ended_at=NOW, response="Replaced 1 pod"),

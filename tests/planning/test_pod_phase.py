@@ -34,6 +34,21 @@ CASES = {
         RUNNING,
         RUNNING,
     ),
+    "exited 0 with its sidecar, and the kubelet has not said why": (
+        pod("Running", exited(0), exited(0, PROXY)),
+        RUNNING,
+        RUNNING,
+    ),
+    "exited 1 with its sidecar, and the kubelet has not said why": (
+        pod("Running", exited(1), exited(0, PROXY)),
+        RUNNING,
+        RUNNING,
+    ),
+    "exited 0 when the kubelet stopped it and its sidecar": (
+        pod("Failed", exited(0), exited(143, PROXY), reason="DeadlineExceeded"),
+        FAILED,
+        FAILED,
+    ),
     "only the sidecar failed": (pod("Failed", exited(0), exited(137, PROXY)), SUCCEEDED, SUCCEEDED),
     "exited 1 beside a working container": (pod("Running", exited(1), running("upload")), RUNNING, FAILED),
     "exited 0 when the kubelet stopped it": (pod("Failed", exited(0), reason="Evicted"), FAILED, FAILED),

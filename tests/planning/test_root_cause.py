@@ -4,8 +4,8 @@ import pytest
 from msgspec.structs import replace
 
 from shunter.controller.api.ledger import Cause, Failure
+from shunter.controller.planning.failures import describe_failure, first_crash
 from shunter.controller.planning.plan import plan_job
-from shunter.controller.planning.root_cause import describe_failure, first_crash
 from tests.planning.snapshots import (
     LOST_PEER,
     NOW,
@@ -22,6 +22,7 @@ from tests.planning.snapshots import (
 
 [GROUP] = described().groups
 CRASH, DISRUPTION, VANISHED = Cause.CRASH, Cause.DISRUPTION, Cause.VANISHED
+ECC_ERROR = "RuntimeError: CUDA error: uncorrectable ECC error encountered"
 EXIT = {"container": "pytorch", "at": NOW}
 
 FAILURES = {
@@ -66,7 +67,31 @@ FAILURES = {
     "deleted by force": (deleted(pod(), grace=0), Failure(cause=VANISHED, at=NOW)),
     "removed with its node": (
         disrupted(deleted(pod(), grace=0), reason="DeletionByPodGC"),
-        Failure(cause=DISRUPTION, reason="DeletionByPodGC", at=NOW),
+        Failure(cause=DISRUPTION, reason="DeletionByPodGC", node_fault=True, at=NOW),
+    ),
+    "rejected": (
+        replace(pod("Failed", reason="OutOfcpu", message="full"), containers=()),
+        Failure(cause=DISRUPTION, reason="OutOfcpu", message="full", node_fault=True),
+    ),
+    "rejected by a node under pressure": (
+        replace(pod("Failed", reason="Evicted"), containers=()),
+        Failure(cause=DISRUPTION, reason="Evicted", node_fault=True),
+    ),
+    "lost in a reboot": (
+        crashed(255, reason="Unknown"),
+        Failure(cause=DISRUPTION, container="pytorch", exit_code=255, reason="Unknown", node_fault=True),
+    ),
+    "over its own storage limit": (
+        replace(crashed(1), reason="Evicted"),
+        Failure(cause=CRASH, exit_code=1, reason="Evicted", **EXIT),
+    ),
+    "past its own deadline": (
+        replace(crashed(1), reason="DeadlineExceeded"),
+        Failure(cause=CRASH, exit_code=1, reason="DeadlineExceeded", **EXIT),
+    ),
+    "a broken GPU": (
+        crashed(1, log=ECC_ERROR),
+        Failure(cause=CRASH, exit_code=1, message=ECC_ERROR, log=ECC_ERROR, node_fault=True, **EXIT),
     ),
 }
 
@@ -85,6 +110,7 @@ PAIRS = {
     "a disruption in the same second": (crashed(), deleted(pod(index=1)), ("mnist-worker-0",)),
     "a signal in the same second": (crashed(), crashed(137, index=1), ("mnist-worker-0",)),
     "an error message in the same second": (crashed(), crashed(index=1, log="OSError: full"), ("mnist-worker-0",)),
+    "a plain exit before an abort": (crashed(134), crashed(index=1), ("mnist-worker-0",)),
     "a crash beside a container that runs on": (pod(), pod("Running", exited(1), running("upload"), index=1), ()),
 }
 

@@ -4,9 +4,10 @@ from dataclasses import replace as evolve
 
 import pytest
 
+from shunter.controller.api.kind import StatusEndpoint
 from shunter.controller.api.state import TerminalCondition
 from shunter.controller.planning.plan import plan_job
-from shunter.controller.planning.snapshot import ReadPodPending
+from shunter.controller.planning.snapshot import Outage, ReadPodPending
 from shunter.controller.planning.timeouts import made_progress
 from tests.planning.snapshots import ago, described, pod, snapshot, started
 
@@ -14,6 +15,14 @@ TRAINING, STUCK = [pod(), pod(index=1)], [pod("Pending"), pod(index=1)]
 STARTUP = {"settings": {"startup-timeout": "60s"}}
 PROGRESS = {"backoff_limit": 1, "settings": {"progress-timeout": "60s", "report-progress": "true"}}
 OVERDUE = {"starting_since": ago(60)}
+
+
+# Of these, 5 s and 10 s lie within the last 70 s.
+OUTAGES = {"outages": [Outage(ago(200), ago(190)), Outage(ago(80), ago(65)), Outage(ago(30), ago(20))]}
+
+
+def serving(**fields):
+    return {"status_endpoint": StatusEndpoint(base_url="https://shunter", **fields)}
 
 
 def reported(seconds_ago):
@@ -44,6 +53,31 @@ CASES = {
     "progress: a hang": (PROGRESS, TRAINING, {}, reported(60), "Restarting", 0),
     "progress: the last hang": (PROGRESS, TRAINING, {"retries": {"job": 1}}, reported(60), "ProgressTimeout", None),
     "progress: we are away": (PROGRESS, TRAINING, {}, reported(99) | {"reachable_since": None}, "Running", 60),
+    "progress: outages are left out": (PROGRESS, TRAINING, {}, reported(70) | OUTAGES, "Running", 5),
+    "progress: an outage goes on": (
+        PROGRESS,
+        TRAINING,
+        {},
+        reported(99) | {"outages": [Outage(ago(39))]},
+        "Running",
+        2,
+    ),
+    "progress: the status server is down": (
+        PROGRESS,
+        TRAINING,
+        {},
+        reported(99) | serving(error="no"),
+        "Running",
+        None,
+    ),
+    "progress: it has just come up": (
+        PROGRESS,
+        TRAINING,
+        {},
+        reported(99) | serving(serving_since=ago(9)),
+        "Running",
+        51,
+    ),
 }
 
 

@@ -147,3 +147,21 @@ def test_a_job_waits_for_someone_elses_secret_says_why_and_then_starts(cluster, 
         owner = {"apiVersion": job["apiVersion"], "kind": "TrainJob", "name": "mnist", "uid": job["metadata"]["uid"]}
         assert config_map["data"] == {"ca.crt": data["ca.crt"].decode()}
         assert config_map["metadata"]["ownerReferences"] == [owner | {"controller": True, "blockOwnerDeletion": True}]
+
+
+@pytest.mark.parametrize("kind", ["TrainJob", "PyTorchJob"])
+def test_a_job_that_has_started_restarts_even_though_the_secret_cannot_be_loaded(cluster, tmp_path, kind):
+    flags = "--status-server-secret=theirs", "--status-server-secret-external"
+    with running_operator(cluster, tmp_path, *flags) as (operator, namespace):
+        data = new_certificate(namespace)
+        create_secret(namespace, data, {"name": "theirs"})
+        settings = {"restart-scope": "job", "report-progress": "true"}
+        v1 = pytorch_job(workers=None, namespace=namespace, settings=settings)
+        old_pod, _ = start(namespace, v1 if kind == "PyTorchJob" else train_job(nodes=1, namespace=namespace))
+
+        namespace.patch(SECRETS, "theirs", encoded(data | {"ca.crt": b""}))
+        operator.restart()
+        namespace.set_pod_status(old_pod["metadata"]["name"], exit_code=1)
+
+        wait_for_pod(namespace, "mnist", other_than=old_pod["metadata"]["uid"])
+        assert namespace.get(CONFIG_MAPS, "mnist-tls-config")["data"] == {"ca.crt": data["ca.crt"].decode()}

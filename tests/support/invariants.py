@@ -12,6 +12,7 @@ from tests.support.fake.pod_status import has_ended
 
 FOREIGN = "example.com/foreign"
 """The annotation by which a test marks an object that the operator must leave alone."""
+OUR_INIT_CONTAINERS = ("init-pytorch", "kubectl-delivery", "wait-for-dns")
 
 
 class Invariant(Enum):
@@ -19,6 +20,8 @@ class Invariant(Enum):
     NO_RERUN = "no stored success is rerun"
     FINAL_STATE = "a final state never changes"
     RETRIES = "no retry is counted twice or lost"
+    NO_FALSE_SUCCESS = "no job succeeds because a pod exited 0 after it was told to stop"
+    NO_UNFAIR_RETRY = "no retry is spent on our init container, nor on a pod that never ran while disruptions are free"
     FOREIGN = "nothing foreign is touched"
     NO_LEAK = "nothing is left in the cluster"
     NO_MEMORY_LEAK = "nothing is left in memory"
@@ -70,12 +73,37 @@ def _name(body):
     return body["metadata"]["name"]
 
 
+def _is_interrupted(pod):
+    """Whether this version of the pod shows that it was told to stop before its training had ended."""
+    target, main = jobs.condition(pod, "DisruptionTarget"), pod["spec"]["containers"][0]["name"]
+    statuses = pod["status"].get("containerStatuses", ())
+    ended = any(each["name"] == main and "terminated" in each["state"] for each in statuses)
+    told = pod["metadata"].get("deletionGracePeriodSeconds") or target
+    return bool((told and not ended) or (target and target["reason"] == "TerminationByKubelet"))
+
+
+def _states(pod, *, ours):
+    statuses = (*pod["status"].get("initContainerStatuses", ()), *pod["status"].get("containerStatuses", ()))
+    chosen = (each for each in statuses if (each["name"] in OUR_INIT_CONTAINERS) == ours)
+    return [each[key] for each in chosen for key in ("state", "lastState") if each.get(key)]
+
+
+def _free_disruptions(job):
+    settings = ledger_of(job).get("settings", {})
+    return int(settings.get("max-disruptions", 100 if settings.get("restart-scope") == "job" else 0))
+
+
 @dataclass
 class _JobHistory:
     body: dict
     deleted: bool = False
     succeeded: set = field(default_factory=set)
     live_pods: dict = field(default_factory=dict)
+    last_pods: dict = field(default_factory=dict)
+    """The latest version of the latest pod in each slot, even if it has gone."""
+    credited: set = field(default_factory=set)
+    """The UIDs of the pods whose success was stored."""
+    interrupted: set = field(default_factory=set)
 
 
 class Invariants:
@@ -121,9 +149,36 @@ class Invariants:
         sizes = {name.lower(): group.get("size", 0) for name, group in ledger.get("groups", {}).items()}
         job.succeeded = {(role, index) for role, index in job.succeeded if index < sizes.get(role, index + 1)}
         job.succeeded |= stored_slots(body, "succeeded")
+        for slot in (stored_slots(body, "succeeded") - stored_slots(before, "succeeded")) & job.last_pods.keys():
+            job.credited.add(job.last_pods[slot]["metadata"]["uid"])
+            self._check_success(job, job.last_pods[slot])
+        self._check_charge(job, before)
+
+    def _check_success(self, job, pod):
+        """The kubelet may say that it stopped the pod only after the success is stored, so both events lead here."""
+        uid = pod["metadata"]["uid"]
+        false_success = uid in job.credited and uid in job.interrupted
+        self.require(not false_success, Invariant.NO_FALSE_SUCCESS, f"{_name(pod)} counted as a success")
+
+    def _check_charge(self, job, before):
+        ledger, old, new = ledger_of(job.body), spending(before), spending(job.body)
+        failed_now = ledger.get("failedByIncident") and not jobs.outcome(before)
+        blamed = ledger["incidents"][-1]["first"].get("pod") if new[0] > old[0] or failed_now else None
+        pod = next((pod for pod in job.last_pods.values() if _name(pod) == blamed), None)
+        if pod is None or any("waiting" not in state for state in _states(pod, ours=False)):
+            return
+        gave_up = any(state.get("terminated", {}).get("exitCode") for state in _states(pod, ours=True))
+        stopped = pod["metadata"]["uid"] in job.interrupted or pod["status"].get("reason")
+        was_free = new[1] == old[1] < _free_disruptions(job.body)
+        unfair = was_free or (gave_up and not stopped)
+        self.require(not unfair, Invariant.NO_UNFAIR_RETRY, f"{blamed} never ran, and its job paid for it")
 
     def _observe_pod(self, type_, job, pod):
         uid = pod["metadata"]["uid"]
+        job.last_pods[slot_of(pod)] = pod
+        if _is_interrupted(pod):
+            job.interrupted.add(uid)
+            self._check_success(job, pod)
         if type_ == "ADDED":
             rerun = jobs.outcome(job.body) or slot_of(pod) in job.succeeded
             self.require(not rerun, Invariant.NO_RERUN, f"{_name(pod)} was created after its work was over")

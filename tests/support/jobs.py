@@ -10,6 +10,14 @@ V1_KINDS = {
     "JAXJob": ("jaxReplicaSpecs", "jax"),
     "MPIJob": ("mpiReplicaSpecs", "mpi"),
 }
+LEADING_ROLES = {
+    "PyTorchJob": "Master",
+    "TFJob": "Chief",
+    "XGBoostJob": "Master",
+    "PaddleJob": "Master",
+    "JAXJob": None,
+    "MPIJob": "Launcher",
+}
 IMAGE = "example.com/training:1"
 
 
@@ -82,6 +90,13 @@ def train_job(name="mnist", *, nodes=3, runtime="torch", namespace="default", se
         "metadata": _metadata(name, namespace, settings),
         "spec": {"runtimeRef": reference, "trainer": {"numNodes": nodes}, **_camel(spec)},
     }
+
+
+def pod_specs(body):
+    """The pod specs of a v1 job or of a runtime, to edit in place."""
+    if body["kind"] in V1_KINDS:
+        return [each["template"]["spec"] for each in body["spec"][V1_KINDS[body["kind"]][0]].values()]
+    return [each["template"]["spec"]["template"]["spec"] for each in body["spec"]["template"]["spec"]["replicatedJobs"]]
 
 
 def condition(job, type_):

@@ -183,6 +183,34 @@ async def test_a_retained_claim_serves_the_next_job_of_that_name_once_bound_and_
         assert job.cluster.list("persistentvolumeclaims") == [claim]
 
 
+@on_virtual_time
+@pytest.mark.parametrize("suspended", [True, False], ids=["while suspended", "while its pod is Pending"])
+async def test_a_retained_claim_that_was_deleted_is_created_again(suspended):
+    retaining = staged(volumeClaimPolicies=[{"templates": [CLAIM], "retentionPolicy": {"whenDeleted": "Retain"}}])
+    async with running(retaining) as job:
+        await job.edit(suspend=suspended)
+        job.cluster.delete("persistentvolumeclaims", "initializer-mnist")
+        await job.edit(suspend=False)
+        await job.wait(0 if suspended else 30)
+        assert job.cluster.names("persistentvolumeclaims") == ["initializer-mnist"]
+
+        await job.start()
+        job.cluster.forget_requests()
+        await job.wait(300)
+        assert job.cluster.requests(resource="persistentvolumeclaims", verb="get") == []
+
+
+@on_virtual_time
+async def test_someone_elses_service_that_has_gone_is_replaced_at_the_next_restart():
+    theirs = service(clusterIP="None", selector={"jobset.sigs.k8s.io/jobset-name": "mnist"})
+    async with Scenario(runtime(), theirs, train_job(nodes=2)).operator() as job:
+        await job.start()
+        job.cluster.delete("services", "mnist")
+        job.cluster.evict_pod(job.pod("node-0-1"))
+        await job.wait()
+        assert job.cluster.service_names() == ["mnist"]
+
+
 def service(**spec):
     return {"apiVersion": "v1", "kind": "Service", "metadata": {"name": "mnist"}, "spec": spec}
 

@@ -18,6 +18,7 @@ _WORKERS = "node"
 _KEYS = "mpi-ssh-auth"
 _HOSTFILE = "mpi-hostfile"
 _HOSTFILE_FOLDER = "/etc/mpi"
+_NAME_WAITER = "wait-for-dns"
 
 # A pod's name reaches DNS only after the pod has started. Until then, mpirun takes the launcher's own line in the
 # hostfile for another host, tries ssh, and fails. After a minute, or with no getent, we let it try anyway.
@@ -88,12 +89,15 @@ class MpiPolicy(Policy):
             if self._launcher_trains() and self.training.named_before_ready:
                 upsert(pod_spec, "initContainers", [self._name_waiter(container)])
 
+    def added_init_containers(self, role: str) -> Sequence[str]:
+        return [_NAME_WAITER] if role == _LAUNCHER else []
+
     def _name_waiter(self, launcher: JsonObject) -> JsonObject:
         """It borrows from the launcher, so it needs no other image and passes the same policies and quotas."""
         image = self.training.trainer.image if self.overrides(_LAUNCHER).image else ""
         borrowed = {key: launcher.get(key) for key in ("imagePullPolicy", "securityContext")}
         waiter = borrowed | {
-            "name": "wait-for-dns",
+            "name": _NAME_WAITER,
             "image": image or launcher.get("image"),
             "command": ["/bin/sh", "-c", WAIT_FOR_OWN_NAME, "sh", self.training.address(_LAUNCHER)],
             "resources": self.resources(_LAUNCHER),

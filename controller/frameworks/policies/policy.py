@@ -123,6 +123,10 @@ class Policy:
     def configure(self, role: str, pod_spec: JsonObject) -> None:
         """Add the framework's settings to a role's pod."""
 
+    def added_init_containers(self, role: str) -> Sequence[str]:
+        """The names of the init containers that `configure` may add. Their failures spend no retry."""
+        return ()
+
     def dependent_objects(self) -> Sequence[DependentObject]:
         return ()
 

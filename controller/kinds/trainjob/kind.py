@@ -19,7 +19,7 @@ from shunter.controller.api.state import EndReason, JobState, ReplicaCounts
 from shunter.controller.api.values import JsonObject, Problem
 from shunter.controller.api.well_known import queue_of
 from shunter.controller.frameworks.policies.policy import NODE, Trainer
-from shunter.controller.kinds.progress_injection import blocked_by, tls_config_map
+from shunter.controller.kinds.progress_injection import blocked_by, tls_config_maps
 from shunter.controller.kinds.trainjob.dependents import CLAIMS, PodGroup, claims, services
 from shunter.controller.kinds.trainjob.group_policies import failure_policy, pod_failure_policy, usable_rules
 from shunter.controller.kinds.trainjob.job_checks import job_problems, size_problem
@@ -53,7 +53,7 @@ class TrainJob(Job):
 def describe(body: JsonObject, context: Context) -> TrainJob:
     ref = JobRef.of(TRAIN_JOBS, body)
     metadata = body.get("metadata") or {}
-    settings, problems = read_settings(metadata.get("annotations"), context.options)
+    settings, problems = read_settings(metadata.get("annotations"), context.options, context.state.ledger.settings)
     if settings.progress_timeout and not context.options.status_server:
         problems.append(Problem(annotation_path("progress-timeout"), "needs the status server, which is off"))
     spec = read(JobSpec, body.get("spec"), "spec", problems)
@@ -132,10 +132,10 @@ def _complete(
     context: Context,
 ) -> TrainJob:
     template, endpoint = layout.template, context.status_endpoint
-    blocked_reason = blocked_by(endpoint) if endpoint else None
+    blocked_reason = blocked_by(endpoint, context) if endpoint else None
     dependent_objects = [snapshot.dependent, *services(layout), *claims(layout), *layout.policy.dependent_objects()]
-    if endpoint and not blocked_reason:
-        dependent_objects.append(tls_config_map(layout.ref, endpoint))
+    if endpoint:
+        dependent_objects += tls_config_maps(layout.ref, endpoint, context)
     if pod_group:
         dependent_objects.append(pod_group.dependent_object())
 
@@ -178,6 +178,7 @@ def _groups(
             render_pod=partial(renderer.render, role, replica),
             main_container=main_container,
             first_rank=0 if ranked else None,
+            added_init_containers=layout.policy.added_init_containers(role.name),
             pod_failure_policy=partial(pod_failure_policy, rules, settings.sidecars),
             waits_for_exit=bool(rules) or spec.pod_replacement_policy == "Failed",
             budget=name,
@@ -218,6 +219,7 @@ class TrainJobKind:
     framework = "trainjob"
     component = "trainer-trainjob-controller"
     pod_label = (KIND_LABEL, TRAIN_JOBS.kind)
+    name_label = NAME_LABEL
     foreign_owner = Resource("jobset.x-k8s.io/v1alpha2", "JobSet", "jobsets")
     describe = staticmethod(describe)
     read_state = staticmethod(read_state)

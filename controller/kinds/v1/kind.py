@@ -29,7 +29,7 @@ from shunter.controller.api.settings import annotation_path, read_settings
 from shunter.controller.api.state import JobState, ReplicaCounts
 from shunter.controller.api.values import MAX_LABEL_LENGTH, JsonObject, Problem, is_dns_1035_label, parse_count
 from shunter.controller.frameworks.base import Framework, Role, Workload
-from shunter.controller.kinds.progress_injection import blocked_by, tls_config_map
+from shunter.controller.kinds.progress_injection import blocked_by, tls_config_maps
 from shunter.controller.kinds.v1 import labels, status
 from shunter.controller.kinds.v1.pod_group import SchedulingPolicy
 from shunter.controller.kinds.v1.pods import render_pod, render_service
@@ -42,6 +42,7 @@ FIRST_SIGNAL_EXIT_CODE = 128
 
 class V1Kind:
     foreign_owner = None
+    name_label = labels.JOB
     read_state = staticmethod(status.read_state)
 
     def __init__(self, framework: type[Framework]) -> None:
@@ -86,9 +87,12 @@ class V1Kind:
 def describe(framework_type: type[Framework], body: JsonObject, context: Context) -> Job:
     ref = JobRef.of(framework_type.resource(), body)
     annotations = (body.get("metadata") or {}).get("annotations") or {}
-    settings, problems = read_settings(annotations, context.options)
+    problems: list[Problem] = []
     spec = Fields(body, "", problems).section("spec")
     roles, usable = read_replica_map(framework_type, spec, context)
+    main_containers = {role.main_container for role in roles.values()}
+    settings, bad = read_settings(annotations, context.options, context.state.ledger.settings, main_containers)
+    problems += bad
     selector_of = partial(labels.role_selector, ref.kind, ref.name)
     workload = Workload(ref=ref, spec=spec, roles=roles, settings=settings, context=context, selector_of=selector_of)
     framework = framework_type(workload)
@@ -102,9 +106,8 @@ def describe(framework_type: type[Framework], body: JsonObject, context: Context
     clean_pod_policy = policy.choice("cleanPodPolicy", list(CleanPodPolicy)) or framework.default_clean_pod_policy
     leaders = [framework.leading_role] if framework.leading_role in roles else []
     dependent_objects = [*framework.dependent_objects(), *scheduling.dependent_objects()] if usable else []
-    blocked_reason = blocked_by(endpoint) if endpoint else None
-    if endpoint and not blocked_reason:
-        dependent_objects.append(tls_config_map(ref, endpoint))
+    blocked_reason = blocked_by(endpoint, context) if endpoint else None
+    dependent_objects += tls_config_maps(ref, endpoint, context) if endpoint else []
     if not usable:
         blocked_reason = Waiting(
             reason="InvalidSpec", message=f"no pod is created until {spec.path_of(framework.replica_map)} is mended"
@@ -149,6 +152,7 @@ def _group(framework: Framework, role: Role) -> Group:
         render_service=partial(render_service, framework, role) if framework.has_service(role) else None,
         main_container=role.main_container,
         first_rank=framework.first_rank(role),
+        added_init_containers=framework.added_init_containers(role),
         pod_failure_policy=partial(_pod_failure_policy, framework, role),
         early_success=framework.early_success(role),
     )
@@ -175,9 +179,9 @@ def _pod_failure_policy(framework: Framework, role: Role, failure: Failure, pod:
             "A replica failed and its restartPolicy is Never",
         )
     ended = next((c.state.terminated for c in pod.containers if c.name == main_container), None) if pod else None
-    # We usually see a deleted pod before it has an exit code. The decision must be the same when we see it later.
-    deleted = pod is not None and pod.terminating and failure.is_disruption
-    if deleted or ended is None or ended.exit_code >= FIRST_SIGNAL_EXIT_CODE:
+    # If the cluster stopped the pod, the exit code says only how the code takes SIGTERM.
+    stopped = failure.is_disruption or (pod is not None and pod.reason)
+    if stopped or ended is None or ended.exit_code >= FIRST_SIGNAL_EXIT_CODE:
         return PodFailureDecision(PodFailureAction.COUNT)
     return PodFailureDecision(
         PodFailureAction.FAIL_GROUP,
@@ -211,9 +215,6 @@ def _name_problems(framework: Framework) -> list[Problem]:
 def _setting_problems(framework: Framework) -> list[Problem]:
     settings, options = framework.workload.settings, framework.workload.context.options
     problems = []
-    main_containers = {role.main_container for role in framework.workload.roles.values()}
-    for name in sorted(main_containers & (settings.sidecars - options.sidecars)):
-        problems.append(Problem(annotation_path("sidecars"), f"must not name {name}, which trains"))
     if settings.report_progress and not options.status_server:
         problems.append(Problem(annotation_path("report-progress"), "needs the operator's status server, which is off"))
     if settings.progress_timeout and not settings.report_progress:

@@ -9,9 +9,9 @@ from contextlib import contextmanager
 from shunter.controller.api.values import deep_copy
 from shunter.informers.resources import NODES, PODS
 from tests.support import jobs, virtual_time
-from tests.support.fake import errors, pod_status
+from tests.support.fake import errors, pod_status, sequences
 from tests.support.fake.catalog import INSTALLED
-from tests.support.fake.faults import is_named
+from tests.support.fake.faults import SERVER_ERROR, is_named
 from tests.support.fake.kubelet import Kubelet
 from tests.support.fake.patches import merge_patch
 from tests.support.fake.selectors import matcher
@@ -156,6 +156,9 @@ class FakeCluster:
         """The node stops answering, so its pods, once deleted, stay Terminating."""
         self.add_node(name, ready=False)
         self.kubelet.dead_nodes.add(name)
+        for pod in self.live_pods():
+            if pod["spec"].get("nodeName") == name:
+                self.kubelet.report(pod, pod_status.unreachable)
 
     def _bound(self, pod, node=None):
         pod = self.pod(pod)
@@ -188,7 +191,8 @@ class FakeCluster:
         pod = self.pod(pod)
         container = container or pod["spec"]["containers"][0]["name"]
         self.server.logs[pod["metadata"]["uid"], container] = log
-        self.kubelet.report(pod, pod_status.exited, container, exit_code, log=log, reason=reason, crash_loop=crash_loop)
+        for write in sequences.container_exit(container, exit_code, log=log, reason=reason, crash_loop=crash_loop):
+            pod = self.kubelet.report(pod, write)
 
     def finish_pods(self, job=None, exit_code=0):
         for pod in self.live_pods(job):
@@ -199,10 +203,19 @@ class FakeCluster:
         pod = self.kubelet.report(self.pod(pod), pod_status.disrupted, reason)
         self.store.delete(PODS, pod["metadata"]["namespace"], pod["metadata"]["name"])
 
-    def evict_pod_under_pressure(self, pod, message="The node was low on resource: memory."):
-        """As a kubelet does it: the pod stays, in phase Failed."""
-        pod = self.kubelet.report(self._bound(pod), pod_status.disrupted, "TerminationByKubelet", message)
-        self.kubelet.report(pod, pod_status.killed, reason="Evicted", message=message)
+    def evict_pod_under_pressure(self, pod, exit_code=137):
+        """This and the next two take a moment, and leave the pod there."""
+        self.kubelet.play(self._bound(pod), sequences.eviction_by_pressure(exit_code))
+
+    def shut_down_under(self, pod, exit_code=0):
+        self.kubelet.play(self._bound(pod), sequences.shutdown(exit_code))
+
+    def evict_pod_for_storage(self, pod, exit_code=0):
+        self.kubelet.record_warning(self.pod(pod), "Evicted", sequences.OVER_STORAGE_LIMIT)
+        self.kubelet.play(self._bound(pod), sequences.eviction_by_storage_limit(exit_code))
+
+    def reject_pod(self, pod, reason="UnexpectedAdmissionError"):
+        self.kubelet.play(self._bound(pod), sequences.rejection(reason))
 
     def inject_sidecar(self, name="istio-proxy"):
         """Add a container to every pod from now on, as a mesh's webhook does."""
@@ -246,6 +259,10 @@ class FakeCluster:
     def failing(self, fault, verb=None, resource=None, name=None):
         """While entered, spoil every matching request."""
         return _added(self.server.fault_sources, lambda call: fault if call.matches(verb, resource, name) else None)
+
+    def failing_health_checks(self):
+        """While entered, answer 500 to the requests that name no resource, such as /readyz."""
+        return _added(self.server.fault_sources, lambda call: None if call.resource else SERVER_ERROR)
 
     @contextmanager
     def outage(self, fault):

@@ -2,9 +2,9 @@
 
 import asyncio
 
-from shunter.controller.api.values import parse_time
-from shunter.informers.resources import PODS
-from tests.support.fake import pod_status
+from shunter.controller.api.values import format_time, parse_time
+from shunter.informers.resources import EVENTS, PODS
+from tests.support.fake import sequences
 from tests.support.fake.pod_status import has_ended
 
 REACTION_TIME = 0.05
@@ -26,7 +26,27 @@ class Kubelet:
         return self._store.put(PODS, pod | {"spec": pod["spec"] | {"nodeName": node}})
 
     def report(self, pod, next_status, *args, **kwargs):
-        return self._store.put(PODS, pod | {"status": next_status(pod, self._store.now(), *args, **kwargs)})
+        status = next_status(pod, self._store.now(), *args, **kwargs)
+        return pod if status == pod["status"] else self._store.put(PODS, pod | {"status": status})
+
+    def play(self, pod, writes):
+        """Make the first of these writes now, and each of the others a moment after the one before."""
+        if writes and not has_ended(pod):
+            self.report(pod, writes[0])
+            self._later(sequences.GAP_SECONDS, lambda current: self.play(current, writes[1:]), pod)
+
+    def record_warning(self, pod, reason, message):
+        involved = {key: pod["metadata"][key] for key in ("name", "namespace", "uid")} | {"kind": "Pod"}
+        event = {
+            "apiVersion": "v1",
+            "kind": "Event",
+            "metadata": {"generateName": "kubelet"},
+            "involvedObject": involved,
+        }
+        warning = {"type": "Warning", "reason": reason, "message": message}
+        self._store.create(
+            EVENTS, involved["namespace"], event | warning | {"lastTimestamp": format_time(self._store.now())}
+        )
 
     def _observe(self, change):
         if change.resource != PODS or change.type != "MODIFIED":
@@ -47,14 +67,12 @@ class Kubelet:
         asyncio.get_running_loop().call_later(delay, act)
 
     def _finish_deletion(self, pod):
-        if not has_ended(pod):
-            self.report(pod, pod_status.killed, self.stop_exit_code)
+        for write in () if has_ended(pod) else sequences.deletion(self.stop_exit_code):
+            pod = self.report(pod, write)
         self._store.delete(PODS, pod["metadata"]["namespace"], pod["metadata"]["name"], {"gracePeriodSeconds": 0})
 
     def _enforce_deadline(self, pod):
-        if not has_ended(pod):
-            message = "Pod was active on the node longer than the specified deadline"
-            self.report(pod, pod_status.killed, self.stop_exit_code, reason="DeadlineExceeded", message=message)
+        self.play(pod, sequences.deadline(self.stop_exit_code))
 
 
 def _deadline(pod):

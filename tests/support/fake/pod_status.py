@@ -30,7 +30,11 @@ def _on_node(pod, now, phase, init_state, state):
     if init_containers := pod["spec"].get("initContainers"):
         status["initContainerStatuses"] = _containers(init_containers, init_state)
     _set_condition(status, "PodScheduled", "True", now)
-    return deep_copy(_set_condition(status, "Ready", str(phase == "Running"), now))
+    return deep_copy(_set_ready(status, phase == "Running", now))
+
+
+def _set_ready(status, ready, now):
+    return _set_condition(_set_condition(status, "ContainersReady", str(ready), now), "Ready", str(ready), now)
 
 
 def _exit(now, exit_code, reason=None, message=""):
@@ -60,8 +64,11 @@ def running(pod, now):
     return _on_node(pod, now, "Running", _exit(now, 0), {"running": {"startedAt": format_time(now)}})
 
 
-def exited(pod, now, container, exit_code, *, log="", reason=None, crash_loop=False):
-    """One container exits. The pod's restart policy decides whether it starts again in place."""
+def exited(pod, now, container, exit_code, *, log="", reason=None, crash_loop=False, settle=True):
+    """One container exits. The pod's restart policy decides whether it starts again in place.
+
+    With `settle`, the same write also has the phase that follows.
+    """
     status = deep_copy(pod["status"])
     specs = {spec["name"]: spec for spec in (*pod["spec"].get("initContainers", ()), *pod["spec"]["containers"])}
     entries = {
@@ -71,6 +78,7 @@ def exited(pod, now, container, exit_code, *, log="", reason=None, crash_loop=Fa
     quotes_log = exit_code and specs[container].get("terminationMessagePolicy") == "FallbackToLogsOnError"
     tail = "".join(log.splitlines(keepends=True)[-MESSAGE_LINES:]).encode()[-MESSAGE_BYTES:].decode(errors="ignore")
     state = _exit(now, exit_code, reason, tail if quotes_log else "")
+    state["terminated"] |= entry["state"].get("running", {})
 
     policy = pod["spec"]["restartPolicy"]
     if "deletionTimestamp" not in pod["metadata"] and (policy == "Always" or (policy == "OnFailure" and exit_code)):
@@ -80,26 +88,51 @@ def exited(pod, now, container, exit_code, *, log="", reason=None, crash_loop=Fa
         return status
 
     entry.update(state=state, ready=False)
-    exits = [entry["state"].get("terminated") for entry in status["containerStatuses"]]
-    if all(exits):
-        status["phase"] = "Failed" if any(done["exitCode"] for done in exits) else "Succeeded"
-    elif exit_code and entry in status.get("initContainerStatuses", ()):
-        status["phase"] = "Failed"
-    return _set_condition(status, "Ready", "False", now)
+    _set_ready(status, False, now)
+    return settled(pod | {"status": status}, now) if settle else status
 
 
-def killed(pod, now, exit_code=137, *, reason=None, message=""):
-    """The kubelet stops every container. With a `reason` of its own, the pod fails whatever they return."""
+def settled(pod, now):
+    """The pod ends if its containers have all exited, or an init container has failed."""
+    exits, init_exits = (
+        [entry["state"].get("terminated") for entry in pod["status"].get(key, ())]
+        for key in ("containerStatuses", "initContainerStatuses")
+    )
+    return ended(pod, now) if all(exits) or any(done and done["exitCode"] for done in init_exits) else pod["status"]
+
+
+def stopped(pod, now, exit_code):
+    """Every container has exited on the kubelet's signal. The phase does not say so yet."""
     status = deep_copy(pod["status"])
-    for entry in status.get("containerStatuses", ()):
+    for entry in (*status.get("initContainerStatuses", ()), *status.get("containerStatuses", ())):
         if "running" in entry["state"]:
             entry.update(state=_exit(now, exit_code), ready=False)
+    return _set_ready(status, False, now)
+
+
+def ended(pod, now, *, reason=None, message=""):
+    """The final phase. With a `reason` of the kubelet's own, the pod fails whatever its containers returned."""
+    status = deep_copy(pod["status"])
     exits = [entry["state"].get("terminated") for entry in status.get("containerStatuses", ())]
     clean = exits and all(done and not done["exitCode"] for done in exits)
     status["phase"] = "Succeeded" if clean and not reason else "Failed"
     if reason:
         status.update(reason=reason, message=message)
-    return _set_condition(status, "Ready", "False", now)
+    return _set_ready(status, False, now)
+
+
+def killed(pod, now, exit_code=137, **cause):
+    """Both of those in one write, as when the kubelet merges them."""
+    return ended(pod | {"status": stopped(pod, now, exit_code)}, now, **cause)
+
+
+def rejected(pod, now, reason):
+    return {"phase": "Failed", "reason": reason, "message": "Pod was rejected", "startTime": format_time(now)}
+
+
+def unreachable(pod, now):
+    """The node life-cycle controller writes this for a node that has fallen silent."""
+    return _set_condition(deep_copy(pod["status"]), "Ready", "False", now)
 
 
 def disrupted(pod, now, reason, message=""):

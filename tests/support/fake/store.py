@@ -1,5 +1,6 @@
 """The fake server's objects, and what each write means. A stored object is never changed in place."""
 
+import ctypes
 import itertools
 import uuid
 from collections import defaultdict
@@ -150,13 +151,13 @@ class Store:
         if "deletionTimestamp" in metadata:
             # A second delete can only shorten the wait.
             earlier = metadata["deletionGracePeriodSeconds"]
-            since = parse_time(metadata["deletionTimestamp"]) - timedelta(seconds=earlier)
+            since = parse_time(metadata["deletionTimestamp"]) - _go_duration(earlier)
             grace = earlier if requested is None else min(requested, earlier)
         else:
             since, grace = self.now(), _pod_grace(body, requested) if resource == PODS else 0
         marked = with_metadata(
             body,
-            deletionTimestamp=format_time(since + timedelta(seconds=grace)),
+            deletionTimestamp=format_time(since + _go_duration(grace)),
             deletionGracePeriodSeconds=grace,
             finalizers=finalizers,
             generation=metadata.get("generation") and metadata["generation"] + ("deletionTimestamp" not in metadata),
@@ -195,6 +196,11 @@ class Store:
     def _check_version(resource, body, version):
         if version and version != body["metadata"]["resourceVersion"]:
             raise errors.conflict(resource, body["metadata"]["name"], _STALE)
+
+
+def _go_duration(seconds):
+    """A real server counts in 64-bit nanoseconds, which wrap around."""
+    return timedelta(seconds=ctypes.c_int64(seconds * 10**9).value // 10**9)
 
 
 def _pod_grace(pod, requested):

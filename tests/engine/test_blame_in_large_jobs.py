@@ -1,0 +1,65 @@
+"""One rank raises and all its peers abort in the same second. Only their logs tell them apart."""
+
+import pytest
+
+from shunter.controller.api.options import FailureLog, Options
+from tests.engine.trainings import TRACEBACK, TrainingOfAnyKind
+from tests.support.fake import faults
+from tests.support.fake.controller import running_controller
+
+ABORTED = 134
+LIBRARY = "/usr/lib/python3/site-packages/torch/lib/libtorch_cuda.so"
+# Each is longer than the kubelet keeps, and ends with lines that say nothing.
+BACKTRACE = "".join(
+    f"frame #{number}: c10d::ProcessGroupNCCL::watchdog() + 0x14c (in {LIBRARY})\n" for number in range(25)
+)
+PEER_LOST = f"ncclRemoteError: A call failed possibly due to a network error\n{BACKTRACE}"
+RAISED = TRACEBACK + BACKTRACE
+
+
+async def fall_together(cluster, controller, size, culprit, *, peer_code=ABORTED):
+    training = TrainingOfAnyKind(cluster, "PyTorchJob", "job")
+    training.submit(size=size)
+    await controller.settle()
+    pods = cluster.pods()
+    assert len(pods) == size
+    for pod in pods:
+        cluster.start_pod(pod)
+    await controller.settle()
+    for pod in pods:
+        code, log = (1, RAISED) if training.rank_of(pod) == culprit else (peer_code, PEER_LOST)
+        cluster.finish_pod(pod, code, log=log)
+    await controller.advance(30)
+    return training.incident
+
+
+@pytest.mark.parametrize(("size", "culprit"), [(4, 2), (66, 2), (66, 65), (1000, 999)])
+async def test_the_rank_that_raised_is_blamed_at_any_size(cluster, controller, size, culprit):
+    incident = await fall_together(cluster, controller, size, culprit)
+    assert incident["summary"] == (
+        f"Pod mnist-worker-{culprit - 1} (rank {culprit}, node node-0) failed: "
+        "container pytorch exited with code 1: ValueError: the loss is NaN"
+    )
+    assert "Exit code 1 is final" in cluster.condition("mnist", "Failed")["message"]
+    assert cluster.count_requests("get", "pods/log") == min(size, 64)
+
+
+async def test_if_all_end_alike_then_all_logs_are_read(cluster, controller):
+    incident = await fall_together(cluster, controller, 200, 199, peer_code=1)
+    assert (incident["first"]["rank"], "candidates" in incident) == (199, False)
+    assert cluster.count_requests("get", "pods/log") == 200
+
+
+async def test_many_slow_logs_hold_up_the_verdict_only_for_seconds(cluster, controller):
+    with cluster.failing(faults.Fault(delay=1.9), "get", "pods/log"):
+        incident = await fall_together(cluster, controller, 400, 399, peer_code=1)
+    assert (incident["first"]["logUnread"], "was not read" in incident["summary"]) == (True, True)
+    assert cluster.count_requests("get", "pods/log") < 200
+
+
+@pytest.mark.parametrize("mode", list(FailureLog))
+async def test_without_any_log_an_abort_is_not_taken_for_the_cause(cluster, mode):
+    async with running_controller(cluster, Options(failure_log=mode)) as controller:
+        with cluster.failing(faults.FORBIDDEN, "get", "pods/log"):
+            incident = await fall_together(cluster, controller, 4, 2)
+    assert (incident["first"]["rank"], cluster.outcome("mnist")) == (2, "Failed")
