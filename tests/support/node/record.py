@@ -79,9 +79,10 @@ def _is_last(fault, write):
     status = write.object["status"]
     if fault.deletes:
         return write.type == "DELETED"
-    if not fault.stops_sidecar and len(write.object["spec"]["containers"]) > 1:
-        return any("terminated" in container["state"] for container in status["containerStatuses"])
-    return status["phase"] in ("Succeeded", "Failed")
+    exited = ["terminated" in container["state"] for container in status.get("containerStatuses", ())]
+    if not fault.stops_sidecar and len(exited) > 1:
+        return any(exited)
+    return status["phase"] in ("Succeeded", "Failed") and all(exited)
 
 
 def _as_record(version, acted, writes, events):
