@@ -30,10 +30,10 @@ format: install ## Format the code
 	$(BIN)/ruff check --fix-only .
 	$(BIN)/ruff format .
 
-e2e: $(VENV)/torch-installed ## Test the image and the chart on a real node (root, or name a cluster)
+e2e: $(VENV)/torch-installed ## Test the image and the chart on real nodes (root, or name a cluster)
 	$(BIN)/pytest tests/e2e $(ARGS)
 
-conformance: $(VENV)/torch-installed ## Run the real frameworks and SDKs on a real node (root)
+conformance: $(VENV)/torch-installed ## Run the real frameworks and SDKs on real nodes (root)
 	$(BIN)/pytest tests/conformance $(ARGS)
 
 chaos: install ## Inject faults between the operator and a real API server
