@@ -190,11 +190,14 @@ class _PodSpec(_Wire, frozen=True):
     node_name: str = ""
     restart_policy: str = "Always"
     active_deadline_seconds: int | None = None
+    init_containers: tuple[_ContainerSpec, ...] | None = None
     containers: tuple[_ContainerSpec, ...] | None = None
     volumes: tuple[_Volume, ...] | None = None
 
     def has_storage_limit(self) -> bool:
-        limits = (each.resources.limits for each in self.containers or () if each.resources)
+        # The kubelet derives a limit for the whole pod, to which an init container's counts too.
+        containers = (*(self.init_containers or ()), *(self.containers or ()))
+        limits = (each.resources.limits for each in containers if each.resources)
         folders = (each.empty_dir for each in self.volumes or ())
         return any(each and each.storage for each in limits) or any(each and each.size_limit for each in folders)
 

@@ -36,8 +36,8 @@ class CrashSymptom(Enum):
 _EXIT_CODES_OF_COMMAND_NOT_RUN = (126, 127)
 # Errors that no training code can cause. "Illegal memory access" and "out of memory" are not among them.
 _HARDWARE_FAULT = re.compile(
-    r"uncorrectable (ECC|NVLink) error|ECC error|fallen off the bus|GPU is lost|GPU requires reset"
-    r"|CUDA-capable device\(s\) is/are busy or unavailable|system not yet initialized|CUDA unknown error"
+    r"uncorrectable (ECC|NVLink) error|double.bit ECC|fallen off the bus|GPU is lost|GPU requires reset"
+    r"|CUDA-capable device\(s\) is/are busy or unavailable|system not yet initialized"
     r"|Driver/library version mismatch|nvidia-container-cli: (initialization|detection|device) error"
     r"|Xid\b[^:\n]{0,12}(:[0-9a-f:.]{1,12}\))?:? (48|63|64|74|79|94|95|119|120)\b",
     re.IGNORECASE,

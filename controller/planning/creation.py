@@ -63,7 +63,7 @@ def plan_creates(snapshot: Snapshot, replicas: ReplicaStates, state: JobState) -
         strays = {each.pod_name: each for each in unseen} | {pod.name: each for each, pod in replicas.orphans}
         adoptions = (CreatePod(each.id, each.revision, adopt=name) for name, each in strays.items())
         batches.append(tuple(islice(adoptions, MAX_WRITES_PER_SYNC)))
-        blocked = blocking_dependent(snapshot) or blocking_pod(snapshot)
+        blocked = blocking_dependent(snapshot) or blocking_pods(snapshot)
         missing = () if blocked else _missing_pods_and_services(snapshot, replicas, state.ledger)
         for _, alike in groupby(islice(missing, MAX_WRITES_PER_SYNC), type):
             batches += _slow_start(tuple(alike))
@@ -111,15 +111,20 @@ def blocking_dependent(snapshot: Snapshot) -> Waiting | None:
     return None
 
 
-def blocking_pod(snapshot: Snapshot) -> Waiting | None:
-    """Name a pod of an earlier job with this name that is still on its way out. New pods would take it for a peer."""
-    ref = snapshot.job.ref
-    leaving = (
-        pod.key
-        for pod in snapshot.other_pods
-        if not pod.ended and (_is_of_predecessor(pod, ref) if pod.owner else pod.terminating)
-    )
-    return _still_being_deleted(key) if (key := min(leaving, key=str, default=None)) else None
+def blocking_pods(snapshot: Snapshot) -> list[Pod]:
+    """Return the pods of an earlier job with this name that are on their way out. New pods would take them for peers.
+
+    Once this job has run, only a pod in the place of one of its replicas may hold up a recovery.
+    """
+    job = snapshot.job
+    sizes = {group.name: group.size for group in job.groups}
+
+    def is_in_the_way(pod: Pod) -> bool:
+        place = job.locate(pod.labels)
+        return not snapshot.state.ledger.has_run or (place is not None and place.position < sizes.get(place.group, 0))
+
+    others = (pod for pod in snapshot.other_pods if not pod.ended and is_in_the_way(pod))
+    return [pod for pod in others if (_is_of_predecessor(pod, job.ref) if pod.owner else pod.terminating)]
 
 
 def _is_of_predecessor(owned: OwnedObject, ref: JobRef) -> bool:
@@ -127,7 +132,7 @@ def _is_of_predecessor(owned: OwnedObject, ref: JobRef) -> bool:
     return owner is not None and owner.uid != ref.uid and (owner.group_kind, owner.name) == (ref.group_kind, ref.name)
 
 
-def _still_being_deleted(key: ObjectKey) -> Waiting:
+def still_being_deleted(key: ObjectKey) -> Waiting:
     return Waiting(reason="Terminating", message=f"an earlier {key} is still being deleted")
 
 
@@ -216,7 +221,7 @@ def plan_adoption(job: Job, key: ObjectKey, wanted: JsonObject, live: JsonObject
         return Refusal(key, Waiting(reason=job.event(EventReason.NAME_TAKEN, message).reason, message=message))
 
     if existing.terminating or _is_of_predecessor(existing, ref) or retired:
-        return Refusal(key, _still_being_deleted(key))
+        return Refusal(key, still_being_deleted(key))
     if not ours and dependent and dependent.reuse:
         why_not = dependent.reuse(live)
         return name_taken(f"{key} exists and cannot be used: {why_not}") if why_not else Adoption(owned=False)

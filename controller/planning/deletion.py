@@ -9,7 +9,7 @@ from typing import NamedTuple
 from shunter.controller.api.description import CleanPodPolicy, Job, Lifetime, ReplicaId
 from shunter.controller.api.owned_objects import ObjectKey, OwnedObject, Pod
 from shunter.controller.api.state import JobState
-from shunter.controller.planning.creation import MAX_WRITES_PER_SYNC
+from shunter.controller.planning.creation import MAX_WRITES_PER_SYNC, blocking_pods
 from shunter.controller.planning.replicas import LIVE, ReplicaPhase, ReplicaStates, pod_phase
 from shunter.controller.planning.restart_strategies import strategy_of
 from shunter.controller.planning.snapshot import ReadNodeLost, Snapshot
@@ -82,6 +82,7 @@ def _before_end(snapshot: Snapshot, replicas: ReplicaStates, state: JobState) ->
         return _CleanUp(delete, stop, set())
     if snapshot.job.blocked_reason:
         return _CleanUp(delete, stop, None)
+    delete += replicas.surplus_orphans
     return _CleanUp(delete, stop, {replica.id for members in replicas.groups.values() for replica in members})
 
 
@@ -121,16 +122,18 @@ def _is_unwanted(job: Job, state: JobState, owned: OwnedObject, clean_up: _Clean
     return job.blocked_reason is None and not job.problems and state.terminal is None
 
 
-def terminating_pods(replicas: ReplicaStates) -> Iterator[tuple[Pod, datetime]]:
+def terminating_pods(snapshot: Snapshot, replicas: ReplicaStates) -> Iterator[tuple[Pod, datetime]]:
     """Give the terminating pods that a replacement waits for, each with the time by which it should be gone."""
     stopping = (replica.pod for replica in replicas.in_phase(ReplicaPhase.STOPPING))
-    pods = chain((pod for _, pod in replicas.retired), stopping)
+    earlier = blocking_pods(snapshot) if snapshot.state.active else ()
+    pods = chain((pod for _, pod in replicas.retired), stopping, earlier)
     return ((pod, pod.deletion_at) for pod in pods if pod and pod.deletion_at)
 
 
 def overdue_pods(snapshot: Snapshot, replicas: ReplicaStates) -> list[Pod]:
     """Return the pods that `--force-delete-after` applies to if their node is lost."""
     wait = snapshot.options.force_delete_after
-    late = (pod for pod, due in terminating_pods(replicas) if wait is not None and snapshot.seconds_since(due) >= wait)
+    terminating = terminating_pods(snapshot, replicas)
+    late = (pod for pod, due in terminating if wait is not None and snapshot.seconds_since(due) >= wait)
     # A pod with no grace period left is held only by a finalizer, so forcing it would change nothing.
     return [pod for pod in late if pod.node and pod.grace_seconds]

@@ -106,6 +106,7 @@ def describe_failure(
 
 def _with_crash(failure: Failure, crash: Crash, log: LogTail | None, *, show_log: bool) -> Failure:
     exit_, tail = crash.exit, log or read_tail(crash.exit.message)
+    out_of_memory = exit_.reason == "OOMKilled"
     failure = replace(
         failure,
         container=crash.container,
@@ -114,13 +115,13 @@ def _with_crash(failure: Failure, crash: Crash, log: LogTail | None, *, show_log
         reason="" if exit_.reason == "Error" else exit_.reason,
         message=_brief(tail.error) if show_log else "",
         log=tail.text if show_log else "",
-        lost_connection=tail.lost_connection and exit_.reason != "OOMKilled",
+        lost_connection=tail.lost_connection and not out_of_memory,
         at=exit_.finished_at,
     )
     return replace(
         failure,
         log_unread=log is None and was_cut_short(exit_.message) and not (tail.error or was_killed(failure)),
-        node_fault=not failure.lost_connection and names_hardware_fault(tail.error or tail.text),
+        node_fault=not (failure.lost_connection or out_of_memory) and names_hardware_fault(tail.error or tail.text),
     )
 
 

@@ -174,7 +174,7 @@ def _timers(snapshot: Snapshot, replicas: ReplicaStates, state: JobState) -> Ite
     """Give the seconds until each moment at which the plan would change although no object does."""
     ledger, since = state.ledger, snapshot.seconds_since
     yield timeouts.until_ttl(snapshot, state)
-    for _, due in terminating_pods(replicas):
+    for _, due in terminating_pods(snapshot, replicas):
         yield waiting.OVERDUE_SECONDS - since(due)
         if snapshot.options.force_delete_after is not None:
             yield snapshot.options.force_delete_after - since(due)

@@ -63,9 +63,15 @@ def was_failed_by_node(pod: Pod) -> bool:
         # A node under pressure rejects a pod with the same reason, but then the pod has no containers.
         over_storage_limit = pod.reason == EVICTED and bool(pod.containers)
         return pod.reason != "DeadlineExceeded" and not over_storage_limit
-    return not pod.terminating and any(
-        each.state.terminated and _is_lost(each.state.terminated) for each in pod.containers
-    )
+    exits = [each.state.terminated for each in pod.containers if each.state.terminated]
+    # If none of the main containers has run, it was an init container that failed the pod.
+    exits = exits or [each.state.terminated for each in pod.init_containers if each.state.terminated]
+    return not pod.terminating and any(map(_is_lost, exits))
+
+
+def was_restarted_by_node(pod: Pod) -> bool:
+    """Whether the kubelet's latest restart in place followed a reboot, rather than a crash."""
+    return any(each.last_state.terminated and _is_lost(each.last_state.terminated) for each in pod.containers)
 
 
 def _is_lost(exit_: Exit) -> bool:

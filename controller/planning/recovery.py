@@ -30,7 +30,7 @@ from shunter.controller.planning.ledger_updates import (
     record_replacements,
     record_restart,
 )
-from shunter.controller.planning.pod_status import restart_count
+from shunter.controller.planning.pod_status import restart_count, was_restarted_by_node
 from shunter.controller.planning.replicas import LIVE, Replica, ReplicaPhase, ReplicaStates
 from shunter.controller.planning.root_cause import RootCause, latest_crashes, new_incident, sort_by_root_cause
 from shunter.controller.planning.snapshot import Snapshot
@@ -91,7 +91,7 @@ def apply_decisions(
     ledger = _abandon(snapshot, state.ledger, with_action(decisions, PodFailureAction.FAIL_INDEX))
     state = evolve(state, ledger=ledger)
 
-    looping = [failed_replica(snapshot, replica, restarted=True) for replica in _crash_looping(job, replicas)]
+    looping = [failed_replica(snapshot, replica, restarted=True) for replica in _crash_looping(job, replicas, ledger)]
     fatal = [*with_action(decisions, PodFailureAction.FAIL_GROUP), *((each, OUT_OF_RETRIES) for each in looping)]
     failures: dict[str, GroupFailure] = {}
     for failure in (*(group_failure(*each) for each in fatal), *_failed_records(snapshot, replicas, ledger)):
@@ -110,16 +110,18 @@ def group_failure(failed: FailedReplica, decision: PodFailureDecision) -> GroupF
     return GroupFailure(failed.replica.group.name, decision.reason, decision.message)
 
 
-def _crash_looping(job: Job, replicas: ReplicaStates) -> list[Replica]:
+def _crash_looping(job: Job, replicas: ReplicaStates, ledger: Ledger) -> list[Replica]:
     """Return the replicas whose containers the kubelet has restarted so often that a budget is used up."""
     live = replicas.in_phase(*LIVE) if job.budgets else ()
     sidecars = job.settings.sidecars
     restarted = [(each, n) for each in live if each.pod and (n := restart_count(each.pod, each.group, sidecars))]
+    if ledger.disruptions < (job.settings.max_disruptions or 0):
+        restarted = [(each, n - bool(each.pod and was_restarted_by_node(each.pod))) for each, n in restarted]
     totals: Counter[str] = Counter()
     for replica, count in restarted:
         totals[replica.group.budget] += count
     spent = {budget for budget, total in totals.items() if budget in job.budgets and total >= job.budgets[budget]}
-    return [replica for replica, _ in restarted if replica.group.budget in spent]
+    return [replica for replica, count in restarted if count and replica.group.budget in spent]
 
 
 def _container_crashes(snapshot: Snapshot, replicas: ReplicaStates) -> list[FailedReplica]:

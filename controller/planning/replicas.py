@@ -141,6 +141,8 @@ class ReplicaStates:
     """Pods that have no owner, and the labels of one of the job's replicas. They are to be adopted."""
     surplus: list[tuple[ReplicaId, Pod]]
     """Pods of replicas that the job no longer has, which the ledger has not accounted for yet."""
+    surplus_orphans: list[Pod]
+    """Live pods that have no owner, and an index beyond their group's size. They would try to join, so they go."""
 
     def in_phase(self, *phases: ReplicaPhase) -> Iterator[Replica]:
         """Groups that are complete are left out, since nothing that happens in them matters any more."""
@@ -203,7 +205,7 @@ def replica_states(snapshot: Snapshot, ledger: Ledger, *, fail_fast: bool) -> Re
     for rivals in (pods for pods in claimants.values() if len(pods) > 1):
         rivals.sort(key=_seniority)
     duplicates = [pod for pods in claimants.values() for pod in pods[1:] if not pod.ended]
-    ownerless = list(_located(job, [pod for pod in snapshot.other_pods if not (pod.owner or pod.terminating)]))
+    ownerless = list(_located(job, _adoptable_pods(snapshot)))
     adoptable = {place for place, _ in ownerless}
     occupied = claimants.keys() | {place for place, _ in retired} | adoptable
     deleted = {place: pod for place, pod in _located(job, snapshot.deleted_pods.values()) if not is_retired(place, pod)}
@@ -233,16 +235,24 @@ def replica_states(snapshot: Snapshot, ledger: Ledger, *, fail_fast: bool) -> Re
     phases = {name: Counter(replica.phase for replica in replicas) for name, replicas in groups.items()}
     complete = frozenset(group.name for group in job.groups if _is_complete(group, groups[group.name]))
     orphans = [(groups[name][index], pod) for (name, index), pod in ownerless if index < sizes.get(name, 0)]
-    return ReplicaStates(groups, phases, complete, retired, duplicates, orphans, surplus)
+    beyond = [pod for (name, index), pod in ownerless if name in sizes and index >= sizes[name] and not pod.ended]
+    return ReplicaStates(groups, phases, complete, retired, duplicates, orphans, surplus, beyond)
+
+
+def _adoptable_pods(snapshot: Snapshot) -> list[Pod]:
+    """Ended pods count only as part of a run that is still going. A run that is over must not decide a new job."""
+    ownerless = [pod for pod in snapshot.other_pods if not (pod.owner or pod.terminating)]
+    live = [pod for pod in ownerless if not pod.ended]
+    return ownerless if live and not snapshot.pods else live
 
 
 def _located(job: Job, pods: Collection[Pod]) -> Iterator[tuple[ReplicaId, Pod]]:
     return ((place, pod) for pod in pods if (place := job.locate(pod.labels)))
 
 
-def _seniority(pod: Pod) -> tuple[int, float, str]:
+def _seniority(pod: Pod) -> tuple[float, str]:
     """When several pods claim one replica, as they can after a restore from a backup, the original counts."""
-    return (-pod.generation, pod.created_at.timestamp() if pod.created_at else 0.0, pod.name)
+    return (pod.created_at.timestamp() if pod.created_at else 0.0, pod.name)
 
 
 def _is_complete(group: Group, replicas: list[Replica]) -> bool:

@@ -1,7 +1,9 @@
 """Which of several failed pods brought the others down, and how to say so."""
 
+import math
 from collections import Counter
 from collections.abc import Iterable, Sequence
+from functools import partial
 
 from msgspec.structs import replace
 
@@ -35,7 +37,7 @@ def logs_to_read(snapshot: Snapshot, failed: Iterable[Replica]) -> list[ReadPodL
     """Ask for the logs whose error may lie above the part that the kubelet kept.
 
     Peers that lose a connection all end alike, so the pods that ended differently come first. The logs of a large job's
-    other pods are read only if those first ones show no cause.
+    other pods are read only if those first ones show no cause, or show one that came later.
     """
     if snapshot.options.failure_log is not FailureLog.FETCH:
         return []
@@ -50,11 +52,12 @@ def logs_to_read(snapshot: Snapshot, failed: Iterable[Replica]) -> list[ReadPodL
     reads = sorted(unread, key=lambda read: (alike[_manner_of_exit(unread[read])], _blame_order(unread[read])))
 
     first, rest = reads[:LOGS_READ_FIRST], reads[LOGS_READ_FIRST:MAX_LOGS_READ]
-    answered = rest and all(read in snapshot.live_results for read in first)
-    if answered and not any(_shows_own_fault(failed_replica(snapshot, each).failure) for each in failed):
-        return first + rest
+    cause_at = -math.inf
+    if rest and all(read in snapshot.live_results for read in first):
+        failures = (failed_replica(snapshot, each).failure for each in failed)
+        cause_at = min((time_key(each.at) for each in failures if _shows_own_fault(each)), default=math.inf)
     # A result is kept only for as long as a plan asks for it.
-    return first + [read for read in reads[LOGS_READ_FIRST:] if read in snapshot.live_results]
+    return first + [read for read in rest if read in snapshot.live_results or time_key(unread[read].at) < cause_at]
 
 
 def _manner_of_exit(failure: Failure) -> tuple[object, ...]:
@@ -70,16 +73,16 @@ def may_be_aftermath(failure: Failure) -> bool:
     return failure.lost_connection or (failure.log_unread and was_aborted(failure))
 
 
-def _blame_order(failure: Failure) -> tuple[object, ...]:
+def _blame_order(failure: Failure, *, fault_known: bool = False) -> tuple[object, ...]:
     """A pod that loses its connection may exit sooner than the peer whose failure broke it.
 
     So what the logs say counts for more than when the pods ended. A log that was not read neither accuses its pod nor
-    clears it.
+    clears it: that pod only yields to one that is known to be at fault, if `fault_known` says that there is one.
     """
     return (
         failure.lost_connection,
         may_be_aftermath(failure),
-        failure.log_unread,
+        failure.log_unread and fault_known,
         time_key(failure.at),
         not failure.is_disruption,
         not was_killed(failure),
@@ -91,7 +94,9 @@ def _blame_order(failure: Failure) -> tuple[object, ...]:
 
 def sort_by_root_cause(failed: Iterable[FailedReplica]) -> list[FailedReplica]:
     """Put the likeliest cause first."""
-    return sorted(failed, key=lambda each: _blame_order(each.failure))
+    failed = list(failed)
+    fault_known = any(_shows_own_fault(each.failure) for each in failed)
+    return sorted(failed, key=lambda each: _blame_order(each.failure, fault_known=fault_known))
 
 
 def latest_crashes(crashes: Sequence[Failure]) -> list[Failure]:
@@ -100,7 +105,8 @@ def latest_crashes(crashes: Sequence[Failure]) -> list[Failure]:
     Each pod shows its last crash for as long as it lives, so some may be days old.
     """
     since = max((time_key(each.at) for each in crashes), default=0) - AFTERMATH_SECONDS
-    return sorted((each for each in crashes if time_key(each.at) >= since), key=_blame_order)
+    latest = [each for each in crashes if time_key(each.at) >= since]
+    return sorted(latest, key=partial(_blame_order, fault_known=any(map(_shows_own_fault, latest))))
 
 
 def _other_candidates(ordered: Sequence[FailedReplica]) -> tuple[str, ...]:

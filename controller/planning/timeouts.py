@@ -1,12 +1,13 @@
 """The clocks that run against a job. Each `until_` function gives the seconds left, or None if its clock is stopped."""
 
+from collections import Counter
 from dataclasses import replace as evolve
 from datetime import datetime, timedelta
 from itertools import islice
 
 from msgspec.structs import replace
 
-from shunter.controller.api.description import PodFailureAction
+from shunter.controller.api.description import PodFailureAction, ReplicaId
 from shunter.controller.api.ledger import Cause, Failure, Ledger
 from shunter.controller.api.state import EndReason, JobState, peek_ledger, progress_report, report_id
 from shunter.controller.api.values import JsonObject, format_duration
@@ -18,6 +19,7 @@ from shunter.controller.planning.restart_strategies import strategy_of
 from shunter.controller.planning.snapshot import ReadPodPending, Snapshot
 
 _OUTAGE_POLL_SECONDS = 2.0
+_CRASHES_OF_A_LOOP = 3
 _NOT_TRAINING = (ReplicaPhase.ABSENT, ReplicaPhase.UNSEEN, ReplicaPhase.PENDING, ReplicaPhase.STOPPING)
 
 
@@ -42,40 +44,60 @@ def until_progress_timeout(snapshot: Snapshot, replicas: ReplicaStates, ledger: 
     if not timeout or not replicas.is_running(snapshot.job) or (endpoint and endpoint.error):
         return None
     # The clock starts with the attempt's first report. A report causes no sync, so we have to look again later.
-    if snapshot.report_id in ("", ledger.stale_report) or _waits_for_a_pod(snapshot, replicas, ledger, timeout):
+    looping = _replaced_in_vain(snapshot, ledger)
+    if snapshot.report_id in ("", ledger.stale_report) or _waits_for_a_pod(snapshot, replicas, ledger, looping):
         return timeout
-    starts = (_last_start(snapshot, replica) for replica in replicas.in_phase(ReplicaPhase.RUNNING))
+    running = (each for each in replicas.in_phase(ReplicaPhase.RUNNING) if each.id not in looping)
+    starts = (_last_start(snapshot, replica) for replica in running)
     moments = (snapshot.progressed_at, endpoint.serving_since if endpoint else None, *starts)
     return _observed_time_left(snapshot, timeout, max(filter(None, moments), default=None))
 
 
-def _waits_for_a_pod(snapshot: Snapshot, replicas: ReplicaStates, ledger: Ledger, timeout: float) -> bool:
+def _replaced_in_vain(snapshot: Snapshot, ledger: Ledger) -> set[ReplicaId]:
+    """Return the replicas whose new pods keep crashing before any progress. They must not hold off the clock for ever.
+
+    That is what happens when the other ranks are stuck in a collective, and never let the new pod join.
+    """
+    since = snapshot.progressed_at or snapshot.reachable_since
+    recent = (each.first for each in ledger.incidents if since and each.ended_at > since)
+    crashes = Counter(ReplicaId(each.group, each.index or 0) for each in recent if each.cause is Cause.CRASH)
+    return {replica for replica, count in crashes.items() if count >= _CRASHES_OF_A_LOOP}
+
+
+def _waits_for_a_pod(snapshot: Snapshot, replicas: ReplicaStates, ledger: Ledger, looping: set[ReplicaId]) -> bool:
     """Ranks that wait for a missing peer are not hung.
 
     An elastic job trains on without that peer. Once a job has done so for a whole timeout, it is not waiting.
     """
+    timeout = timedelta(seconds=snapshot.job.settings.progress_timeout or 0)
     lost_at = ledger.incidents[-1].ended_at if ledger.incidents else ledger.attempt_started_at
     due = {group.name for group in snapshot.job.groups if replicas.is_unblocked(group)}
-    for replica in (each for each in replicas.in_phase(*_NOT_TRAINING) if each.group.name in due):
+    for replica in replicas.in_phase(*_NOT_TRAINING):
+        if replica.group.name not in due or replica.id in looping:
+            continue
         since = snapshot.now if replica.phase is ReplicaPhase.STOPPING else replica.pod and replica.pod.created_at
         missing_since, progressed_at = since or lost_at, snapshot.progressed_at
-        if not (missing_since and progressed_at and progressed_at > missing_since + timedelta(seconds=timeout)):
+        if not (missing_since and progressed_at and progressed_at - missing_since > timeout):
             return True
     return False
 
 
 def _last_start(snapshot: Snapshot, replica: Replica) -> datetime | None:
     """A rank that has just started needs time to load its checkpoint, so the count begins anew with its start."""
-    containers = replica.pod.containers if replica.pod else ()
-    main = next((each for each in containers if each.name == replica.group.main_container), None)
-    if main is None or main.state.running is None:
+    pod = replica.pod
+    main = next((each for each in pod.containers if each.name == replica.group.main_container), None) if pod else None
+    if pod is None or main is None:
         return None
-    # If its previous run made no progress either, it is crash-looping, and must not hold off the clock for ever.
-    previous = main.last_state.terminated
+    previous = main.last_state.terminated or main.state.terminated
     progressed_at = snapshot.progressed_at or snapshot.reachable_since
-    if previous and previous.started_at and progressed_at and previous.started_at > progressed_at:
-        return None
-    return main.state.running.started_at
+    crash_looping = previous and previous.started_at and progressed_at and previous.started_at > progressed_at
+    if main.state.running and not crash_looping:
+        return main.state.running.started_at
+    # A crash loop must not hold off the clock for ever. Even then, the time before the pod's first run does not count.
+    if previous and main.restart_count <= 1:
+        return previous.started_at
+    initialized = pod.condition("Initialized")
+    return initialized.last_transition_time if initialized else None
 
 
 def _observed_time_left(snapshot: Snapshot, timeout: float, since: datetime | None) -> float:
@@ -159,7 +181,8 @@ def _recover_from_hang(snapshot: Snapshot, replicas: ReplicaStates, state: JobSt
     job = snapshot.job
     if unreachable := unreachable_replica(snapshot, replicas.in_phase(ReplicaPhase.RUNNING)):
         # A node that vanishes closes no connection, so its peers hang. That is a disruption, and is charged as one.
-        return strategy_of(job).recover(snapshot, replicas, state, [unreachable])
+        state = strategy_of(job).recover(snapshot, replicas, state, [unreachable])
+        return evolve(state, ledger=replace(state.ledger, stop_pods=True)) if state.terminal else state
     message = f"Training reported no progress for {format_duration(job.settings.progress_timeout or 0)}"
     hang = Failure(cause=Cause.HANG, message=message, at=snapshot.now)
     leader = next(group for group in job.groups if group.name in job.running_groups)

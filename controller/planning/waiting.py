@@ -11,7 +11,7 @@ from shunter.controller.api.ledger import Waiting
 from shunter.controller.api.owned_objects import Pod
 from shunter.controller.api.state import JobState
 from shunter.controller.api.values import counted, format_time, shorten
-from shunter.controller.planning.creation import blocking_dependent, blocking_pod
+from shunter.controller.planning.creation import blocking_dependent, blocking_pods, still_being_deleted
 from shunter.controller.planning.deletion import terminating_pods
 from shunter.controller.planning.ledger_updates import backoff_ends
 from shunter.controller.planning.log_tail import one_line
@@ -43,7 +43,7 @@ def why_waiting(snapshot: Snapshot, replicas: ReplicaStates, state: JobState) ->
     return (
         snapshot.job.blocked_reason
         or state.ledger.refusal
-        or ((blocking_dependent(snapshot) or blocking_pod(snapshot)) if lacks_pods else None)
+        or ((blocking_dependent(snapshot) or _why_earlier_pods_block(snapshot, replicas)) if lacks_pods else None)
         or _why_pods_are_in_trouble(snapshot, replicas, state.ledger.waiting)
         or (_why_pods_are_missing(snapshot, replicas, state) if lacks_pods else None)
         or _why_pods_are_slow(snapshot, replicas)
@@ -101,18 +101,25 @@ def slow_setup_reads(snapshot: Snapshot, replicas: ReplicaStates) -> list[ReadPo
     return [ReadPodWarnings(pod.uid) for pod in list(slow.values())[:_MAX_REASONS]]
 
 
+def _why_earlier_pods_block(snapshot: Snapshot, replicas: ReplicaStates) -> Waiting | None:
+    first = min(blocking_pods(snapshot), key=lambda pod: pod.name, default=None)
+    return (_stuck_terminating(snapshot, replicas) or still_being_deleted(first.key)) if first else None
+
+
+def _stuck_terminating(snapshot: Snapshot, replicas: ReplicaStates) -> Waiting | None:
+    terminating = terminating_pods(snapshot, replicas)
+    overdue = [(pod.name, pod.node) for pod, due in terminating if snapshot.seconds_since(due) >= OVERDUE_SECONDS]
+    if not overdue:
+        return None
+    name, node = min(overdue)
+    example = f"{name} on node {node}" if node else name
+    message = f"{counted(len(overdue), 'old pod')} stuck terminating, such as {example}"
+    return Waiting(reason="StuckTerminating", message=message)
+
+
 def _why_pods_are_missing(snapshot: Snapshot, replicas: ReplicaStates, state: JobState) -> Waiting | None:
-    overdue = sorted(
-        (pod.name, pod.node)
-        for pod, due in terminating_pods(replicas)
-        if snapshot.seconds_since(due) >= OVERDUE_SECONDS
-    )
-    if overdue:
-        name, node = overdue[0]
-        message = f"{counted(len(overdue), 'old pod')} stuck terminating, such as {name}" + (
-            f" on node {node}" if node else ""
-        )
-        return Waiting(reason="StuckTerminating", message=message)
+    if stuck := _stuck_terminating(snapshot, replicas):
+        return stuck
     if replicas.retired or any(replicas.in_phase(ReplicaPhase.STOPPING)):
         return Waiting(reason="Terminating", message="the previous pods are stopping")
     ends = (

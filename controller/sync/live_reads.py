@@ -48,6 +48,7 @@ LOG_SECONDS = 2.0
 _ALL_LOGS_SECONDS = 10.0 * MAX_IN_FLIGHT_PER_JOB
 """We also give up once the times of a job's log reads add up to this, which takes 10 s as they run side by side."""
 _RETRY_SECONDS = 2.0
+_EVICTIONS_PATIENCE_SECONDS = 60
 _LOG_BYTES_FETCHED = 262_144
 _LOG_BYTES_KEPT = 32_768
 # Recovery can go on without these reads, so one that fails counts as having found nothing.
@@ -106,7 +107,7 @@ class LiveReader:
                 if timeout.cancelled_caught or (is_log and seconds_spent > _ALL_LOGS_SECONDS):
                     logs_are_slow.set()
             except (ApiError, TransportError) as error:
-                if type(read) not in _IF_UNAVAILABLE:
+                if _is_worth_retrying(tracker, read, error):
                     raise
                 log.info("live_read_unavailable", read=str(read), error=str(error))
             unfinished.discard(read)
@@ -210,6 +211,13 @@ class LiveReader:
     def _requeue(self, tracker: JobTracker, seconds: float | None) -> None:
         if seconds is not None and self.caches.job_at(tracker.key):
             self.queue.add_after(tracker.key, seconds)
+
+
+def _is_worth_retrying(tracker: JobTracker, read: LiveRead[Any], error: Exception) -> bool:
+    if isinstance(read, ReadEvictions) and not isinstance(error, ForbiddenError):
+        # A verdict depends on this read. But Events often have an etcd of their own, whose outage must not hold a job.
+        return tracker.record_failure(type(read).__name__) < _EVICTIONS_PATIENCE_SECONDS
+    return type(read) not in _IF_UNAVAILABLE
 
 
 def _is_watched(tracker: JobTracker, live: OwnedObject) -> bool:

@@ -50,7 +50,9 @@ async def _send(context: SyncContext, delete: Delete) -> bool:
     # If the cache has shown the object's end since the plan was made, no further event would meet our expectation.
     if cached is None or cached.uid != uid or (cached.terminating and mode is not DeleteMode.FORCE):
         return False
-    (expectations.expect_delete if mode is DeleteMode.GRACEFUL else expectations.expect_update)(uid)
+    # The events of an earlier job's pod do not reach this job's expectations.
+    if cached.owner_uid == context.tracker.uid:
+        (expectations.expect_delete if mode is DeleteMode.GRACEFUL else expectations.expect_update)(uid)
     address, sent = (key.resource, cached.namespace, key.name), False
     try:
         with suppress(NotFoundError, ConflictError):

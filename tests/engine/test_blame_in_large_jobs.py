@@ -63,3 +63,28 @@ async def test_without_any_log_an_abort_is_not_taken_for_the_cause(cluster, mode
         with cluster.failing(faults.FORBIDDEN, "get", "pods/log"):
             incident = await fall_together(cluster, controller, 4, 2)
     assert (incident["first"]["rank"], cluster.outcome("mnist")) == (2, "Failed")
+
+
+async def test_a_peer_that_aborts_in_silence_does_not_outrank_an_unread_log(cluster, controller):
+    training = TrainingOfAnyKind(cluster, "PyTorchJob", "job")
+    await training.start(controller)
+    with cluster.failing(faults.FORBIDDEN, "get", "pods/log"):
+        training.crash(2, 1, log=RAISED)
+        for peer in (0, 1):
+            training.crash(peer, ABORTED, log="step 10\n")
+        await controller.advance(30)
+    assert training.incident["first"]["rank"] == 2
+
+
+@pytest.mark.parametrize("size", [4, 100])
+async def test_a_later_fault_does_not_end_the_search_among_earlier_exits(cluster, controller, size):
+    training = TrainingOfAnyKind(cluster, "PyTorchJob", "job")
+    await training.start(controller, size=size)
+    master, *workers = sorted(cluster.pods(), key=training.rank_of)
+    with cluster.hold_watch_events("pods"):
+        for pod in workers:
+            cluster.finish_pod(pod, 1, log=RAISED if pod is workers[-1] else PEER_LOST)
+        await controller.advance(3)
+        cluster.finish_pod(master, 139)
+    await controller.advance(30)
+    assert training.incident["first"]["rank"] == size - 1

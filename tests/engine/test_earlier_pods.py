@@ -2,6 +2,8 @@
 
 import pytest
 
+from shunter.controller.api.options import Options
+from tests.support.fake.controller import running_controller
 from tests.support.jobs import owner
 
 
@@ -72,10 +74,76 @@ async def test_no_pod_starts_while_one_of_the_deleted_job_still_runs(cluster, co
     slow = any_job.pod(2)
     cluster.delete("jobs", "mnist")
     heir = cluster.create(any_job.manifests()[-1])
-    await controller.advance(60)
-    assert cluster.pod_names() == [slow["metadata"]["name"]]
+    await controller.advance(50)
     assert any_job.waiting == f"an earlier Pod {slow['metadata']['name']} is still being deleted"
+    await controller.advance(20)
+    assert (cluster.pod_names(), any_job.ledger["waiting"]["reason"]) == (
+        [slow["metadata"]["name"]],
+        "StuckTerminating",
+    )
 
     cluster.delete("pods", slow["metadata"]["name"], grace=0)
     await controller.advance(20)
+    assert [owner(pod)["uid"] for pod in cluster.pods()] == [heir["metadata"]["uid"]] * 3
+
+
+async def orphan_and_create_again(controller, job, **options):
+    job.cluster.delete("jobs", "mnist", propagation="Orphan")
+    await controller.settle()
+    job.cluster.create(job.manifests(**options)[-1])
+    await controller.advance(20)
+
+
+@pytest.mark.parametrize("any_job", [("TrainJob", "pod"), ("TrainJob", "job")], indirect=True, ids="-".join)
+@pytest.mark.parametrize("exit_code", [0, 1])
+async def test_the_orphans_of_a_run_that_is_over_do_not_decide_a_new_trainjob(cluster, controller, any_job, exit_code):
+    await any_job.start(controller, policy="Never")
+    cluster.finish_pods(exit_code=exit_code)
+    await controller.settle()
+    await orphan_and_create_again(controller, any_job, policy="Never")
+    assert (any_job.outcome, ranks(any_job), len(cluster.pods())) == (None, [0, 1, 2], 6)
+
+
+async def test_an_orphan_that_finished_early_is_not_run_again(cluster, controller, any_job):
+    await any_job.start(controller)
+    any_job.crash(2, 0)
+    await controller.settle()
+    uids = any_job.uids
+    await orphan_and_create_again(controller, any_job)
+    assert (any_job.uids, ranks(any_job)) == (uids, [0, 1])
+
+
+async def test_an_orphan_beyond_the_new_size_goes_and_holds_up_no_recovery(cluster, controller, any_job):
+    await any_job.start(controller, size=4)
+    cluster.kubelet.dead_nodes.add("node-3")
+    surplus = any_job.pod_name(3)
+    await orphan_and_create_again(controller, any_job, size=3)
+    assert "deletionTimestamp" in cluster.find("pods", surplus)["metadata"]
+
+    any_job.crash(1)
+    await controller.advance(10)
+    assert (len(any_job.uids), any_job.pod(1)["status"]["phase"]) == (3, "Pending")
+
+
+@pytest.mark.parametrize("any_job", [("TrainJob", "pod"), ("TrainJob", "job")], indirect=True, ids="-".join)
+async def test_a_restored_pod_of_a_later_generation_does_not_displace_a_running_one(cluster, controller, any_job):
+    await after_one_failure(controller, any_job)
+    pod = backed_up(any_job.pod(1))
+    cluster.delete("jobs", "mnist")
+    await controller.settle()
+    cluster.create(any_job.manifests()[-1])
+    await any_job.start_pods(controller)
+    running = any_job.uids
+    cluster.create(pod)
+    await controller.advance(30)
+    assert (any_job.uids, ranks(any_job)) == (running, [0, 1, 2])
+
+
+async def test_a_pod_of_the_deleted_job_is_forced_off_a_lost_node(cluster, any_job):
+    async with running_controller(cluster, Options(force_delete_after=60)) as controller:
+        await any_job.start(controller)
+        cluster.lose_node("node-2")
+        cluster.delete("jobs", "mnist")
+        heir = cluster.create(any_job.manifests()[-1])
+        await controller.advance(100)
     assert [owner(pod)["uid"] for pod in cluster.pods()] == [heir["metadata"]["uid"]] * 3

@@ -62,3 +62,48 @@ async def test_a_true_success_costs_one_read_of_events_at_most(cluster, controll
         cluster.finish_pods()
         await controller.settle()
     assert (any_job.outcome, cluster.count_requests("list", "events")) == ("Succeeded", reads)
+
+
+@pytest.mark.parametrize("any_job", [("JAXJob", "pod"), ("TrainJob", "job")], indirect=True, ids="-".join)
+async def test_a_verdict_waits_a_minute_for_events_that_cannot_be_read(cluster, controller, any_job):
+    await any_job.start(controller, size=1, pod_spec=WITH_LIMIT)
+    with cluster.failing(faults.SERVER_ERROR, "list", "events"):
+        cluster.evict_pod_for_storage(any_job.pod(0), 0)
+        await controller.advance(50)
+    await any_job.start_pods(controller)
+    await controller.advance(10)
+    assert spending(any_job) == (None, 1, 0)
+
+    await any_job.start_pods(controller)
+    with cluster.failing(faults.SERVER_ERROR, "list", "events"):
+        cluster.finish_pods()
+        await controller.advance(80)
+        assert any_job.outcome == "Succeeded"
+
+
+async def test_the_storage_limit_of_an_init_container_counts_too(cluster, controller, any_job):
+    limited = {"name": "fetch", "image": "fetch", "resources": {"limits": {"ephemeral-storage": "1Mi"}}}
+    await any_job.start(controller, size=1, pod_spec={"initContainers": [limited]})
+    cluster.evict_pod_for_storage(any_job.pod(0), 0)
+    await controller.advance(5)
+    assert spending(any_job) == (None, 1, 0)
+
+
+async def test_a_reboot_during_an_init_container_is_a_disruption(cluster, controller, any_job):
+    any_job.submit(
+        policy="Never", max_disruptions=1, pod_spec={"initContainers": [{"name": "fetch", "image": "fetch"}]}
+    )
+    await controller.settle()
+    cluster.start_init_containers(any_job.pod(0))
+    cluster.finish_pod(any_job.pod(0), 255, container="fetch", reason="Unknown")
+    await controller.advance(5)
+    assert spending(any_job) == (None, 0, 1)
+
+
+@pytest.mark.parametrize("any_job", [("PyTorchJob", "pod")], indirect=True, ids="-".join)
+@pytest.mark.parametrize(("free", "outcome"), [(1, None), (0, "Failed")])
+async def test_a_restart_in_place_after_a_reboot_is_free_while_disruptions_are(controller, any_job, free, outcome):
+    await any_job.start(controller, policy="OnFailure", retries=1, max_disruptions=free)
+    any_job.crash(1, 255, reason="Unknown")
+    await controller.advance(30)
+    assert any_job.outcome == outcome

@@ -200,6 +200,45 @@ async def test_a_restart_in_place_starts_the_count_anew_but_a_crash_loop_does_no
     assert cluster.ledger("mnist")["restarts"] == {"Hang": 1}
 
 
+@pytest.mark.parametrize("any_job", [("PyTorchJob", "pod"), ("JAXJob", "pod")], indirect=True, ids="-".join)
+@pytest.mark.parametrize("crashes", [1, 3])
+async def test_a_replacement_that_crashes_is_not_charged_the_time_before_it_started(
+    cluster, controller, any_job, crashes
+):
+    await any_job.start(controller, policy="OnFailure", retries=10, progress_timeout="2m", max_disruptions=5)
+    await train_for(controller, any_job, 20)
+    cluster.evict_pod(any_job.pod(2))
+    await controller.advance(240)
+    await any_job.start_pods(controller)
+    for _ in range(crashes):
+        any_job.crash(2, 1)
+    await controller.advance(110)
+    assert any_job.ledger["restarts"] == {"Disruption": 1}
+    await controller.advance(15)
+    assert any_job.ledger["restarts"] == {"Disruption": 1, "Hang": 1}
+
+
+@pytest.mark.parametrize("any_job", [("PyTorchJob", "pod"), ("TrainJob", "pod")], indirect=True, ids="-".join)
+async def test_replacements_that_keep_crashing_do_not_hide_a_hang(controller, any_job):
+    await any_job.start(controller, retries=100, progress_timeout="2m")
+    await train_for(controller, any_job, 20)
+    for _ in range(3):
+        await any_job.start_pods(controller)
+        await controller.advance(60)
+        assert not any(each["first"]["cause"] == "Hang" for each in any_job.ledger.get("incidents", ()))
+        any_job.crash(2, 134)
+        await controller.settle()
+    assert any_job.incident["first"]["cause"] == "Hang"
+
+
+async def test_a_timeout_beside_a_silent_node_stops_the_pods_of_a_job_that_it_fails(cluster, controller, any_job):
+    await any_job.start(controller, policy="Never", progress_timeout="1m", max_disruptions=0)
+    any_job.report_progress(1)
+    cluster.lose_node("node-1")
+    await controller.advance(120)
+    assert (any_job.outcome, {pod["spec"]["nodeName"] for pod in any_job.live_pods}) == ("Failed", {"node-1"})
+
+
 async def test_a_hang_beside_a_silent_node_is_that_nodes_disruption(cluster, controller, any_job):
     await any_job.start(controller, progress_timeout="1m", max_disruptions=1)
     any_job.report_progress(1)

@@ -33,7 +33,9 @@ def test_a_missing_secret_is_made(home, reporter):
             "kubernetes.io/tls",
             {"ca.crt", "ca.key", "tls.crt", "tls.key"},
         )
-        assert server.service.endpoint == StatusEndpoint(base_url=server.config.url, ca=data["ca.crt"].decode())
+        endpoint = server.service.endpoint
+        assert (endpoint.base_url, endpoint.ca, endpoint.error) == (server.config.url, data["ca.crt"].decode(), "")
+        assert endpoint.serving_since
         assert server.post(reporter, report(1))[0] == 200
 
 
@@ -136,7 +138,9 @@ class TestSomeoneElsesSecret:
             create_secret(home, due, {"name": "late"})
             wait_for(lambda: server.endpoint_changes == 2, "the announcement")
 
-            assert server.service.endpoint == StatusEndpoint(base_url=server.config.url, ca=due["ca.crt"].decode())
+            endpoint = server.service.endpoint
+            assert (endpoint.base_url, endpoint.ca, endpoint.error) == (server.config.url, due["ca.crt"].decode(), "")
+            assert endpoint.serving_since
             assert server.post(reporter, report(1))[0] == 200
             assert {request.method for request in server.requests if "secrets" in request.path} == {"GET"}
 

@@ -1,5 +1,6 @@
 """What must hold whatever goes wrong, judged from nothing but a watch on jobs, pods and Services."""
 
+from contextlib import suppress
 from dataclasses import dataclass, field
 from enum import Enum
 from typing import NamedTuple
@@ -175,7 +176,8 @@ class Invariants:
 
     def _observe_pod(self, type_, job, pod):
         uid = pod["metadata"]["uid"]
-        job.last_pods[slot_of(pod)] = pod
+        with suppress(KeyError, ValueError):  # A test may have spoilt the pod's labels.
+            job.last_pods[slot_of(pod)] = pod
         if _is_interrupted(pod):
             job.interrupted.add(uid)
             self._check_success(job, pod)

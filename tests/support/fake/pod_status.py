@@ -30,6 +30,7 @@ def _on_node(pod, now, phase, init_state, state):
     if init_containers := pod["spec"].get("initContainers"):
         status["initContainerStatuses"] = _containers(init_containers, init_state)
     _set_condition(status, "PodScheduled", "True", now)
+    _set_condition(status, "Initialized", str(not init_containers or "terminated" in init_state), now)
     return deep_copy(_set_ready(status, phase == "Running", now))
 
 
