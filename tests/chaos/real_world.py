@@ -16,7 +16,7 @@ from prometheus_client.parser import text_string_to_metric_families
 from shunter.controller.crds import all_crds
 from shunter.informers.client import ApiClient
 from shunter.informers.connection import connect
-from shunter.sandbox.admin import NAMESPACES, AdminClient
+from shunter.sandbox.admin import NAMESPACES, SERVICE_ACCOUNTS, AdminClient
 from shunter.sandbox.control_plane import ControlPlane
 from shunter.sandbox.credentials import write_kubeconfig
 from shunter.sandbox.processes import LOOPBACK, free_port
@@ -53,10 +53,10 @@ class SecondApiServer(ControlPlane):
 
 @contextmanager
 def two_api_servers(folder):
-    flags = {"disable-admission-plugins": "ServiceAccount"}
-    with ControlPlane(folder, api_server_flags=flags) as plane, ExitStack() as stack:
+    with ControlPlane(folder) as plane, ExitStack() as stack:
         plane.install_crds(all_crds())
         plane.api.create(NAMESPACES, None, {"metadata": {"name": RealWorld.namespace}})
+        plane.api.create(SERVICE_ACCOUNTS, RealWorld.namespace, {"metadata": {"name": "default"}})
         limits = {"kube-api-qps": 500, "kube-api-burst": 500}
         plane.start_controller_manager({"controllers": "garbagecollector", **limits})
         second = SecondApiServer(plane)
