@@ -16,9 +16,8 @@ from tests.support.node.control_plane import running_control_plane
 from tests.support.node.host import ClusterError, run
 from tests.support.node.namespaces import check_is_process_1, in_new_namespaces, module_command
 from tests.support.node.node_daemons import write_kubelet_config
-from tests.support.node.state import ClusterState
+from tests.support.node.state import KUBELET_DISK_SIZE, ClusterState
 
-KUBELET_DISK_SIZE = "256M"
 POLL_SECONDS = 0.1
 # A node has its own /proc, so it finds the switch's network namespace by this file.
 NETWORK_NAMESPACE = Path("/run/control-plane-network")

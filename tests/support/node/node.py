@@ -7,6 +7,7 @@ from tests.support.jobs import condition
 from tests.support.node import network
 from tests.support.node.device_plugin import GPU, GPUS_PER_NODE
 from tests.support.node.host import run
+from tests.support.node.state import KUBELET_DISK_SIZE
 from tests.support.waiting import wait_for
 
 
@@ -48,6 +49,7 @@ class Node:
 
     def fill_disk(self):
         """Cause disk pressure. The kubelet notices within ten seconds, and evicts the node's pods one by one."""
+        self._resize_disk("256M")
         with self._ballast.open("wb") as ballast:
             disk = os.fstatvfs(ballast.fileno())
             # The kubelet's threshold is a tenth of the disk, and it needs some room for its own files.
@@ -61,6 +63,7 @@ class Node:
         """Undo each of the faults above, and wait until the node takes pods."""
         self._state.gpu_fault.unlink(missing_ok=True)
         self._ballast.unlink(missing_ok=True)
+        self._resize_disk(KUBELET_DISK_SIZE)
         if self._state.shutdown_request.exists():
             self.kill()
         if self._state.power_switch.exists():
@@ -87,6 +90,10 @@ class Node:
     @property
     def _ballast(self):
         return self._state.cluster.from_host(self._state.kubelet_disk / "ballast")
+
+    def _resize_disk(self, size):
+        remount = ("mount", "-o", f"remount,size={size}", self._state.kubelet_disk)
+        run("nsenter", f"--mount={self._state.cluster.mount_namespace}", *remount)
 
     def _wait_until_booted(self):
         cluster = self._state.cluster

@@ -14,6 +14,9 @@ from tests.support.node.host import ClusterError
 
 NODE_COUNT = 3
 
+# A tmpfs takes memory only for what it holds. An MPIJob's launcher asks for 5 GiB.
+KUBELET_DISK_SIZE = "32G"
+
 
 class ClusterState:
     def __init__(self, name):
@@ -60,6 +63,10 @@ class ClusterState:
     def network_namespace(self):
         return f"/proc/{self.member_file.read_text()}/ns/net"
 
+    @property
+    def mount_namespace(self):
+        return f"/proc/{self.member_file.read_text()}/ns/mnt"
+
     def from_host(self, path):
         """Return the path by which the host reaches a file system that only the cluster has mounted."""
         return Path(f"/proc/{self.member_file.read_text()}/root{path}")
@@ -97,7 +104,7 @@ class NodeState:
         self.folder = cluster.folder / self.name
         self.containerd_socket = self.folder / "containerd.sock"
         self.kubelet_config = self.folder / "kubelet.json"
-        # The node's /var/lib/kubelet: a small file system of its own, which a test can fill.
+        # The node's /var/lib/kubelet: a file system of its own, which a test can fill.
         self.kubelet_disk = self.folder / "kubelet"
 
         # A test creates or removes these files to ask for something.
