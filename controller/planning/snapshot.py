@@ -142,10 +142,10 @@ class Snapshot:
     """None if the previous plan had nothing to create, or this process has made no plan for the job yet."""
     reused: Collection[ObjectKey] = ()
 
-    reachable_since: datetime | None = None
-    """When this process first reached the API server as the leader. None if it has not yet."""
+    observed_since: datetime | None = None
+    """Since when this process has been the leader and has seen the job. None until it has reached the API server."""
     outages: Sequence[Outage] = ()
-    """Since then, oldest first."""
+    """Oldest first."""
     status_endpoint: StatusEndpoint | None = None
     report_id: str = ""
     """Identifies the stored progress report, if there is one."""

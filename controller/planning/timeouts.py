@@ -58,7 +58,7 @@ def _replaced_in_vain(snapshot: Snapshot, ledger: Ledger) -> set[ReplicaId]:
 
     That is what happens when the other ranks are stuck in a collective, and never let the new pod join.
     """
-    since = snapshot.progressed_at or snapshot.reachable_since
+    since = snapshot.progressed_at or snapshot.observed_since
     recent = (each.first for each in ledger.incidents if since and each.ended_at > since)
     crashes = Counter(ReplicaId(each.group, each.index or 0) for each in recent if each.cause is Cause.CRASH)
     return {replica for replica, count in crashes.items() if count >= _CRASHES_OF_A_LOOP}
@@ -89,7 +89,7 @@ def _last_start(snapshot: Snapshot, replica: Replica) -> datetime | None:
     if pod is None or main is None:
         return None
     previous = main.last_state.terminated or main.state.terminated
-    progressed_at = snapshot.progressed_at or snapshot.reachable_since
+    progressed_at = snapshot.progressed_at or snapshot.observed_since
     crash_looping = previous and previous.started_at and progressed_at and previous.started_at > progressed_at
     if main.state.running and not crash_looping:
         return main.state.running.started_at
@@ -103,11 +103,11 @@ def _last_start(snapshot: Snapshot, replica: Replica) -> datetime | None:
 def _observed_time_left(snapshot: Snapshot, timeout: float, since: datetime | None) -> float:
     """While the API server was away, pods could not start or report, so that time is left out.
 
-    Nor does the time count before this process became the leader, since it cannot know what happened then.
+    Nor does the time count before this process first saw the job, since it cannot know what happened then.
     """
-    if snapshot.reachable_since is None:
+    if snapshot.observed_since is None:
         return timeout
-    since = max(snapshot.reachable_since, since or snapshot.reachable_since)
+    since = max(snapshot.observed_since, since or snapshot.observed_since)
     overlaps = (((end or snapshot.now) - max(start, since)).total_seconds() for start, end in snapshot.outages)
     left = timeout - snapshot.seconds_since(since) + sum(seconds for seconds in overlaps if seconds > 0)
     # The clock stands still during an outage. With a moment left, the job would be synced again every moment.

@@ -107,7 +107,7 @@ class Syncer:
             other_pods=[pod for pod in caches.pods_named(kind, job.namespace, job.name) if pod.owner_uid != job.uid],
             owned_objects=context.owned_objects,
             foreign_owner=kind.foreign_owner if kind.foreign_owner in self.foreign_owners else None,
-            reachable_since=self.monitor.reachable_since,
+            observed_since=self.monitor.reachable_since,
             outages=self.monitor.outages,
             status_endpoint=context.status_endpoint,
             report_id=report_id(job.body),

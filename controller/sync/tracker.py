@@ -122,6 +122,7 @@ class JobTracker:
         self._written: Document | None = None
         self._sent_status: JsonObject | None = None
         self._conflicted = False
+        self._first_synced_at: datetime | None = None
         self._progressed_at: datetime | None = None
         self._deleted_pods: dict[str, Pod] = {}
         self._live_results: dict[LiveRead[Any], object] = {}
@@ -141,8 +142,11 @@ class JobTracker:
         return self._written or cached
 
     def add_memory(self, snapshot: Snapshot) -> Snapshot:
+        # A new leader may need a long time to list the jobs, and sees none of their progress until it has.
+        self._first_synced_at = self._first_synced_at or snapshot.now
         return replace(
             snapshot,
+            observed_since=snapshot.observed_since and max(snapshot.observed_since, self._first_synced_at),
             deleted_pods=dict(self._deleted_pods),
             live_results=dict(self._live_results),
             last_create=self._last_create,

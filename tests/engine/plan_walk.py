@@ -68,7 +68,7 @@ class Walk:
         state = self.kind.read_state(self.body)
         pods = [decode_pod(msgspec.json.encode(pod)) for pod in self.pods.values()]
         job = self.kind.describe(self.body, replace(self.context, state=state, pods=pods))
-        return answered(Snapshot(job=job, state=state, now=self.now, pods=pods, reachable_since=EPOCH))
+        return answered(Snapshot(job=job, state=state, now=self.now, pods=pods, observed_since=EPOCH))
 
     def _carry_out(self, snapshot, plan):
         if update := plan.status:

@@ -129,6 +129,32 @@ async def test_the_startup_timeout_does_not_fire_because_the_operator_was_away(c
     assert (training.outcome, len(training.uids)) == (None, 3)
 
 
+async def test_a_healthy_job_is_not_hung_because_a_new_leader_could_not_list_it(cluster, controller, training):
+    await training.start(controller, restart_scope="job", progress_timeout="1m")
+    await controller.stop()
+    async with running_controller(cluster, wait_ready=False) as successor:
+        with cluster.failing(faults.SERVER_ERROR, "list", training.resource):
+            await train_for(successor, training, 200)
+        await train_for(successor, training, 100)
+        assert training.retries == 0
+        await successor.advance(60)
+        assert training.retries == 1
+
+
+async def test_the_startup_timeout_does_not_fire_because_a_new_leader_could_not_list_the_job(
+    cluster, controller, training
+):
+    with cluster.refuse_creates():
+        training.submit(startup_timeout="2m")
+        await controller.settle()
+        await controller.stop()
+    async with running_controller(cluster, wait_ready=False) as successor:
+        with cluster.failing(faults.SERVER_ERROR, "list", training.resource):
+            await successor.advance(200)
+        await successor.advance(70)
+    assert (training.outcome, len(training.uids)) == (None, 3)
+
+
 @pytest.mark.parametrize(
     "fault", [faults.LOST_REQUEST, faults.SERVER_ERROR, SILENCE], ids=["refusing", "500", "silent"]
 )

@@ -88,6 +88,8 @@ def _annotations(settings):
 
 
 class PyTorchTraining(Training):
+    resource = "pytorchjobs"
+
     def submit(self, *, size=3, retries=3, **settings):
         """`settings` are the shunter.dev/ annotations, with underscores."""
         self.size = size
@@ -108,6 +110,8 @@ class PyTorchTraining(Training):
 
 
 class TrainJobTraining(Training):
+    resource = "trainjobs"
+
     def submit(self, *, size=3, retries=3, **settings):
         self.size = size
         budget = "max_restarts" if settings.get("restart_scope") == "job" else "backoff_limit"

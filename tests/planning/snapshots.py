@@ -74,4 +74,4 @@ def started(**ledger):
 
 
 def snapshot(job, pods=(), state=None, **fields):
-    return Snapshot(job=job, state=state or started(), now=NOW, pods=pods, **{"reachable_since": EPOCH} | fields)
+    return Snapshot(job=job, state=state or started(), now=NOW, pods=pods, **{"observed_since": EPOCH} | fields)
