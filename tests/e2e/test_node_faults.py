@@ -56,6 +56,9 @@ class Job:
         file = self.volume / f"{attempt}-{node}"
         return file.read_text().count("\n") if file.exists() else 0
 
+    def trains(self, attempt):
+        return any(self.volume.glob(f"{attempt}-*"))
+
     def nodes(self):
         return [pod["spec"]["nodeName"] for pod in self.namespace.pods().values()]
 
@@ -129,24 +132,36 @@ def test_a_drain_moves_the_job_and_is_not_held_against_the_node(namespace, spare
     assert "nodeFaults" not in ledger
 
 
-@pytest.mark.parametrize("fault", [Node.shut_down, Node.fill_disk])
-def test_a_pod_with_a_sidecar_that_the_kubelet_stops_has_not_succeeded_by_exiting_0(namespace, spare_node, fault):
-    """The job has one pod, so a mistake about that pod would end it."""
+@pytest.mark.parametrize("tolerates_taints", [False, True], ids=["tolerating-no-taint", "tolerating-taints"])
+@pytest.mark.parametrize(("fault", "rejection"), [(Node.shut_down, "NodeShutdown"), (Node.fill_disk, "Evicted")])
+def test_a_pod_with_a_sidecar_that_the_kubelet_stops_has_not_succeeded_by_exiting_0(
+    namespace, spare_node, fault, rejection, tolerates_taints
+):
+    """The job has one pod, so a mistake about that pod would end it.
+
+    The node's taint can come later than the replacement, which then lands on the same node and is rejected.
+    With a toleration, that happens every time.
+    """
     job = Job(namespace, workers=None)
     job.prefer(spare_node)
+    if tolerates_taints:
+        job.pod_specs[0]["tolerations"] = [{"operator": "Exists", "effect": "NoSchedule"}]
     proxy = ["sh", "-c", "trap 'exit 0' TERM; sleep 3600 & wait"]
     job.pod_specs[0]["containers"].append({"name": "istio-proxy", "image": BUSYBOX_IMAGE, "command": proxy})
     job.create()
-    pod = namespace.wait_for_phase(f"{JOB}-master-0", "Running")
     wait_for(lambda: job.steps(0, spare_node.name), "training on the spare node")
 
     fault(spare_node)
 
-    job.wait_for("the second attempt trained", lambda _: any(job.volume.glob("1-*")))
+    job.wait_for("a later attempt trained", lambda ledger: ledger.get("attempt") and job.trains(ledger["attempt"]))
     assert spare_node.name not in job.nodes()
     ledger = job.finish()
-    assert_one_free_disruption(ledger, pod, "TerminationByKubelet")
-    assert ledger["nodeFaults"] == {spare_node.name: 1}
+    seen = [(each["first"]["cause"], each["first"]["node"], each["first"]["reason"]) for each in ledger["incidents"]]
+    stopped, rejected = (("Disruption", spare_node.name, reason) for reason in ("TerminationByKubelet", rejection))
+    assert seen == [stopped, rejected] or (seen == [stopped] and not tolerates_taints)
+    assert (ledger["restarts"], ledger["disruptions"]) == ({"Disruption": len(seen)}, len(seen))
+    assert not any(ledger.get("retries", {}).values())
+    assert ledger["nodeFaults"] == {spare_node.name: len(seen)}
 
 
 def test_the_restart_waits_for_a_lost_node_and_uses_it_when_it_is_back(namespace, spare_node):
@@ -159,7 +174,7 @@ def test_the_restart_waits_for_a_lost_node_and_uses_it_when_it_is_back(namespace
         "a wait for the lost pod", lambda ledger: ledger.get("waiting", {}).get("reason") == "StuckTerminating"
     )
     assert [pod["metadata"]["uid"] for pod in namespace.pods().values()] == [lost["metadata"]["uid"]]
-    assert not any(job.volume.glob("1-*"))
+    assert not job.trains(1)
 
     spare_node.bring_back()
 
