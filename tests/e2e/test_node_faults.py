@@ -95,11 +95,11 @@ class Job:
         return status["shunter"]
 
 
-def assert_one_free_disruption(ledger, pod, reason):
-    (incident,) = ledger["incidents"]
-    expected = {"cause": "Disruption", "pod": pod["metadata"]["name"], "node": pod["spec"]["nodeName"]}
-    assert (expected | {"reason": reason}).items() <= incident["first"].items(), incident
-    assert (ledger["restarts"], ledger["disruptions"]) == ({"Disruption": 1}, 1)
+def assert_free_disruptions(ledger, pod, *reasons):
+    expected = [("Disruption", pod["metadata"]["name"], pod["spec"]["nodeName"], reason) for reason in reasons]
+    firsts = [incident["first"] for incident in ledger["incidents"]]
+    assert [(first["cause"], first["pod"], first["node"], first["reason"]) for first in firsts] == expected, firsts
+    assert (ledger["restarts"], ledger["disruptions"]) == ({"Disruption": len(reasons)}, len(reasons))
     assert not any(ledger.get("retries", {}).values())
 
 
@@ -128,7 +128,7 @@ def test_a_drain_moves_the_job_and_is_not_held_against_the_node(namespace, spare
     job.wait_for_second_attempt()
     assert spare_node.name not in job.nodes()
     ledger = job.finish()
-    assert_one_free_disruption(ledger, pods[spare_node.name], "EvictionByEvictionAPI")
+    assert_free_disruptions(ledger, pods[spare_node.name], "EvictionByEvictionAPI")
     assert "nodeFaults" not in ledger
 
 
@@ -149,6 +149,7 @@ def test_a_pod_with_a_sidecar_that_the_kubelet_stops_has_not_succeeded_by_exitin
     proxy = ["sh", "-c", "trap 'exit 0' TERM; sleep 3600 & wait"]
     job.pod_specs[0]["containers"].append({"name": "istio-proxy", "image": BUSYBOX_IMAGE, "command": proxy})
     job.create()
+    pod = namespace.wait_for_phase(f"{JOB}-master-0", "Running")
     wait_for(lambda: job.steps(0, spare_node.name), "training on the spare node")
 
     fault(spare_node)
@@ -156,12 +157,11 @@ def test_a_pod_with_a_sidecar_that_the_kubelet_stops_has_not_succeeded_by_exitin
     job.wait_for("a later attempt trained", lambda ledger: ledger.get("attempt") and job.trains(ledger["attempt"]))
     assert spare_node.name not in job.nodes()
     ledger = job.finish()
-    seen = [(each["first"]["cause"], each["first"]["node"], each["first"]["reason"]) for each in ledger["incidents"]]
-    stopped, rejected = (("Disruption", spare_node.name, reason) for reason in ("TerminationByKubelet", rejection))
-    assert seen == [stopped, rejected] or (seen == [stopped] and not tolerates_taints)
-    assert (ledger["restarts"], ledger["disruptions"]) == ({"Disruption": len(seen)}, len(seen))
-    assert not any(ledger.get("retries", {}).values())
-    assert ledger["nodeFaults"] == {spare_node.name: len(seen)}
+    reasons = ["TerminationByKubelet"]
+    if tolerates_taints or len(ledger["incidents"]) > 1:
+        reasons.append(rejection)
+    assert_free_disruptions(ledger, pod, *reasons)
+    assert ledger["nodeFaults"] == {spare_node.name: len(reasons)}
 
 
 def test_the_restart_waits_for_a_lost_node_and_uses_it_when_it_is_back(namespace, spare_node):
@@ -179,7 +179,7 @@ def test_the_restart_waits_for_a_lost_node_and_uses_it_when_it_is_back(namespace
     spare_node.bring_back()
 
     job.wait_for_second_attempt()
-    assert_one_free_disruption(job.finish(), lost, "DeletionByTaintManager")
+    assert_free_disruptions(job.finish(), lost, "DeletionByTaintManager")
 
 
 @pytest.fixture(scope="class")
@@ -200,7 +200,7 @@ class TestForcedDeletion:
         assert spare_node.name not in job.nodes()
         wait_for(lambda: "ForceDeletedPod" in [event["reason"] for event in namespace.events(JOB)], "the event")
         ledger = job.finish()
-        assert_one_free_disruption(ledger, lost, "DeletionByTaintManager")
+        assert_free_disruptions(ledger, lost, "DeletionByTaintManager")
         assert ledger["nodeFaults"] == {spare_node.name: 1}
 
     def test_the_job_leaves_a_node_that_is_cut_off_where_the_old_process_runs_on(self, namespace, spare_node):
@@ -218,7 +218,7 @@ class TestForcedDeletion:
 
         container = lost["status"]["containerStatuses"][0]["containerID"].removeprefix("containerd://")
         wait_for(lambda: container not in spare_node.ctr("tasks", "list"), "the kubelet to stop the old process")
-        assert_one_free_disruption(job.finish(), lost, "DeletionByTaintManager")
+        assert_free_disruptions(job.finish(), lost, "DeletionByTaintManager")
 
 
 def job_that_fails_on(namespace, node, error):
