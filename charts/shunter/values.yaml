@@ -26,6 +26,8 @@ crds:
   install: true
   # Plurals of the CRDs that something else installs, such as [clustertrainingruntimes].
   skip: []
+  # A first install is refused where the TrainJob CRD would crash Kueue. With true, it goes ahead.
+  allowKueueWithoutJobSet: false
 
 rbac:
   create: true
