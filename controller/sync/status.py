@@ -35,8 +35,9 @@ async def store_status(context: SyncContext, update: StatusUpdate | None) -> Doc
     status = kind.write_status(old.body, context.job, update.state, update.replica_counts, context.snapshot.now)
     if status == old.body.get("status"):
         return None
-    # The server takes nothing but the status from this write, so the spec need not be sent.
-    metadata = {"namespace": old.namespace, "name": old.name, "uid": old.uid, "resourceVersion": old.resource_version}
+    # The server stores nothing but the status from this write, so the spec need not be sent. The metadata must be,
+    # because whoever manages a label, an annotation or a finalizer loses it to a write that leaves it out.
+    metadata = old.body["metadata"]
     body = {"apiVersion": kind.resource.api_version, "kind": kind.resource.kind, "metadata": metadata, "status": status}
     context.tracker.expect_status(status)
     try:
@@ -56,7 +57,7 @@ async def store_status(context: SyncContext, update: StatusUpdate | None) -> Doc
             "job_state_changed", state=update.state.ledger.phase, **({"why": terminal.message} if terminal else {})
         )
     _count_changes(context, update.state)
-    metadata = old.body["metadata"] | {"resourceVersion": reply["metadata"]["resourceVersion"]}
+    metadata = metadata | {"resourceVersion": reply["metadata"]["resourceVersion"]}
     return Document.of(old.body | {"metadata": metadata, "status": status})
 
 
