@@ -41,7 +41,8 @@ def _written_roles(body: JsonObject) -> dict[str, tuple[str, str]]:
 
 
 def _spec_warnings(spec: JsonObject, job: Job, options: Options) -> Iterator[Problem]:
-    if job.deadline is not None and job.clean_pod_policy is CleanPodPolicy.NONE and not options.stop_failed_pods:
+    stopped = options.stop_failed_pods or job.stops_pods_at_end
+    if job.deadline is not None and job.clean_pod_policy is CleanPodPolicy.NONE and not stopped:
         yield Problem(
             "spec.runPolicy.activeDeadlineSeconds",
             "at the deadline the job fails, but its pods run on and keep their GPUs; set cleanPodPolicy: Running",

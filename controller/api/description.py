@@ -259,6 +259,8 @@ class Job:
     deadline: float | None = None
     """Seconds from `JobState.started_at`."""
     clean_pod_policy: CleanPodPolicy = CleanPodPolicy.NONE
+    stops_pods_at_end: bool = False
+    """Whether the live pods that `clean_pod_policy` keeps are stopped, which keeps their logs."""
     ttl: float | None = None
     ttl_deletes_job: bool = True
     """Otherwise the time to live takes only the pods and the UNTIL_TTL dependent objects."""

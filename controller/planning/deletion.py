@@ -107,7 +107,7 @@ def _after_end(snapshot: Snapshot, state: JobState, *, expired: bool) -> _CleanU
             live.append(pod)
     stop = [pod for _, pod in kept]
     if job.clean_pod_policy is CleanPodPolicy.NONE:
-        return _CleanUp([], stop, None)
+        return _CleanUp([], stop + live if job.stops_pods_at_end else stop, None)
     return _CleanUp(live, stop, {place for place, pod in kept if place and not pod.terminating})
 
 

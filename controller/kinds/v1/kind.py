@@ -31,6 +31,7 @@ from shunter.controller.api.values import MAX_LABEL_LENGTH, JsonObject, Problem,
 from shunter.controller.frameworks.base import Framework, Role, Workload
 from shunter.controller.kinds.progress_injection import blocked_by, tls_config_maps
 from shunter.controller.kinds.v1 import labels, status
+from shunter.controller.kinds.v1.kueue import is_queued, uncounted_roles
 from shunter.controller.kinds.v1.pod_group import SchedulingPolicy
 from shunter.controller.kinds.v1.pods import render_pod, render_service
 from shunter.controller.kinds.v1.roles import read_replica_map
@@ -112,6 +113,10 @@ def describe(framework_type: type[Framework], body: JsonObject, context: Context
         blocked_reason = Waiting(
             reason="InvalidSpec", message=f"no pod is created until {spec.path_of(framework.replica_map)} is mended"
         )
+    queued = is_queued(body, roles.values())
+    if queued and (uncounted := uncounted_roles(framework_type, spec)):
+        problems += uncounted
+        blocked_reason = Waiting(reason="InvalidSpec", message=str(uncounted[0]))
 
     suspend = policy.get("suspend", bool) or False
     deadline = policy.integer("activeDeadlineSeconds")
@@ -134,6 +139,8 @@ def describe(framework_type: type[Framework], body: JsonObject, context: Context
         suspend=suspend,
         deadline=deadline,
         clean_pod_policy=CleanPodPolicy(clean_pod_policy),
+        # Kueue gives a job's quota to others as soon as the job has ended.
+        stops_pods_at_end=queued,
         # As under Training Operator, suspending a job that has ended keeps it from being deleted.
         ttl=None if suspend else ttl,
         event_reasons=framework.event_reasons,

@@ -1,0 +1,79 @@
+"""Kueue's writes to a v1 job, replayed on a real API server. `make interop` has the real Kueue make them."""
+
+import pytest
+
+from shunter.controller.api.well_known import QUEUE_LABEL
+from tests.support.jobs import V1_KINDS, condition, v1_job
+from tests.support.waiting import wait_for
+
+
+def queued(job):
+    job["metadata"]["labels"] = {QUEUE_LABEL: "team"}
+    return job
+
+
+def admit(namespace, kind, name, *roles):
+    """Kueue labels the templates of the roles that it has counted, and resumes the job."""
+    marked = {role: {"template": {"metadata": {"labels": {"kueue.x-k8s.io/podset": role.lower()}}}} for role in roles}
+    namespace.patch(kind, name, {"spec": {"runPolicy": {"suspend": False}, V1_KINDS[kind][0]: marked}})
+
+
+@pytest.mark.parametrize("names_a_queue", [True, False])
+@pytest.mark.parametrize(
+    ("kind", "counted", "uncounted", "remedy"),
+    [("PyTorchJob", "Master", "worker", "write it as Worker"), ("TFJob", "Chief", "Board", "use one of Chief, ")],
+)
+def test_a_role_that_kueue_has_not_counted_gets_no_pod(
+    operated_manual, names_a_queue, kind, counted, uncounted, remedy
+):
+    namespace, name = operated_manual, f"uncounted-{kind}-{names_a_queue}".lower()
+    job = v1_job(kind, name, {counted: 1, uncounted: 8}, namespace=namespace, suspend=True)
+    namespace.create(queued(job) if names_a_queue else job)
+    admit(namespace, kind, name, counted)
+
+    message = condition(namespace.wait_for_condition(kind, name, "Failed"), "Failed")["message"]
+    assert f"[{uncounted}]: Kueue would reserve no quota for this role's pods; {remedy}" in message
+    assert namespace.operator_writes(name)["create", "pods"] == 0
+
+
+def test_an_uncounted_role_that_is_added_later_gets_no_pod_and_the_training_goes_on(operated_manual):
+    namespace, name = operated_manual, "added-role"
+    job = v1_job("PyTorchJob", name, {"Master": 1, "worker": 8}, namespace=namespace, suspend=True)
+    workers = job["spec"]["pytorchReplicaSpecs"].pop("worker")
+    namespace.create(queued(job))
+    admit(namespace, "PyTorchJob", name, "Master")
+    namespace.set_pod_status(f"{name}-master-0")
+    namespace.wait_for_condition("PyTorchJob", name, "Running")
+
+    namespace.patch("PyTorchJob", name, {"spec": {"pytorchReplicaSpecs": {"worker": workers}}})
+
+    job = namespace.wait_for_status("PyTorchJob", name, lambda now: now["shunter"]["waiting"], "a reason")
+    assert job["status"]["shunter"]["waiting"]["message"].endswith("write it as Worker")
+    assert (list(namespace.pods()), condition(job, "Running")["status"]) == ([f"{name}-master-0"], "True")
+
+
+def test_a_job_outside_kueue_keeps_any_letter_case(operated_manual):
+    operated_manual.create(v1_job("PyTorchJob", "any-case", {"Master": 1, "worker": 2}, namespace=operated_manual))
+
+    wait_for(lambda: len(operated_manual.pods()) == 3, "all three pods")
+
+
+@pytest.mark.parametrize(("exit_code", "ending"), [(1, "Failed"), (0, "Succeeded")])
+def test_the_pods_of_a_queued_job_stop_when_it_ends_and_keep_their_logs(operated, exit_code, ending):
+    namespace, name = operated, f"frees-quota-{exit_code}"
+    policies = {"restart_policy": "Never", "clean_pod_policy": "None", "suspend": True}
+    job = v1_job("PyTorchJob", name, {"Master": 1, "Worker": 1}, namespace=namespace, **policies)
+    commands = {"Master": ["sleep", "600"], "Worker": ["sh", "-c", "echo training; exec sleep 600"]}
+    for role, command in commands.items():
+        job["spec"]["pytorchReplicaSpecs"][role]["template"]["spec"]["containers"][0]["command"] = command
+    namespace.create(queued(job))
+    admit(namespace, "PyTorchJob", name, "Master", "Worker")
+    namespace.wait_for_phase(f"{name}-master-0", "Running")
+    namespace.wait_for_phase(f"{name}-worker-0", "Running")
+    wait_for(lambda: namespace.logs(f"{name}-worker-0"), "the worker's output")
+
+    namespace.set_pod_status(f"{name}-master-0", exit_code)
+
+    namespace.wait_for_condition("PyTorchJob", name, ending)
+    assert namespace.wait_for_phase(f"{name}-worker-0", "Failed")["status"]["reason"] == "DeadlineExceeded"
+    assert namespace.logs(f"{name}-worker-0") == "training\n"
