@@ -73,6 +73,7 @@ def lint(paths: list[str], recursive: bool, namespace: str, output: str | None, 
 @click.option("--worker-services", is_flag=True, help="As the operator's flag.")
 @click.option("--gang-scheduler-name", default="", metavar="NAME", help="As the operator's flag.")
 @click.option("--status-server/--no-status-server", default=True, help="As the operator's flag.")
+@click.option("--openshift", is_flag=True, help="Render as on OpenShift, which the operator detects by itself.")
 def render(
     paths: list[str],
     recursive: bool,
@@ -81,6 +82,7 @@ def render(
     worker_services: bool,
     gang_scheduler_name: str,
     status_server: bool,
+    openshift: bool,
 ) -> None:
     """Print the pods and other objects that the operator would create, without a cluster.
 
@@ -96,7 +98,12 @@ def render(
     from shunter.controller.api.options import Options
     from shunter.controller.planning.rendering import objects_of
 
-    options = Options(worker_services=worker_services, gang_scheduler=gang_scheduler_name, status_server=status_server)
+    options = Options(
+        worker_services=worker_services,
+        gang_scheduler=gang_scheduler_name,
+        status_server=status_server,
+        openshift=openshift,
+    )
     endpoint = StatusEndpoint(base_url=_STATUS_SERVER_URL, ca="(the operator's CA)") if status_server else None
     reviews = review(read_manifests(paths, recursive=recursive), options, namespace, endpoint)
     if errors := [finding for each in reviews for finding in each.findings if finding.severity == "error"]:

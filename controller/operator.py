@@ -3,6 +3,7 @@
 from collections import Counter
 from collections.abc import Callable
 from contextlib import nullcontext
+from dataclasses import replace
 from datetime import UTC, datetime
 
 import anyio
@@ -137,6 +138,7 @@ class Operator:
     async def _lead(self) -> None:
         self._handlers.active = True
         self._enqueue_everything()
+        options = self._config.options
         try:
             async with anyio.create_task_group() as tasks:
                 self._live_reader = LiveReader(
@@ -151,7 +153,7 @@ class Operator:
                     recorder=self._recorder,
                     metrics=self.metrics,
                     monitor=self._monitor,
-                    options=self._config.options,
+                    options=replace(options, openshift=options.openshift or self._discovery.openshift),
                     foreign_owners=self._discovery.foreign_owners,
                     status_endpoint=lambda: self._progress.endpoint if self._progress else None,
                     now=self._now,

@@ -25,6 +25,8 @@ class Options:
     status_server: bool = True
     gang_scheduler: str = ""
     cluster_domain: str = ""
+    openshift: bool = False
+    """Whether the cluster chooses the user that a container runs as."""
     pytorch_init_image: str = "docker.io/library/busybox:1.37.0"
     pytorch_init_max_tries: int = 100
     pytorch_init_template: Callable[[str], list[JsonObject]] | None = None

@@ -37,16 +37,24 @@ def container_named(spec: JsonObject, name: str) -> JsonObject | None:
     return next((container for container in spec.get("containers") or () if container.get("name") == name), None)
 
 
-def restricted_security_context(pod_spec: JsonObject) -> JsonObject:
+def guaranteed_resources(amounts: Mapping[str, str]) -> JsonObject:
+    """One container whose requests are below its limits would cost the whole pod its Guaranteed QoS class."""
+    return {"requests": dict(amounts), "limits": dict(amounts)}
+
+
+def restricted_security_context(pod_spec: JsonObject, *, openshift: bool = False) -> JsonObject:
     """Return what a container of ours needs to meet the `restricted` Pod Security level."""
     context: JsonObject = {
         "allowPrivilegeEscalation": False,
         "capabilities": {"drop": ["ALL"]},
         "readOnlyRootFilesystem": True,
-        "runAsNonRoot": True,
-        "seccompProfile": {"type": "RuntimeDefault"},
     }
+    identity = {"runAsNonRoot": True, "seccompProfile": {"type": "RuntimeDefault"}}
+    if openshift:
+        # OpenShift fills these in and chooses the user, from whichever of its policies admits the user's containers.
+        # Asking for more than they do could rule that policy out, or leave our container with no user but root.
+        own = (pod_spec.get("containers") or [{}])[0].get("securityContext") or {}
+        return context | {key: own[key] for key in (*identity, "runAsUser") if key in own}
     # The pod's own user may be the only one that the cluster's policy allows.
-    if not (pod_spec.get("securityContext") or {}).get("runAsUser"):
-        context["runAsUser"] = 65532
-    return context
+    has_user = (pod_spec.get("securityContext") or {}).get("runAsUser")
+    return context | identity | ({} if has_user else {"runAsUser": 65532})

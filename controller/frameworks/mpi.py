@@ -6,7 +6,13 @@ from typing import ClassVar
 
 from shunter.controller.api.description import CleanPodPolicy, DependentObject, Lifetime
 from shunter.controller.api.events import Event, EventReason
-from shunter.controller.api.pod_spec import append, container_named, env_vars, restricted_security_context
+from shunter.controller.api.pod_spec import (
+    append,
+    container_named,
+    env_vars,
+    guaranteed_resources,
+    restricted_security_context,
+)
 from shunter.controller.api.values import JsonObject, deep_copy, shorten, suggestion
 from shunter.controller.frameworks.base import Framework, Role, Workload
 from shunter.informers.resources import CONFIG_MAPS, Resource
@@ -150,16 +156,17 @@ class Mpi(Framework):
 
     def _kubectl_delivery(self, spec: JsonObject) -> JsonObject:
         """Works in any image that has a shell and kubectl, Training Operator's among them."""
+        options = self.workload.context.options
         return {
             "name": _DELIVERY,
-            "image": self.workload.context.options.mpi_kubectl_image,
+            "image": options.mpi_kubectl_image,
             "imagePullPolicy": "IfNotPresent",
             "command": ["sh", "-c", DELIVER_AND_WAIT, _DELIVERY],
             "args": [CONFIG_FOLDER, self.launch.launcher, self.workload.selector_of("Worker")],
             "env": env_vars({"TARGET_DIR": KUBECTL_FOLDER, "NAMESPACE": self.workload.ref.namespace}),
             "volumeMounts": deep_copy([_KUBECTL_MOUNT, _CONFIG_MOUNT]),
-            "resources": {"requests": dict(_DELIVERY_RESOURCES), "limits": dict(_DELIVERY_RESOURCES)},
-            "securityContext": restricted_security_context(spec),
+            "resources": guaranteed_resources(_DELIVERY_RESOURCES),
+            "securityContext": restricted_security_context(spec, openshift=options.openshift),
         }
 
 

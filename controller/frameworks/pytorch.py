@@ -4,7 +4,7 @@ from collections.abc import Collection, Sequence
 
 from shunter.controller.api.description import DependentObject, EarlySuccess
 from shunter.controller.api.events import Event
-from shunter.controller.api.pod_spec import append, env_vars, restricted_security_context
+from shunter.controller.api.pod_spec import append, env_vars, guaranteed_resources, restricted_security_context
 from shunter.controller.api.values import JsonObject, parse_count
 from shunter.controller.frameworks.base import Framework, Port, Role, Workload, add_to_every_container
 from shunter.controller.frameworks.elastic import AUTOSCALERS, Rendezvous, read_elastic_policy
@@ -106,7 +106,7 @@ class PyTorch(Framework):
             "image": options.pytorch_init_image,
             "imagePullPolicy": "IfNotPresent",
             "command": ["sh", "-c", WAIT_FOR_MASTER, "init-pytorch", address, str(options.pytorch_init_max_tries)],
-            "resources": {"requests": {"cpu": "50m", "memory": "10Mi"}, "limits": {"cpu": "100m", "memory": "20Mi"}},
-            "securityContext": restricted_security_context(spec),
+            "resources": guaranteed_resources({"cpu": "100m", "memory": "20Mi"}),
+            "securityContext": restricted_security_context(spec, openshift=options.openshift),
         }
         return [container]

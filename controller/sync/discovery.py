@@ -21,6 +21,7 @@ log = structlog.get_logger()
 
 INTERVAL_SECONDS = 5.0
 _RETRY_SECONDS = 1.0
+_OPENSHIFT_GROUP = "security.openshift.io"
 _PROBE_NAME = "shunter-schema-probe"
 _HOW_TO_UPGRADE = "upgrade it in place with `shunter crds | kubectl apply --server-side --force-conflicts -f -`"
 
@@ -38,11 +39,14 @@ class ServedApis:
         group = resource.group_kind.group
         if not group:
             return [resource.api_version]
+        in_group = await self.versions_in(group)
+        return [version for version in in_group if resource.plural in await self._plurals_of(version)]
+
+    async def versions_in(self, group: str) -> list[str]:
         if self._versions is None:
             groups = msgspec.json.decode(await self._client.send(Request("GET", "/apis")))["groups"]
             self._versions = [version["groupVersion"] for each in groups for version in each["versions"]]
-        in_group = [version for version in self._versions if version.startswith(f"{group}/")]
-        return [version for version in in_group if resource.plural in await self._plurals_of(version)]
+        return [version for version in self._versions if version.startswith(f"{group}/")]
 
     async def serves(self, resource: Resource) -> bool:
         return resource.api_version in await self.versions_of(resource)
@@ -75,6 +79,8 @@ class Discovery:
         self._logged: dict[Resource, str] = {}
         self.foreign_owners: set[Resource] = set()
         """Those of the kinds' `foreign_owner` resources that this cluster serves."""
+        self.openshift = False
+        """Known before the first kind is enabled."""
 
     async def run(self) -> None:
         async with anyio.create_task_group() as tasks:
@@ -131,6 +137,7 @@ class Discovery:
     async def _can_run(self, apis: ServedApis, kind: Kind) -> bool:
         resource = kind.resource
         versions = await apis.versions_of(resource)
+        self.openshift = bool(await apis.versions_in(_OPENSHIFT_GROUP))
         if not versions:
             self._log_once(
                 resource, "kind_skipped", "its CRD is not installed; it is picked up when it appears", log.info

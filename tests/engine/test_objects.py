@@ -89,7 +89,7 @@ async def test_a_workers_pod_whole(cluster, controller):
         "image": Options().pytorch_init_image,
         "imagePullPolicy": "IfNotPresent",
         "command": ["sh", "-c", ANY, "init-pytorch", MASTER, "100"],
-        "resources": {"requests": {"cpu": "50m", "memory": "10Mi"}, "limits": {"cpu": "100m", "memory": "20Mi"}},
+        "resources": {"requests": {"cpu": "100m", "memory": "20Mi"}, "limits": {"cpu": "100m", "memory": "20Mi"}},
         "securityContext": ANY,
         "terminationMessagePolicy": "FallbackToLogsOnError",
     }

@@ -37,6 +37,7 @@ class _Container(_Shape):
     env: list[JsonObject] | None = None
     volume_mounts: list[JsonObject] | None = None
     resources: _Resources | None = None
+    security_context: JsonObject | None = None
 
 
 class _PodSpec(_Shape):
