@@ -7,7 +7,7 @@ TREE := $(VENV)/tree
 
 export PATH := $(CURDIR)/$(BIN):$(PATH)
 
-.PHONY: help install demo test lint format e2e conformance chaos upgrade bench generate clean
+.PHONY: help install demo test lint format e2e conformance chaos upgrade interop bench generate clean
 
 help: ## List the targets
 	@awk -F ':.*## ' '/^[a-z0-9-]+:.*## / { printf "%-12s %s\n", $$1, $$2 }' $(MAKEFILE_LIST)
@@ -41,6 +41,9 @@ chaos: install ## Inject faults between the operator and a real API server
 
 upgrade: install ## Upgrade from each release and roll back (needs the git history)
 	$(BIN)/pytest --numprocesses 2 --dist loadfile tests/upgrade $(ARGS)
+
+interop: install ## Run beside the real Kueue (give its folder, or name a cluster)
+	$(BIN)/pytest tests/interop $(ARGS)
 
 bench: install ## Compare with Kubernetes' Job controller
 	$(BIN)/python -m benchmarks $(ARGS)
