@@ -3,6 +3,7 @@
 Wherever this module corrects the library, tests/informers/test_kubernetes_asyncio.py shows what the library does alone.
 """
 
+import asyncio
 import ipaddress
 import math
 import urllib.request
@@ -13,18 +14,28 @@ from typing import Any
 from urllib.parse import urlencode
 
 import aiohttp
+import aiohttp_socks
 import anyio
 from kubernetes_asyncio.client import ApiClient
 from yarl import URL
 
-from shunter.informers.credentials import ConfigError, Credentials, load_credentials
+from shunter.informers.credentials import ConfigError, Credentials, Settings, load_credentials
 from shunter.informers.transport import Request, Response, Stream, TransportError
 
 __all__ = ["ConfigError", "Connection", "connect"]
 
 _CONNECT_SECONDS = 10.0
 _READ_BUFFER_BYTES = 256 << 10
-_BROKEN = (aiohttp.ClientError, OSError)
+_BROKEN = (
+    aiohttp.ClientError,
+    OSError,
+    asyncio.IncompleteReadError,
+    aiohttp_socks.ProxyError,
+    aiohttp_socks.ProxyConnectionError,
+    aiohttp_socks.ProxyTimeoutError,
+)
+_SOCKS_SCHEMES = ("socks5", "socks5h")
+_SOCKS_PORT = 1080
 
 
 class _RawApiClient(ApiClient):
@@ -37,11 +48,18 @@ class _RawApiClient(ApiClient):
         self._credentials = credentials
         # The server also takes this as the name of the field manager.
         self.user_agent = "shunter"
-        self._proxy = settings.proxy or _proxy_from_environment(URL(settings.host))
+        self._proxy = _choose_proxy(settings)
+        if self._proxy and self._proxy.scheme in _SOCKS_SCHEMES:
+            # aiohttp speaks only to HTTP proxies, so SOCKS takes a pool with another connector.
+            self.rest_client.pool_manager.detach()
+            self.rest_client.pool_manager, self._proxy = _socks_pool(self._proxy, pool_size), None
 
     @classmethod
     def over(cls, session: aiohttp.ClientSession, credentials: Credentials) -> "_RawApiClient":
         """Return a client that uses the pool and the headers of a session that the caller owns."""
+        proxy = _choose_proxy(credentials.settings)
+        if proxy and proxy.scheme in _SOCKS_SCHEMES and not isinstance(session.connector, aiohttp_socks.ProxyConnector):
+            raise ConfigError("a session of your own needs aiohttp_socks.ProxyConnector to use a socks5 proxy")
         client = cls(credentials)
         client.rest_client.pool_manager.detach()
         client.rest_client.pool_manager, client.default_headers = session, {}
@@ -51,7 +69,8 @@ class _RawApiClient(ApiClient):
         return self.rest_client.pool_manager.request(
             method,
             URL(url, encoded=True),
-            headers=call["headers"],
+            # The library keeps headers in a dict, which cannot repeat Impersonate-Group.
+            headers=[*call["headers"].items(), *self._credentials.settings.headers],
             timeout=call["_request_timeout"],
             proxy=self._proxy,
             server_hostname=self.configuration.tls_server_name,
@@ -165,6 +184,8 @@ async def connect(
     `pool_size` bounds the connections for requests. Streams have their own, so that watches can never starve writes.
     """
     credentials = await load_credentials(kubeconfig, context)
+    # A bad proxy is refused here, before there is a pool to close.
+    _choose_proxy(credentials.settings)
     requests, streams = _RawApiClient(credentials, pool_size), _RawApiClient(credentials)
     try:
         yield Connection(credentials, requests, streams)
@@ -192,6 +213,32 @@ def _cause(error: Exception) -> str:
         # The text of aiohttp's wrapper repeats the host and prints the SSLContext object.
         error = error.__cause__
     return "timed out" if isinstance(error, TimeoutError) else str(error) or type(error).__name__
+
+
+def _choose_proxy(settings: Settings) -> URL | None:
+    """Raise ConfigError for one that cannot be used. Its URL may hold a password, so no message quotes it."""
+    given = settings.proxy or _proxy_from_environment(URL(settings.host))
+    if not given:
+        return None
+    source = "the kubeconfig's proxy-url" if settings.proxy else "the proxy in HTTPS_PROXY or HTTP_PROXY"
+    try:
+        proxy = URL(given)
+    except ValueError:
+        proxy = URL()
+    if proxy.scheme not in ("http", "https", *_SOCKS_SCHEMES) or not proxy.host:
+        raise ConfigError(f"{source} must be an http://, https:// or socks5:// URL")
+    if proxy.scheme in _SOCKS_SCHEMES and settings.tls_server_name:
+        # aiohttp-socks always checks the certificate against the host that it connects to.
+        raise ConfigError(f"{source} is a socks5 proxy, which cannot be combined with tls-server-name")
+    return proxy
+
+
+def _socks_pool(proxy: URL, size: int) -> aiohttp.ClientSession:
+    # As for kubectl, the proxy looks the server's name up, since a name behind a bastion is often unknown here.
+    connector = aiohttp_socks.ProxyConnector(
+        str(proxy.host), proxy.port or _SOCKS_PORT, username=proxy.user, password=proxy.password, rdns=True, limit=size
+    )
+    return aiohttp.ClientSession(connector=connector)
 
 
 def _proxy_from_environment(server: URL) -> str | None:

@@ -4,6 +4,7 @@ Wherever this module corrects the library, tests/informers/test_kubernetes_async
 """
 
 import asyncio
+import base64
 import math
 import os
 import ssl
@@ -11,13 +12,14 @@ from collections.abc import Awaitable, Callable
 from dataclasses import dataclass, field
 from datetime import UTC, datetime
 from pathlib import Path
-from typing import Any
 
 import anyio
 import structlog
 from kubernetes_asyncio.client import ApiClient, Configuration
 from kubernetes_asyncio.config.incluster_config import InClusterConfigLoader
-from kubernetes_asyncio.config.kube_config import KubeConfigLoader, KubeConfigMerger
+
+from shunter.informers.exec_plugin import ExecConfig, run_plugin
+from shunter.informers.kubeconfig import KubeconfigContext
 
 log = structlog.get_logger()
 
@@ -45,6 +47,8 @@ class Settings(Configuration):
     verify_ssl: bool = True
     tls_server_name: str | None = None
     proxy: str | None = None
+    headers: tuple[tuple[str, str], ...] = ()
+    """Ours, not the library's: what every request carries, such as the user to impersonate."""
 
     def __post_init__(self) -> None:
         given = vars(self).copy()
@@ -63,7 +67,12 @@ class Credentials:
     """
 
     def __init__(
-        self, load: Callable[[Settings], Awaitable[float]], *, namespace: str | None, in_cluster: bool
+        self,
+        load: Callable[[Settings], Awaitable[float]],
+        *,
+        namespace: str | None,
+        in_cluster: bool,
+        timeout: float = _PLUGIN_TIMEOUT_SECONDS,
     ) -> None:
         self.namespace = namespace
         self.in_cluster = in_cluster
@@ -72,6 +81,7 @@ class Credentials:
         self.generation = 0
         """Goes up whenever the token or a certificate changes."""
         self._load = load
+        self._timeout = timeout
         self._certificates: list[bytes] = []
         self._reload_at = 0.0
         self._rejected_at = -math.inf
@@ -102,8 +112,10 @@ class Credentials:
 
     async def reload(self) -> None:
         settings = Settings()
-        with anyio.fail_after(_PLUGIN_TIMEOUT_SECONDS):
+        with anyio.move_on_after(self._timeout) as waiting:
             lifetime = await self._load(settings)
+        if waiting.cancelled_caught:
+            raise TimeoutError(f"no credentials came within {self._timeout:g} s")
         # The library leaves a token file's last newline in the header, and aiohttp refuses to send that.
         authorization = settings.api_key.get("BearerToken", "").strip() or None
         certificates = _read_certificates(settings)
@@ -159,39 +171,31 @@ def _from_kubeconfig(paths: str, context: str | None) -> Credentials:
     files = [file for path in paths.split(os.pathsep) if path and (file := Path(path).expanduser()).exists()]
     if not files:
         raise ConfigError("no such file; name one with --kubeconfig or KUBECONFIG")
-    try:
-        merger: Any = KubeConfigMerger(os.pathsep.join(map(str, files)))
-    except (TypeError, AttributeError, KeyError):
-        raise ConfigError("it does not hold lists of named clusters, contexts and users") from None
-    # As for kubectl, the first file to name a context wins. The library would take the last.
-    context = context or next(filter(None, (file.get("current-context") for file in merger.config_files.values())), "")
-    known = [entry["name"] for entry in merger.config.value["contexts"]]
-    if context not in known:
-        problem = f"it has no context {context!r}" if context else "it has no current context"
-        raise ConfigError(f"{problem} (choose from: {', '.join(known) or 'none'})")
-    # An OIDC refresh token works once, so the next one must be saved. The library's own persister raises TypeError.
-    loader: Any = KubeConfigLoader(
-        merger.config, context, config_base_path=None, config_persister=lambda _: merger.save_changes()
-    )
-    selected = loader.current_context["context"]
-    cluster = merger.config["clusters"].get_with_name(selected["cluster"])["cluster"]
-    # The library takes any text for true, so a quoted "false" would turn the check of the server's certificate off.
-    if isinstance(skip := cluster.safe_get("insecure-skip-tls-verify"), str) and skip.lower() not in ("", "true"):
-        raise ConfigError("insecure-skip-tls-verify must be true or false, without quotes")
-    uses_plugin = any(
-        user["name"] == selected.get("user") and "exec" in (user.value.get("user") or {})
-        for user in merger.config.value["users"]
-    )
+    # kubectl passes over an empty file in the list, and the library fails on it.
+    chosen = KubeconfigContext([file for file in files if not file.is_file() or file.stat().st_size] or files, context)
 
     async def load(settings: Settings) -> float:
-        # Until this expiry the loader does not run the exec plugin again, even if the server has rejected its token.
-        vars(loader).pop("exec_plugin_expiry", None)
-        await loader.load_and_set(settings)
-        if expiry := getattr(loader, "exec_plugin_expiry", None):
-            return max(float((expiry - datetime.now(UTC)).total_seconds()) - _REREAD_SECONDS, _RETRY_SECONDS)
-        return math.inf if uses_plugin else _REREAD_SECONDS
+        issued, lifetime = await _ask_plugin(chosen.plugin, chosen) if chosen.plugin else ({}, _REREAD_SECONDS)
+        await chosen.loader(issued).load_and_set(settings)
+        settings.headers = chosen.headers
+        return lifetime
 
-    return Credentials(load, namespace=selected.get("namespace") or None, in_cluster=False)
+    # A person who is asked to log in may take any time, and can press Ctrl-C.
+    timeout = math.inf if chosen.plugin and chosen.plugin.is_interactive else _PLUGIN_TIMEOUT_SECONDS
+    return Credentials(load, namespace=chosen.namespace, in_cluster=False, timeout=timeout)
+
+
+async def _ask_plugin(plugin: ExecConfig, context: KubeconfigContext) -> tuple[dict[str, str], float]:
+    """Return its credentials as the fields of a kubeconfig's user, and for how many seconds they hold."""
+    status = await run_plugin(plugin, context.cluster_info())
+    fields = {
+        "token": status.token,
+        "client-certificate-data": base64.b64encode(status.client_certificate_data.encode()).decode(),
+        "client-key-data": base64.b64encode(status.client_key_data.encode()).decode(),
+    }
+    expiry = status.expiration_timestamp
+    left = (expiry - datetime.now(UTC)).total_seconds() if expiry else math.inf
+    return {name: value for name, value in fields.items() if value}, max(left - _REREAD_SECONDS, _RETRY_SECONDS)
 
 
 def _read_certificates(settings: Settings) -> list[bytes]:

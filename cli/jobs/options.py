@@ -1,6 +1,8 @@
 """The flags and exit codes that several commands share. Every `--help` loads this, so it imports nothing heavy."""
 
-from collections.abc import Callable
+import os
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
 from enum import IntEnum
 from functools import wraps
 from typing import Any
@@ -47,7 +49,21 @@ def _complete_job(ctx: click.Context, _: click.Parameter, incomplete: str) -> li
     from shunter.cli.jobs.finding import complete_reference
 
     target = Target(*(ctx.params.get(name) for name in ("kubeconfig", "context", "namespace")))
-    return complete_reference(target, incomplete)
+    # A kubeconfig's plugin must not prompt in the middle of the line that the user is typing.
+    with _disconnected(0), _disconnected(2):
+        return complete_reference(target, incomplete)
+
+
+@contextmanager
+def _disconnected(descriptor: int) -> Iterator[None]:
+    saved, null = os.dup(descriptor), os.open(os.devnull, os.O_RDWR)
+    os.dup2(null, descriptor)
+    try:
+        yield
+    finally:
+        os.dup2(saved, descriptor)
+        os.close(saved)
+        os.close(null)
 
 
 def file_options(callback: _Callback) -> _Callback:

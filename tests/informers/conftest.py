@@ -3,6 +3,7 @@
 import asyncio
 import os
 import ssl
+from contextlib import closing, suppress
 from types import SimpleNamespace
 
 import pytest
@@ -36,6 +37,17 @@ async def server(tmp_path):
             return web.Response(status=302, headers={"Location": "/login"})
         if request.path == "/agent":
             return web.json_response(request.headers["User-Agent"])
+        if request.path == "/identity":
+            names = sorted({name.lower() for name in request.headers})
+            told = [name for name in names if name.startswith(("impersonate-", "authorization"))]
+            peer = request.transport.get_extra_info("peercert")
+            return web.json_response(
+                {name: request.headers.getall(name) for name in told}
+                | {
+                    "peer": peer and peer["subject"][0][0][1],
+                    "gzip": "gzip" in request.headers.get("Accept-Encoding", ""),
+                }
+            )
         if request.path in ("/hang", "/cut"):
             stream = web.StreamResponse()
             await stream.prepare(request)
@@ -56,7 +68,9 @@ async def server(tmp_path):
     listener = TestServer(app)
     await listener.start_server(ssl=tls)
     state.port, state.url = listener.port, f"https://127.0.0.1:{listener.port}"
-    yield state
+    async with RawTestServer(handle) as without_tls:
+        state.plain_url = f"http://127.0.0.1:{without_tls.port}"
+        yield state
     await listener.close()
 
 
@@ -69,3 +83,37 @@ async def proxy():
 
     async with RawTestServer(refuse) as listener:
         yield f"http://127.0.0.1:{listener.port}"
+
+
+@pytest.fixture
+async def socks_proxy(server):
+    """A SOCKS5 proxy that leads only to `server`. It records each login and each host that it is asked for."""
+    state = SimpleNamespace(logins=[], hosts=[])
+
+    async def counted(reader):
+        return await reader.readexactly((await reader.readexactly(1))[0])
+
+    async def copy(reader, writer):
+        with closing(writer), suppress(ConnectionError):
+            while data := await reader.read(1 << 16):
+                writer.write(data)
+
+    async def relay(reader, writer):
+        await reader.readexactly(1)
+        has_password = 2 in await counted(reader)
+        writer.write(bytes([5, 2 if has_password else 0]))
+        if has_password:
+            await reader.readexactly(1)
+            state.logins.append((await counted(reader), await counted(reader)))
+            writer.write(bytes([1, 0]))
+        is_name = (await reader.readexactly(4))[3] == 3
+        state.hosts.append(await (counted(reader) if is_name else reader.readexactly(4)))
+        await reader.readexactly(2)
+        from_server, to_server = await asyncio.open_connection("127.0.0.1", server.port)
+        writer.write(bytes([5, 0, 0, 1, *bytes(6)]))
+        await asyncio.gather(copy(reader, to_server), copy(from_server, writer))
+
+    listener = await asyncio.start_server(relay, "127.0.0.1", 0)
+    state.address = f"127.0.0.1:{listener.sockets[0].getsockname()[1]}"
+    with closing(listener):
+        yield state

@@ -100,7 +100,7 @@ async def test_a_client_certificate_is_presented_and_its_successor_too(server, t
     ("cluster", "trusted"),
     [
         ({"certificate-authority": "other.crt"}, False),
-        ({"certificate-authority": "other.crt", "insecure-skip-tls-verify": True}, True),
+        ({"certificate-authority": None, "insecure-skip-tls-verify": True}, True),
         ({"tls-server-name": "api.test"}, True),
         ({"tls-server-name": "wrong.test"}, False),
     ],
