@@ -179,6 +179,11 @@ def test_the_mpi_launcher_gets_the_hostfile_and_both_roles_the_key():
         ("OMPI_MCA_orte_keep_fqdn_hostnames", "true"),
         ("OMPI_MCA_orte_set_default_slots", "4"),
         ("OMPI_MCA_plm_rsh_args", "-o ConnectionAttempts=10"),
+        ("PRTE_MCA_prte_default_hostfile", "/etc/mpi/hostfile"),
+        ("PRTE_MCA_prte_keep_fqdn_hostnames", "true"),
+        ("PRTE_MCA_plm_ssh_args", "-o ConnectionAttempts=10"),
+        ("OMPI_MCA_mca_base_env_list_internal", "MINE"),
+        ("PMIX_MCA_pmdl_ompi_include_envars", "OMPI_*,OPAL_*,MINE"),
         ("MINE", "1"),
     ]
     assert variables(worker) == [("MINE", "1")]
@@ -211,7 +216,7 @@ def test_a_launcher_that_trains_waits_for_its_own_name_on_its_own_image():
 
 def test_mpi_workers_with_an_image_of_their_own_keep_it():
     job = describe(mpi_runtime(workers=role(container={"image": "sshd"})), trainer={"image": "mine", "env": MINE})
-    assert (container_of(job)["image"], variables(container_of(job))) == ("sshd", [])
+    assert (container_of(job)["image"], variables(container_of(job))) == ("sshd", [("MINE", "1")])
 
 
 def test_each_mpi_job_gets_a_new_key_pair():

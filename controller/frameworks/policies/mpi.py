@@ -7,10 +7,10 @@ from typing import Annotated, Literal
 from msgspec import Meta
 
 from shunter.controller.api.description import DependentObject, Lifetime
-from shunter.controller.api.pod_spec import container_named, env_vars, upsert
+from shunter.controller.api.pod_spec import append, container_named, env_vars, upsert
 from shunter.controller.api.quantity import gpu_count
 from shunter.controller.api.values import JsonObject, Problem
-from shunter.controller.frameworks.policies.policy import NODE, Overrides, Policy, Positive, StrictStruct
+from shunter.controller.frameworks.policies.policy import NODE, EnvVar, Overrides, Policy, Positive, StrictStruct
 from shunter.informers.resources import CONFIG_MAPS, SECRETS
 
 _LAUNCHER = "launcher"
@@ -41,6 +41,31 @@ def _launcher_variables(slots: int) -> dict[str, object]:
     }
 
 
+# Open MPI 5 ignores the names above, and would start every rank in the launcher's pod.
+_OPEN_MPI_5_VARIABLES = {
+    "PRTE_MCA_prte_default_hostfile": f"{_HOSTFILE_FOLDER}/hostfile",
+    "PRTE_MCA_prte_keep_fqdn_hostnames": "true",
+    "PRTE_MCA_plm_ssh_args": "-o ConnectionAttempts=10",
+}
+
+
+def forwarding_variables(env: Sequence[EnvVar]) -> dict[str, str]:
+    """Have mpirun hand these variables to its ranks. sshd gives a remote rank none of its container's."""
+    # A field of the launcher's pod, such as its address, would be wrong for a rank in another pod.
+    shared = (each for each in env if not {"fieldRef", "resourceFieldRef"} & (each.value_from or {}).keys())
+    # Open MPI 4 stops at the first variable that is missing, as one from an optional Secret may be.
+    ordered = sorted(shared, key=lambda each: each.value_from is not None)
+    names = [each.name for each in ordered if not (each.name.startswith("OMPI_") or set(each.name) & set(",;*"))]
+    if not names:
+        return {}
+    # Open MPI 4 refuses to run if the better known mca_base_env_list meets the user's own -x, which this list allows.
+    # The second variable does the same for Open MPI 5, and its first two patterns are its default.
+    return {
+        "OMPI_MCA_mca_base_env_list_internal": ";".join(names),
+        "PMIX_MCA_pmdl_ompi_include_envars": ",".join(["OMPI_*", "OPAL_*", *names]),
+    }
+
+
 class MpiSettings(StrictStruct, frozen=True):
     num_proc_per_node: Positive = 1
     mpi_implementation: Literal["OpenMPI"] = "OpenMPI"
@@ -66,11 +91,18 @@ class MpiPolicy(Policy):
 
     def overrides(self, role: str) -> Overrides:
         training = self.training
-        if role != _WORKERS or role == training.trainer_role:
+        if role not in (_LAUNCHER, _WORKERS) or role == training.trainer_role:
             return super().overrides(role)
+        if role == _LAUNCHER:
+            # The ranks get the job's variables from mpirun, so it needs them even if it is not the trainer.
+            return Overrides(env=True)
         # mpirun starts the same program on every host, so workers that shared the launcher's image keep sharing it.
         images = (training.node_container(name).get("image") for name in (role, training.trainer_role))
-        return Overrides(image=len(set(images)) == 1, env_and_resources=self.settings.run_launcher_as_node)
+        return Overrides(image=len(set(images)) == 1, env=True, resources=self.settings.run_launcher_as_node)
+
+    def unused_fields(self) -> list[str]:
+        used = {"numNodes": _WORKERS in self.training.roles, "numProcPerNode": _LAUNCHER in self.training.roles}
+        return [name for name in super().unused_fields() if not used.get(name)]
 
     def configure(self, role: str, pod_spec: JsonObject) -> None:
         container = container_named(pod_spec, NODE)
@@ -86,6 +118,9 @@ class MpiPolicy(Policy):
             upsert(pod_spec, "volumes", [hostfile])
             upsert(container, "volumeMounts", [{"name": _HOSTFILE, "mountPath": _HOSTFILE_FOLDER}], "mountPath")
             upsert(container, "env", env_vars(_launcher_variables(self._slots())))
+            present = {variable["name"] for variable in container["env"]}
+            defaults = _OPEN_MPI_5_VARIABLES | forwarding_variables(self.training.trainer.env)
+            append(container, "env", env_vars({name: defaults[name] for name in defaults if name not in present}))
             if self._launcher_trains() and self.training.named_before_ready:
                 upsert(pod_spec, "initContainers", [self._name_waiter(container)])
 

@@ -61,7 +61,8 @@ class Overrides(NamedTuple):
 
     image: bool = False
     command: bool = False
-    env_and_resources: bool = False
+    env: bool = False
+    resources: bool = False
 
 
 @dataclass(frozen=True, slots=True, kw_only=True)
@@ -114,7 +115,22 @@ class Policy:
         return self.training.trainer_role
 
     def overrides(self, role: str) -> Overrides:
-        return Overrides(True, True, True) if role == self.training.trainer_role else Overrides()
+        return Overrides(True, True, True, True) if role == self.training.trainer_role else Overrides()
+
+    def unused_fields(self) -> list[str]:
+        """Name the fields of `spec.trainer` that are set and have no effect, in a runtime with no trainer role."""
+        training, trainer = self.training, self.training.trainer
+        reached = [self.overrides(role) for role in training.roles if training.node_container(role)]
+        unused = {
+            "image": trainer.image and not any(each.image for each in reached),
+            "command": trainer.command and not any(each.command for each in reached),
+            "args": trainer.args and not any(each.command for each in reached),
+            "env": trainer.env and not any(each.env for each in reached),
+            "numNodes": trainer.num_nodes,
+            "numProcPerNode": trainer.num_proc_per_node,
+            "resourcesPerNode": trainer.resources_per_node and not any(each.resources for each in reached),
+        }
+        return [name for name, is_unused in unused.items() if is_unused]
 
     def command(self) -> list[str] | None:
         """Return what replaces the runtime's command in the trainer role."""
@@ -139,7 +155,7 @@ class Policy:
         """Return the resources of a role's `node` container, with the job's merged in key by key."""
         merged = dict(self.training.node_container(role).get("resources") or {})
         asked = self.training.trainer.resources_per_node
-        if asked and role and self.overrides(role).env_and_resources:
+        if asked and role and self.overrides(role).resources:
             for key, amounts in (("requests", asked.requests), ("limits", asked.limits)):
                 if amounts:
                     merged[key] = merged.get(key, {}) | amounts

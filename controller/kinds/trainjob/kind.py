@@ -8,7 +8,7 @@ from functools import partial
 from shunter.controller.api.description import JOB_BUDGET, CleanPodPolicy, Dependency, Group, Job, JobRef, PodRevision
 from shunter.controller.api.events import Event, EventReason
 from shunter.controller.api.fields import read
-from shunter.controller.api.gang import GANG_PROVIDERS, PRIORITY_CLASSES
+from shunter.controller.api.gang import PRIORITY_CLASSES
 from shunter.controller.api.kind import Context, Kind, Reference
 from shunter.controller.api.ledger import Waiting
 from shunter.controller.api.options import Options
@@ -18,13 +18,14 @@ from shunter.controller.api.settings import JobSettings, annotation_path, read_s
 from shunter.controller.api.state import EndReason, JobState, ReplicaCounts
 from shunter.controller.api.values import JsonObject, Problem
 from shunter.controller.api.well_known import queue_of
-from shunter.controller.frameworks.policies.policy import NODE, Trainer
+from shunter.controller.frameworks.policies.policy import NODE
 from shunter.controller.kinds.progress_injection import blocked_by, tls_config_maps
-from shunter.controller.kinds.trainjob.dependents import CLAIMS, PodGroup, claims, services
+from shunter.controller.kinds.trainjob.dependents import CLAIMS, claims, services
 from shunter.controller.kinds.trainjob.group_policies import failure_policy, pod_failure_policy, usable_rules
 from shunter.controller.kinds.trainjob.job_checks import job_problems, size_problem
 from shunter.controller.kinds.trainjob.layout import Layout, RuntimeRole, lay_out
 from shunter.controller.kinds.trainjob.names import NAME_LABEL, locate, pod_name
+from shunter.controller.kinds.trainjob.pod_group import POD_GROUPS, PodGroup, remaining_pod_groups
 from shunter.controller.kinds.trainjob.pods import PodRenderer
 from shunter.controller.kinds.trainjob.runtime_spec import CONTAINER_OF_STEP, STEP_LABEL, FailurePolicy
 from shunter.controller.kinds.trainjob.snapshot import RuntimeSnapshot, find_snapshot, runtime_source
@@ -78,7 +79,10 @@ def describe(body: JsonObject, context: Context) -> TrainJob:
         """A problem fails only a job that never started. Any other keeps its pods, and gets no new ones."""
         blocked_reason = cause if isinstance(cause, Waiting) else Waiting(reason=EndReason.INVALID, message=str(cause))
         return outline(
-            blocked_reason=blocked_reason, groups=list(_remembered_groups(ref, context)), invalid_reason=invalid_reason
+            blocked_reason=blocked_reason,
+            groups=list(_remembered_groups(ref, context)),
+            dependent_objects=list(remaining_pod_groups(context)),
+            invalid_reason=invalid_reason,
         )
 
     resource = spec.runtime_ref.resource
@@ -100,7 +104,7 @@ def describe(body: JsonObject, context: Context) -> TrainJob:
         problems.append(too_large)
         return blocked(too_large)
     problems += job_problems(layout)
-    if pod_group := PodGroup.of(layout):
+    if pod_group := PodGroup.of(layout, metadata, context):
         problems += pod_group.problems()
     return _complete(outline, layout, snapshot, pod_group, settings, context)
 
@@ -138,6 +142,7 @@ def _complete(
         dependent_objects += tls_config_maps(layout.ref, endpoint, context)
     if pod_group:
         dependent_objects.append(pod_group.dependent_object())
+    dependent_objects += remaining_pod_groups(context, {each.key for each in dependent_objects})
 
     renderer = PodRenderer(layout, pod_group, endpoint)
     names = {name: role.group_names() for name, role in layout.roles.items()}
@@ -148,7 +153,7 @@ def _complete(
         roles=layout.roles,
         groups=groups,
         dependent_objects=dependent_objects,
-        blocked_reason=blocked_reason or (pod_group.blocked_reason(context) if pod_group else None),
+        blocked_reason=blocked_reason or (pod_group.blocked_reason() if pod_group else None),
         warnings=list(_warnings(layout)),
         running_groups=names.get(layout.runtime.trainer_role or "") or [group.name for group in groups],
         success_groups=[name for role in layout.success_roles() for name in names[role.name]],
@@ -209,8 +214,10 @@ def _warnings(layout: Layout) -> Iterator[Event]:
     named = f"{runtime.kind} {runtime.metadata.name}"
     if runtime.metadata.labels.get(f"{GROUP}/support") == "deprecated":
         yield Event("DeprecatedRuntime", f"{named} is deprecated and will be removed", warning=True)
-    if runtime.trainer_role is None and layout.spec.trainer != Trainer():
-        message = f"{named} has no role labelled {STEP_LABEL}: trainer, so spec.trainer reaches no container"
+    if runtime.trainer_role is None and (unused := layout.policy.unused_fields()):
+        fields = ", ".join(f"spec.trainer.{name}" for name in unused)
+        verb = "has" if len(unused) == 1 else "have"
+        message = f"{named} has no role labelled {STEP_LABEL}: trainer, so {fields} {verb} no effect"
         yield Event("NoTrainerRole", message, warning=True)
 
 
@@ -226,7 +233,7 @@ class TrainJobKind:
     runtime_source = staticmethod(runtime_source)
 
     def dependent_resources(self, options: Options) -> Sequence[Resource]:
-        return (CONFIG_MAPS, SERVICES, CLAIMS, SECRETS, *(each.resource for each in GANG_PROVIDERS.values()))
+        return (CONFIG_MAPS, SERVICES, CLAIMS, SECRETS, *POD_GROUPS)
 
     def references(self, options: Options) -> Sequence[Reference]:
         return (

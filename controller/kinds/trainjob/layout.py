@@ -5,7 +5,7 @@ from dataclasses import dataclass
 
 from shunter.controller.api.description import JobRef
 from shunter.controller.api.values import JsonObject, Problem
-from shunter.controller.frameworks.policies.policy import Policy, RoleOutline, Training
+from shunter.controller.frameworks.policies.policy import NODE, Policy, RoleOutline, Training
 from shunter.controller.frameworks.policies.registry import policy_for
 from shunter.controller.kinds.trainjob.names import group_name
 from shunter.controller.kinds.trainjob.patches import apply_patches
@@ -63,9 +63,20 @@ class Layout:
         pod = self.template.coordinator
         return self.policy.training.address(pod.replicated_job, pod.job_index, pod.pod_index) if pod else None
 
+    def with_resources(self, role: RuntimeRole) -> JsonObject:
+        """Return as much of a role's pod spec as decides what the pod asks of its node."""
+        return replace_node_resources(role.template["spec"], self.policy.resources(role.name))
+
     def success_roles(self) -> list[RuntimeRole]:
         targets = self.template.success_policy.target_replicated_jobs
         return [role for role in self.roles.values() if role.pod_count and (not targets or role.name in targets)]
+
+
+def replace_node_resources(pod_spec: JsonObject, resources: JsonObject) -> JsonObject:
+    containers = pod_spec.get("containers", ())
+    return pod_spec | {
+        "containers": [each | {"resources": resources} if each["name"] == NODE else each for each in containers]
+    }
 
 
 def lay_out(ref: JobRef, spec: JobSpec, runtime: Runtime, problems: list[Problem], *, queued: bool) -> Layout:

@@ -9,9 +9,10 @@ from shunter.controller.api.pod_spec import all_containers, append, container_na
 from shunter.controller.api.values import JsonObject, deep_copy
 from shunter.controller.frameworks.policies.policy import INDEX_KEY, NODE, plain_env
 from shunter.controller.kinds.progress_injection import inject_status_server
-from shunter.controller.kinds.trainjob.dependents import PodGroup, claim_volumes
+from shunter.controller.kinds.trainjob.dependents import claim_volumes
 from shunter.controller.kinds.trainjob.layout import Layout, RuntimeRole
 from shunter.controller.kinds.trainjob.names import JOBSET, POSITION_LABEL
+from shunter.controller.kinds.trainjob.pod_group import PodGroup
 
 _INDEX_VARIABLE = "JOB_COMPLETION_INDEX"
 
@@ -120,6 +121,6 @@ class PodRenderer:
 
     def _add_trainer_env(self, role: RuntimeRole, spec: JsonObject) -> None:
         policy, container = self._layout.policy, container_named(spec, NODE)
-        if container is not None and policy.overrides(role.name).env_and_resources:
+        if container is not None and policy.overrides(role.name).env:
             allowed = [variable for variable in self._layout.spec.trainer.env if variable.name not in policy.reserved]
             upsert(container, "env", plain_env(allowed))

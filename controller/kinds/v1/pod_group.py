@@ -1,22 +1,55 @@
 """Gang scheduling of a v1 job, which `--gang-scheduler-name` switches on for all of them."""
 
 from collections.abc import Iterator
+from functools import partial
 
 from shunter.controller.api.description import DependentObject, Lifetime
 from shunter.controller.api.events import Event
 from shunter.controller.api.fields import Fields
-from shunter.controller.api.gang import PRIORITY_CLASSES, Gang, gang_resources, provider_for_scheduler
+from shunter.controller.api.gang import (
+    PRIORITY_CLASSES,
+    Gang,
+    GangOwner,
+    GangProvider,
+    gang_resources,
+    lacks_priority_class,
+    provider_for_scheduler,
+)
 from shunter.controller.api.quantity import quantity_error
 from shunter.controller.api.values import JsonObject
 from shunter.controller.api.well_known import without_last_applied
 from shunter.controller.frameworks.base import Framework, Role, Workload
+from shunter.informers.resources import Resource
 
 
 def add_to_pod_group(workload: Workload, role: Role, metadata: JsonObject, spec: JsonObject) -> None:
     scheduler = workload.context.options.gang_scheduler
     if provider := provider_for_scheduler(scheduler):
         provider.add_member(metadata, workload.ref.name, role.name.lower())
+        metadata["labels"] |= provider.pod_labels(_queue(provider, workload))
         spec["schedulerName"] = spec.get("schedulerName") or provider.scheduler_name(scheduler)
+
+
+def _owner(workload: Workload) -> GangOwner:
+    return GangOwner(
+        metadata=_job_metadata(workload),
+        templates=[role.template for role in workload.roles.values()],
+        lacks_priority_class=partial(lacks_priority_class, workload.context),
+    )
+
+
+def _job_metadata(workload: Workload) -> JsonObject:
+    """A workload has only the job's spec, so the labels come from the cache that the job itself came from."""
+    ref = workload.ref
+    resource = Resource(ref.api_version, ref.kind, f"{ref.kind.lower()}s")
+    return (workload.context.lookup(resource, ref.namespace, ref.name) or {}).get("metadata") or {}
+
+
+def _queue(provider: GangProvider, workload: Workload) -> str:
+    # SchedulingPolicy has reported what is wrong with these fields, so their problems are dropped here.
+    policy = Fields(workload.spec.raw, "", []).section("runPolicy").section("schedulingPolicy")
+    present = provider.present_queue(workload.context.owned_objects)
+    return present or provider.queue(_owner(workload), policy.get("queue", str))
 
 
 class SchedulingPolicy:
@@ -29,7 +62,7 @@ class SchedulingPolicy:
         self._annotations = annotations
         min_available = policy.integer("minAvailable")
         self._members = self._workload.total_replicas if min_available is None else min_available
-        self._queue = policy.get("queue", str)
+        policy.get("queue", str)
         self._priority_class = policy.get("priorityClass", str)
         self._timeout = policy.integer("scheduleTimeoutSeconds")
         self._min_resources = _read_resources(policy.section("minResources"))
@@ -38,7 +71,7 @@ class SchedulingPolicy:
         if self._provider:
             yield self._provider.pod_group(
                 self._workload.ref.name,
-                self._gang,
+                partial(self._gang, self._provider),
                 lifetime=Lifetime.WHILE_RUNNING,
                 await_admission=True,
                 annotations=without_last_applied(self._annotations),
@@ -56,20 +89,15 @@ class SchedulingPolicy:
             message = f"minAvailable is {self._members}, but the job has only {total} replicas, so none will start"
             yield Event("GangTooLarge", message, warning=True)
 
-    def _gang(self) -> Gang:
+    def _gang(self, provider: GangProvider) -> Gang:
         return Gang(
             min_member=self._members,
             min_resources=self._min_resources or gang_resources(self._first_pods()),
-            queue=self._present_queue() or self._queue or "default",
+            queue=_queue(provider, self._workload),
             priority_class=self._priority_class,
             timeout_seconds=self._timeout,
+            owner=_owner(self._workload),
         )
-
-    def _present_queue(self) -> str | None:
-        """An existing PodGroup stays in its queue, because the scheduler or an administrator may have moved it."""
-        owned = self._workload.context.owned_objects
-        groups = (each for each in owned if self._provider and each.resource == self._provider.resource)
-        return next(((group.content.get("spec") or {}).get("queue") for group in groups), None)
 
     def _first_pods(self) -> Iterator[tuple[JsonObject, int]]:
         """The smallest gang: the pods of highest priority, and among equals, those that start first."""

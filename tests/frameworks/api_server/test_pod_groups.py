@@ -1,13 +1,14 @@
-"""Both gang schedulers' PodGroups on a real API server. Their CRDs are minimal, and the test plays the scheduler."""
+"""The gang schedulers' PodGroups on a real API server. Their CRDs are minimal, and the test plays the scheduler."""
 
 import pytest
 
 from shunter.controller.api.gang import PRIORITY_CLASSES
 from shunter.sandbox.admin import CRDS
 from tests.frameworks.rendering import pod_spec
-from tests.support.fake.catalog import COSCHEDULING_POD_GROUPS, VOLCANO_POD_GROUPS
-from tests.support.jobs import pytorch_job, v1_job
+from tests.support.fake.catalog import COSCHEDULING_POD_GROUPS, KAI_POD_GROUPS, VOLCANO_POD_GROUPS
+from tests.support.jobs import pytorch_job, train_job, v1_job
 from tests.support.waiting import wait_for
+from tests.trainjob.manifests import runtime, trainer
 
 INTEGER, STRING = {"type": "integer"}, {"type": "string"}
 AMOUNTS = {"type": "object", "additionalProperties": {"x-kubernetes-int-or-string": True}}
@@ -17,7 +18,7 @@ def install(cluster, resource, **fields):
     group, version = resource.api_version.split("/")
     name = f"{resource.plural}.{group}"
     properties = {
-        "spec": {"type": "object", "properties": {"minMember": INTEGER, "minResources": AMOUNTS, **fields}},
+        "spec": {"type": "object", "properties": {"minMember": INTEGER, **fields}},
         "status": {"type": "object", "x-kubernetes-preserve-unknown-fields": True},
     }
     schema = {"openAPIV3Schema": {"type": "object", "properties": properties}}
@@ -36,8 +37,9 @@ def install(cluster, resource, **fields):
 
 @pytest.fixture(scope="module", autouse=True)
 def _pod_groups(cluster):
-    install(cluster, VOLCANO_POD_GROUPS, queue=STRING, priorityClassName=STRING)
-    install(cluster, COSCHEDULING_POD_GROUPS, scheduleTimeoutSeconds=INTEGER)
+    install(cluster, VOLCANO_POD_GROUPS, minResources=AMOUNTS, queue=STRING, priorityClassName=STRING)
+    install(cluster, COSCHEDULING_POD_GROUPS, minResources=AMOUNTS, scheduleTimeoutSeconds=INTEGER)
+    install(cluster, KAI_POD_GROUPS, queue=STRING, priorityClassName=STRING, preemptibility=STRING)
 
 
 def test_volcano_admits_the_group_before_any_pod_is_created(manual_namespace, start_operator):
@@ -80,4 +82,24 @@ def test_scheduler_plugins_gets_a_group_sized_by_priority_and_its_pods_at_once(
 
     namespace.patch("Pod", "j-master-0", {"status": {"phase": "Succeeded"}}, "status")
     wait_for(lambda: not namespace.get(COSCHEDULING_POD_GROUPS, "j"), "the PodGroup to go")
+    assert namespace.operator_writes()["patch", "podgroups"] == 0
+
+
+def test_kai_gets_one_group_for_each_job_until_it_is_suspended(manual_namespace, start_operator):
+    namespace = manual_namespace
+    start_operator(namespace, "--gang-scheduler-name=kai-scheduler")
+    namespace.create(runtime(trainer(pod={"schedulerName": "kai-scheduler"})) | {"metadata": {"name": "torch"}})
+    for job in pytorch_job("v1", namespace=namespace), train_job("v2", namespace=namespace, nodes=3):
+        job["metadata"]["labels"] = {"kai.scheduler/queue": "team", "kai.scheduler/preemptibility": "preemptible"}
+        namespace.create(job)
+
+    wait_for(lambda: len(namespace.pods(labelSelector="kai.scheduler/queue=team")) == 6, "the pods")
+    groups = [pod["metadata"]["annotations"]["pod-group-name"] for pod in namespace.pods().values()]
+    assert sorted(groups) == ["v1"] * 3 + ["v2"] * 3
+    expected = {"minMember": 3, "queue": "team", "priorityClassName": "train", "preemptibility": "preemptible"}
+    assert [namespace.get(KAI_POD_GROUPS, name)["spec"] for name in ("v1", "v2")] == [expected] * 2
+
+    namespace.patch("PyTorchJob", "v1", {"spec": {"runPolicy": {"suspend": True}}})
+    namespace.patch("TrainJob", "v2", {"spec": {"suspend": True}})
+    wait_for(lambda: not any(namespace.get(KAI_POD_GROUPS, name) for name in ("v1", "v2")), "the PodGroups to go")
     assert namespace.operator_writes()["patch", "podgroups"] == 0

@@ -35,6 +35,7 @@ INSTALLED = (*BUILT_IN, *JOBS, *RUNTIMES)
 # Absent until a test installs them.
 VOLCANO_POD_GROUPS = Resource("scheduling.volcano.sh/v1beta1", "PodGroup", "podgroups")
 COSCHEDULING_POD_GROUPS = Resource("scheduling.x-k8s.io/v1alpha1", "PodGroup", "podgroups")
+KAI_POD_GROUPS = Resource("scheduling.run.ai/v2alpha2", "PodGroup", "podgroups")
 JOB_SETS = Resource("jobset.x-k8s.io/v1alpha2", "JobSet", "jobsets")
 
 
