@@ -9,6 +9,7 @@ import click
 from click.shell_completion import ShellComplete, get_completion_class
 
 from shunter.cli import job_commands, local_commands, run
+from shunter.cli.doctor.command import doctor
 from shunter.cli.jobs.options import ExitCode
 from shunter.cli.jobs.target import program_name
 
@@ -48,6 +49,7 @@ SECTIONS = {
         local_commands.sandbox: "Start a local cluster, or try a job in one.",
     },
     "Setting up": {
+        doctor: "Check a cluster for what would go wrong, and say what to do.",
         run.command: "Run the operator.",
         local_commands.crds: "Print the CustomResourceDefinitions as YAML.",
         completion: "Print a shell's completion script.",

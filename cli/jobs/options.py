@@ -24,6 +24,8 @@ class ExitCode(IntEnum):
     JOB_FAILED = 3
     TIMED_OUT = 4
     JOB_DELETED = 5
+    PROBLEM_FOUND = 6
+    NOT_CHECKED = 7
     # What a shell reports for a program that the signal killed.
     INTERRUPTED = 130
     BROKEN_PIPE = 141

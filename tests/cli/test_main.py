@@ -44,7 +44,9 @@ def test_a_command_that_needs_no_cluster_does_not_import_the_kubernetes_client(w
     assert "kubernetes_asyncio" not in imports
 
 
-@pytest.mark.parametrize("words", [["list"], ["why", "a"], ["logs", "a", "-f"], ["wait", "a"], ["resume", "a"]])
+@pytest.mark.parametrize(
+    "words", [["list"], ["why", "a"], ["logs", "a", "-f"], ["wait", "a"], ["resume", "a"], ["doctor"]]
+)
 def test_having_no_cluster_is_one_line(words, tmp_path):
     config = tmp_path / "config"
     assert the_error(invoke(*words, "--kubeconfig", config)).startswith(f"no cluster: cannot use kubeconfig {config}")

@@ -1,6 +1,6 @@
 """Small CRDs under the names of other projects' CRDs, for tests of what the cluster serves."""
 
-from shunter.sandbox.admin import CRDS
+from shunter.sandbox.admin import CRDS, RefusedError
 from tests.support.waiting import wait_for
 
 ANYTHING = {"type": "object", "x-kubernetes-preserve-unknown-fields": True}
@@ -31,7 +31,10 @@ def remove_crd(api, name):
     paths = [f"/apis/{group}/{version['name']}" for version in api.get(CRDS, None, name)["spec"]["versions"]]
 
     def is_listed(path):
-        return api.answers(path) and any(each["name"] == plural for each in api.request("GET", path)["resources"])
+        try:
+            return any(each["name"] == plural for each in api.request("GET", path)["resources"])
+        except RefusedError as error:
+            return error.status != 404
 
     api.delete(CRDS, None, name)
     wait_for(lambda: not api.find(CRDS, None, name) and not any(map(is_listed, paths)), f"the CRD {name} to go")

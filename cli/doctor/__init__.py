@@ -1,0 +1,1 @@
+"""`shunter doctor`: what would go wrong in a cluster, before or after the install. Start at `checks.py`."""
