@@ -59,7 +59,7 @@ def platform(kueue_files, tmp_path_factory):
         pytest.exit(str(error), returncode=pytest.ExitCode.USAGE_ERROR)
 
 
-@pytest.fixture(scope="session")
+@pytest.fixture
 def cluster(platform):
     return platform.cluster
 

@@ -9,10 +9,13 @@ from pathlib import Path
 import yaml
 
 from shunter.informers.resources import CONFIG_MAPS, SECRETS
+from shunter.sandbox.admin import CRDS
 from shunter.sandbox.processes import LOOPBACK, Process, free_port, http_status
 from tests.interop.service_accounts import kubeconfig_of
 from tests.support.cluster import Kubectl, Namespace
+from tests.support.jobs import condition
 from tests.support.node.host import ClusterError
+from tests.support.waiting import wait_for
 
 NAMESPACE = "kueue-system"
 CONFIG_MAP, CONFIG_KEY = "kueue-manager-config", "controller_manager_config.yaml"
@@ -62,7 +65,7 @@ class Kueue:
         # The objects are in several namespaces, so kubectl must not be given one.
         kubectl = Kubectl(self._cluster.kubectl_path, self._cluster.kubeconfig, namespace="")
         kubectl("create", "--validate=false", "-f", "-", input={"apiVersion": "v1", "kind": "List", "items": objects})
-        kubectl("wait", "--for=condition=Established", "crds", "--all", "--timeout=100s")
+        wait_for_crds(self._cluster)
 
     def start(self, **settings):
         """Start it, or start it again. `settings` replace top-level keys of its default configuration."""
@@ -97,6 +100,15 @@ class Kueue:
     def is_ready(self):
         return http_status(self._health_address, "/readyz") == 200
 
+    def wait_for_integration(self, kind):
+        """Kueue looks for a CRD that was missing at its start at growing intervals, of up to two minutes."""
+
+        def started():
+            lines = self.process.log.read_text().splitlines()
+            return any('"Starting workers"' in line and f'"logger":"{kind.lower()}"' in line for line in lines)
+
+        self.process.wait_until(started, f"Kueue to start its controller for {kind}s")
+
     def _settings_outside_a_pod(self):
         return {
             "health": {"healthProbeBindAddress": self._health_address},
@@ -128,6 +140,13 @@ class Kueue:
         if body["kind"] == "Deployment":
             body["spec"]["replicas"] = 0
         return body
+
+
+def wait_for_crds(cluster):
+    def established():
+        return all((condition(crd, "Established") or {}).get("status") == "True" for crd in cluster.api.list(CRDS))
+
+    wait_for(established, "every CRD to be established")
 
 
 def _read(path):

@@ -15,7 +15,7 @@ def submit(namespace, manifests):
 
     # Kueue's webhook refuses a TrainJob until its cache has the runtime.
     def created():
-        result = namespace.kubectl.run("create", "-f", "-", input=manifests.job)
+        result = namespace.kubectl.run("apply", "-f", "-", input=manifests.job)
         if result.returncode and not (manifests.runtime and "not found" in result.stderr):
             raise RuntimeError(result.stderr)
         assert result.returncode == 0, result.stderr
@@ -47,6 +47,15 @@ class SubmittedJob:
 
     def pods(self):
         return self._owned(self.namespace.pods())
+
+    def created_pods(self):
+        """The operator's Events about the pods that it has created, which outlast those pods."""
+        events = self.namespace.events(self.name)
+        return [event["message"] for event in events if event["reason"] == "SuccessfulCreatePod"]
+
+    def is_suspended(self):
+        spec = self.get()["spec"]
+        return spec.get("runPolicy", spec).get("suspend", False)
 
     def workloads(self):
         return self._owned(self.namespace.objects(WORKLOADS))
@@ -98,6 +107,14 @@ class SubmittedJob:
         self.wait_for_workload("Admitted")
         self.wait_for_workload("PodsReady")
         return pods
+
+    def wait_until_status_says(self, *words):
+        def says():
+            status = json.dumps(self.get().get("status"))
+            assert all(word in status for word in words), status
+            return True
+
+        wait_for(says, f"the status of {self.name} to mention {words}")
 
     def wait_for_outcome(self, wanted):
         def reached():

@@ -16,7 +16,7 @@ def test_a_job_waits_until_its_queue_has_quota_for_every_pod(namespace, queue, k
     queue.create(pods=2)
     job = submit(namespace, Manifests(kind, "train", namespace, pods=3))
     job.wait_until_queued()
-    assert not [event for event in namespace.events("train") if event["reason"] == "SuccessfulCreatePod"]
+    assert job.created_pods() == []
 
     queue.set_quota(pods=3)
 

@@ -1,0 +1,65 @@
+"""Kueue can manage a job that names no queue, and can manage plain pods. No pod may be counted twice, or not at all."""
+
+import pytest
+
+from tests.interop.manifests import KINDS, QUEUE_LABEL, Manifests
+from tests.interop.queues import QUEUE, WORKLOADS
+from tests.interop.submitted_job import submit
+
+
+@pytest.mark.parametrize("kind", KINDS)
+def test_a_job_without_a_queue_label_waits_in_the_namespaces_default_queue(namespace, queue, kind):
+    queue.create(pods=1, name="default")
+    job = submit(namespace, Manifests(kind, "train", namespace, queue=None))
+    job.wait_until_queued()
+
+    queue.set_quota(pods=2)
+
+    job.wait_until_running(2)
+    assert namespace.objects(WORKLOADS).keys() == job.workloads().keys()
+
+
+@pytest.mark.parametrize("kind", KINDS)
+def test_pods_that_repeat_their_jobs_queue_label_get_no_workloads_of_their_own(namespace, queue, kind):
+    queue.create(pods=2)
+    manifests = Manifests(kind, "train", namespace)
+    for template in manifests.templates:
+        template["metadata"] = {"labels": {QUEUE_LABEL: QUEUE}}
+
+    job = submit(namespace, manifests)
+
+    job.wait_until_running(2)
+    assert namespace.objects(WORKLOADS).keys() == job.workloads().keys()
+
+
+class TestManageJobsWithoutQueueName:
+    @pytest.fixture(scope="class", autouse=True)
+    @staticmethod
+    def manage_every_job(own_kueue, platform):
+        with platform.kueue.configured(manageJobsWithoutQueueName=True):
+            yield
+
+    @pytest.mark.parametrize("kind", KINDS)
+    def test_a_job_waits_until_it_is_given_a_queue(self, namespace, queue, kind):
+        queue.create(pods=2)
+        job = submit(namespace, Manifests(kind, "train", namespace, queue=None))
+        job.wait_until_queued()
+        assert job.created_pods() == []
+
+        job.patch({"metadata": {"labels": {QUEUE_LABEL: QUEUE}}})
+
+        job.wait_until_running(2)
+        assert namespace.objects(WORKLOADS).keys() == job.workloads().keys()
+
+    def test_a_role_that_kueue_does_not_count_gets_no_pod_when_the_job_is_given_a_queue(self, namespace, queue):
+        queue.create(pods=1)
+        manifests = Manifests("PyTorchJob", "train", namespace, queue=None)
+        roles = manifests.job["spec"]["pytorchReplicaSpecs"]
+        roles["worker"] = roles.pop("Worker")
+        job = submit(namespace, manifests)
+        job.wait_until_queued()
+
+        job.patch({"metadata": {"labels": {QUEUE_LABEL: QUEUE}}})
+
+        job.wait_until_status_says("write it as Worker")
+        assert job.created_pods() == []
