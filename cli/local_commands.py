@@ -171,7 +171,12 @@ def sandbox(context: click.Context, operator: bool) -> None:
 
 
 @click.command()
-def crds() -> None:
+@click.option(
+    "--mpijob-v2beta1/--no-mpijob-v2beta1",
+    default=True,
+    help="Whether MPIJob is also served as v2beta1. Once it is, Kueue stops running v1 MPIJobs that name a queue.",
+)
+def crds(mpijob_v2beta1: bool) -> None:
     """Print the CustomResourceDefinitions as YAML.
 
     Install or upgrade them with: shunter crds | kubectl apply -f -
@@ -179,4 +184,4 @@ def crds() -> None:
     from shunter.cli.manifests.writing import dump_yaml
     from shunter.controller.crds import all_crds
 
-    click.echo(dump_yaml(all_crds()), nl=False)
+    click.echo(dump_yaml(all_crds(mpijob_v2beta1=mpijob_v2beta1)), nl=False)

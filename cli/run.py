@@ -44,7 +44,7 @@ def _ignored_flags(command: F) -> F:
     "--leader-election-renew-deadline", type=DURATION, default="10s", help="The leader stops if it cannot renew."
 )
 @click.option("--leader-election-retry-period", type=DURATION, default="2s", help="Between renewals.")
-@click.option("--gang-scheduler-name", default="", help="volcano, or the name of a scheduler-plugins scheduler.")
+@click.option("--gang-scheduler-name", default="", help="volcano, kai-scheduler, or a scheduler-plugins scheduler.")
 @switch("--worker-services", help="Give every PyTorch worker a Service, not only the Master.")
 @click.option(
     "--sidecar-containers", default="istio-proxy,linkerd-proxy", help="Containers that never end by themselves."

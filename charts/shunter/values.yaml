@@ -26,6 +26,8 @@ crds:
   install: true
   # Plurals of the CRDs that something else installs, such as [clustertrainingruntimes].
   skip: []
+  # Whether MPIJob is also served as v2beta1. With null it is, unless the cluster already serves only v1.
+  mpijobV2beta1: null
   # A first install is refused where the TrainJob CRD would crash Kueue. With true, it goes ahead.
   allowKueueWithoutJobSet: false
 

@@ -157,18 +157,19 @@ def _admit(manifest: Manifest, namespace: str) -> Review | None:
 
 def _misnamed(manifest: Manifest) -> Iterator[Problem]:
     """Kubeflow has many other kinds, so only a near miss of one of ours is a mistake."""
-    ours = {kind.lower(): (api_version, kind) for api_version, kind in _definitions()}
+    ours = {kind.lower(): kind for _, kind in _definitions()}
     close = get_close_matches(normalize("NFKC", manifest.kind[:100]).lower(), ours, n=1, cutoff=0.85)
     if not close:
         return
-    api_version, kind = ours[close[0]]
+    kind = ours[close[0]]
+    versions = [api_version for api_version, each in _definitions() if each == kind]
     written = normalize("NFKC", manifest.api_version[:100]).lower()
-    if "/" in written and "kubeflow" not in written and not get_close_matches(written, [api_version], cutoff=0.85):
+    if "/" in written and "kubeflow" not in written and not get_close_matches(written, versions, cutoff=0.85):
         return
     if manifest.kind != kind:
         yield Problem("kind", f"unknown kind; did you mean {kind}?")
-    if manifest.api_version != api_version:
-        yield Problem("apiVersion", f"Shunter runs {kind} only as {api_version}")
+    if manifest.api_version not in versions:
+        yield Problem("apiVersion", f"Shunter runs {kind} only as {' or '.join(versions)}")
 
 
 def _steps(path: str) -> str:

@@ -21,7 +21,7 @@ from shunter.controller.kinds.registry import KINDS
 from shunter.controller.view.job import FoundJob, read_state
 from shunter.informers.client import PatchType
 from shunter.informers.errors import ApiError, NotFoundError
-from shunter.informers.resources import Resource
+from shunter.informers.resources import Resource, group_kind
 from shunter.informers.transport import Request
 
 # These warn of what only `lint` cannot know, or of what only `kubectl apply` cannot do.
@@ -31,7 +31,7 @@ _API_VERSION = re.compile(r"([a-z0-9][-a-z0-9.]*/)?[a-z0-9]+")
 
 def kind_of(manifest: Manifest) -> Kind | None:
     kind = KINDS.get(manifest.kind)
-    return kind if kind and kind.resource.api_version == manifest.api_version else None
+    return kind if kind and kind.resource.group_kind == group_kind(manifest.api_version, manifest.kind) else None
 
 
 def read_files(paths: Sequence[str], *, recursive: bool, need_job: bool) -> list[Manifest]:

@@ -11,11 +11,12 @@ from shunter.cli.jobs.session import Session
 from shunter.controller.api.kind import Kind
 from shunter.controller.api.owned_objects import Pod, decode_pod
 from shunter.controller.concurrency import concurrently
+from shunter.controller.decoding import decode_job
 from shunter.controller.view.job import FoundJob, JobView
 from shunter.controller.view.reader import ViewReader, pod_selector
 from shunter.informers.errors import ApiError, ForbiddenError
 from shunter.informers.informer import Informer
-from shunter.informers.objects import Document, decode_document
+from shunter.informers.objects import Document
 from shunter.informers.paging import ListQuery
 from shunter.informers.resources import PODS, Resource
 from shunter.informers.transport import TransportError
@@ -50,7 +51,7 @@ class JobWatcher:
             kind: Informer(
                 session.client,
                 kind.resource,
-                decode_document,
+                decode_job,
                 namespaces=namespaces,
                 label_selector=label_selector,
                 field_selector=self._by_name,

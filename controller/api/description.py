@@ -168,6 +168,8 @@ class Group:
     """Any one completes the group, as does the success of every index."""
     after: Sequence[Dependency] = ()
     deadline: float | None = None
+    exempt_from_clean_up: bool = False
+    """Whether its pods are stopped and kept when the job ends, whatever the job's `clean_pod_policy`."""
 
     def rank_of(self, index: int) -> int | None:
         return None if self.first_rank is None else self.first_rank + index
@@ -231,6 +233,8 @@ class Job:
     selector: Mapping[str, str]
     """Labels on all its pods. An ownerless object in our way is adopted only if it has them."""
     dependent_objects: Sequence[DependentObject] = ()
+    former_owner: ObjectKey | None = None
+    """The object through which the operator that we replace ran some of the job's pods. We take those pods from it."""
 
     problems: Sequence[Problem] = ()
     """Invalid fields. They fail a job that never started; one that has started goes on without them."""
@@ -242,6 +246,8 @@ class Job:
 
     running_groups: Sequence[str] = ()
     """The job counts as running while one of these has a running pod."""
+    running_awaits_all: bool = False
+    """Whether it also has to have no pod that is still to start."""
     success_groups: Sequence[str] = ()
     success_needs_all: bool = True
     success_beats_failure: bool = False

@@ -61,6 +61,19 @@ class Reference:
     """A finalizer of the operator that we replace, which nobody else would remove."""
 
 
+class LabelRequirement(NamedTuple):
+    """A label must have one of these values."""
+
+    key: str
+    values: Sequence[str]
+
+    def matches(self, labels: Mapping[str, str]) -> bool:
+        return labels.get(self.key) in self.values
+
+    def __str__(self) -> str:
+        return f"{self.key}={self.values[0]}" if len(self.values) == 1 else f"{self.key} in ({','.join(self.values)})"
+
+
 class RuntimeSource(NamedTuple):
     """Where the runtime of a job is found: in its own snapshot, or until that exists, in the live object."""
 
@@ -83,7 +96,7 @@ class Kind(Protocol):
         """The source of its events."""
 
     @property
-    def pod_label(self) -> tuple[str, str]:
+    def pod_label(self) -> LabelRequirement:
         """The label by which its pods and its replicas' Services are watched."""
 
     @property
@@ -100,9 +113,6 @@ class Kind(Protocol):
 
     def runtime_source(self, body: JsonObject) -> RuntimeSource | None:
         """Say what a caller without caches must fetch for `describe`. None if the job's own body is enough."""
-
-    def selector(self, name: str) -> Mapping[str, str]:
-        """The labels on every pod of the job with this name."""
 
     def is_ours(self, body: JsonObject) -> bool:
         """False if `managedBy` hands the job to another controller: we then write nothing at all."""

@@ -15,6 +15,8 @@ from msgspec import Struct
 from shunter.controller.api.values import JsonObject
 
 VERSION = 1
+VERSION_WITH_API_VERSION = 2
+"""A release that does not know `apiVersion` would run the job by the wrong rules. This makes it leave the job alone."""
 _INDEX_FIELDS = ("launched", "succeeded", "abandoned", "replacing")
 _MAX_INDEX = 1_000_000
 
@@ -131,6 +133,8 @@ class GroupRecord(_Stored, frozen=True, kw_only=True):
 class Ledger(_Stored, frozen=True, kw_only=True):
     phase: Phase | None = None
     """None until our first status write."""
+    api_version: str = ""
+    """The API version whose rules the job follows, unless that is the one in which its kind is stored."""
     groups: dict[str, GroupRecord] = {}
     has_run: bool = False
 
@@ -200,15 +204,19 @@ def dump_ledger(ledger: Ledger) -> JsonObject:
         for name in _INDEX_FIELDS:
             if indexes := group.pop(name, None):
                 group[name] = format_indexes(indexes)
-    return {"version": VERSION, **stored}
+    return {"version": _version_for(stored), **stored}
+
+
+def _version_for(stored: JsonObject) -> int:
+    return VERSION_WITH_API_VERSION if "apiVersion" in stored else VERSION
 
 
 def load_ledger(stored: JsonObject | None) -> Ledger:
     if not stored:
         return Ledger()
     try:
-        if stored.get("version") != VERSION:
-            raise ValueError(f"it has version {stored.get('version')!r} and this release reads {VERSION}")
+        if stored.get("version") != (known := _version_for(stored)):
+            raise ValueError(f"it has version {stored.get('version')!r} and this release reads {known}")
         groups = {
             name: group | {key: parse_indexes(group[key]) for key in _INDEX_FIELDS if key in group}
             for name, group in stored.get("groups", {}).items()

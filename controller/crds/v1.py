@@ -5,6 +5,7 @@ from dataclasses import dataclass, field
 
 from shunter.controller.api.kind import MULTIKUEUE
 from shunter.controller.crds.core import core
+from shunter.controller.crds.mpijob import LAUNCHER_KEEPS_ITS_INDEX, v2beta1_fields
 from shunter.controller.crds.schema import (
     AGE_COLUMN,
     MAX_REPLICAS,
@@ -30,10 +31,8 @@ from shunter.controller.crds.schema import (
     string,
     timestamp,
 )
-from shunter.controller.frameworks.base import Framework
+from shunter.controller.frameworks.base import RESTART_POLICIES, Framework
 from shunter.controller.frameworks.registry import FRAMEWORKS
-from shunter.controller.kinds.v1.kind import OUR_MANAGER
-from shunter.controller.kinds.v1.roles import RESTART_POLICIES
 
 # The API server accepts a CEL rule only if what it iterates over is bounded.
 MAX_ROLES = 16
@@ -51,7 +50,7 @@ def _crd(framework: type[Framework]) -> Schema:
     roles = mapping(_replica_spec(framework), f"The pods of each role: {role_names}.", maxProperties=MAX_ROLES)
     fields = {
         replica_map: checked(roles, *_role_rules(framework), *extras.role_rules),
-        "runPolicy": _run_policy(),
+        "runPolicy": _run_policy(framework),
         **extras.fields,
     }
     has_roles = rule(
@@ -145,7 +144,7 @@ def _name_fits(framework: type[Framework], elastic: bool) -> Rule:
     )
 
 
-def _run_policy() -> Schema:
+def _run_policy(framework: type[Framework]) -> Schema:
     queue = string("The gang scheduler's queue.")
     policy = record(
         "How the job is started, retried and cleaned up.",
@@ -154,7 +153,7 @@ def _run_policy() -> Schema:
         activeDeadlineSeconds=integer("Fail the job once it has run this long.", format="int64", minimum=0),
         backoffLimit=integer("How many retries are allowed. No limit, if absent.", minimum=0),
         suspend=boolean("While true, the job has no pods.", default=False),
-        managedBy=choice([OUR_MANAGER, MULTIKUEUE], "Which controller runs the job. Immutable."),
+        managedBy=choice([*framework.managers, MULTIKUEUE], "Which controller runs the job. Immutable."),
         schedulingPolicy=record(
             "Settings for a gang scheduler.",
             minAvailable=integer("How many pods must fit before any starts. All, if absent.", minimum=0),
@@ -269,9 +268,13 @@ def _mpi() -> Extras:
     return Extras(
         fields={
             "slotsPerWorker": integer("Ranks on each worker. One, if absent.", minimum=1),
-            "mainContainer": string("The worker's container in which ranks are started."),
-            "cleanPodPolicy": choice(CLEAN_POD_POLICIES, "The older place of runPolicy.cleanPodPolicy, which wins."),
+            "mainContainer": string("The worker's container in which ranks are started. Only in v1."),
+            "cleanPodPolicy": choice(
+                CLEAN_POD_POLICIES, "The older place of runPolicy.cleanPodPolicy, which wins. Only in v1."
+            ),
+            **v2beta1_fields(),
         },
+        spec_rules=[LAUNCHER_KEEPS_ITS_INDEX],
         age_column_first=True,
     )
 

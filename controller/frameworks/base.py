@@ -2,7 +2,7 @@
 
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Collection, Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import ClassVar, NamedTuple
 
 from shunter.controller.api.description import CleanPodPolicy, DependentObject, EarlySuccess, JobRef
@@ -15,6 +15,8 @@ from shunter.controller.api.values import JsonObject
 from shunter.informers.resources import Resource
 
 API_VERSION = "kubeflow.org/v1"
+TRAINING_OPERATOR = "kubeflow.org/training-operator"
+RESTART_POLICIES = ("Always", "OnFailure", "Never", "ExitCode")
 LONGEST_VARIABLE = 128 * 1024
 """Linux starts no program that has a longer environment variable, unless its pages are larger than 4 KiB."""
 
@@ -50,6 +52,7 @@ class Workload:
     context: Context
     selector_of: Callable[[str], str]
     """Gives the label selector for a role's pods."""
+    metadata: JsonObject = field(default_factory=dict)
 
     @property
     def total_replicas(self) -> int:
@@ -90,6 +93,7 @@ class Framework(ABC):
     """
 
     kind: ClassVar[str]
+    api_version: ClassVar[str] = API_VERSION
     metric_label: ClassVar[str]
     replica_map: ClassVar[str]
     role_names: ClassVar[Sequence[str]]
@@ -109,7 +113,14 @@ class Framework(ABC):
     copied_metadata: ClassVar[Sequence[str]] = ("annotations", "finalizers")
     """What a pod takes from its template's metadata, besides labels."""
     port: ClassVar[Port | None]
+    restart_policies: ClassVar[Sequence[str]] = RESTART_POLICIES
     default_restart_policy: ClassVar[str] = "Never"
+    default_restart_policy_of: ClassVar[Mapping[str, str]] = {}
+    """The roles that have another default."""
+    managers: ClassVar[Sequence[str]] = (TRAINING_OPERATOR,)
+    """The values of `runPolicy.managedBy` that mean us."""
+    gang_inherits_settings: ClassVar[bool] = False
+    """Whether a PodGroup's queue defaults to the job's annotation, and its priority class to that of the pods."""
     scalable: ClassVar[bool] = False
     """Whether it has the `scale` subresource."""
     dependent_resources: ClassVar[Sequence[Resource]] = ()
@@ -135,7 +146,7 @@ class Framework(ABC):
 
     @classmethod
     def resource(cls) -> Resource:
-        return Resource(API_VERSION, cls.kind, f"{cls.kind.lower()}s")
+        return Resource(cls.api_version, cls.kind, f"{cls.kind.lower()}s")
 
     @classmethod
     def reported_counts(cls, counts: JsonObject, *, ended: bool) -> JsonObject:
@@ -173,6 +184,10 @@ class Framework(ABC):
 
     def has_service(self, role: Role) -> bool:
         return True
+
+    def gang_roles(self) -> Sequence[Role]:
+        """The roles whose pods a gang scheduler has to place together."""
+        return list(self.workload.roles.values())
 
     def early_success(self, role: Role) -> Sequence[EarlySuccess]:
         return ()

@@ -1,4 +1,4 @@
-"""MPIJob: a launcher that starts ranks in idle workers with `kubectl exec`."""
+"""MPIJob v1: a launcher that starts ranks in idle workers with `kubectl exec`."""
 
 from collections.abc import Callable, Collection, Sequence
 from shlex import quote
@@ -14,7 +14,8 @@ from shunter.controller.api.pod_spec import (
     restricted_security_context,
 )
 from shunter.controller.api.values import JsonObject, deep_copy, shorten, suggestion
-from shunter.controller.frameworks.base import Framework, Role, Workload
+from shunter.controller.frameworks.base import TRAINING_OPERATOR, Framework, Role, Workload
+from shunter.controller.frameworks.ssh import CONFIG_FOLDER, HOSTFILE, Implementation, hostfile
 from shunter.informers.resources import CONFIG_MAPS, Resource
 
 _RBAC = "rbac.authorization.k8s.io"
@@ -23,9 +24,15 @@ ROLES = Resource(f"{_RBAC}/v1", "Role", "roles")
 ROLE_BINDINGS = Resource(f"{_RBAC}/v1", "RoleBinding", "rolebindings")
 RESOURCES = (SERVICE_ACCOUNTS, CONFIG_MAPS, ROLES, ROLE_BINDINGS)
 
-CONFIG_FOLDER = "/etc/mpi"
+MANAGERS = (TRAINING_OPERATOR, "kubeflow.org/mpi-operator")
+"""Both versions of MPIJob share one schema, so each accepts the other's."""
+
+HIDE_GPUS = {"NVIDIA_VISIBLE_DEVICES": "", "NVIDIA_DRIVER_CAPABILITIES": ""}
+"""CUDA images ask the runtime for all of the node's GPUs unless told otherwise."""
+
 KUBECTL_FOLDER = "/opt/kube"
-FILES = KUBEXEC, HOSTFILE, DISCOVER_HOSTS = ("kubexec.sh", "hostfile", "discover_hosts.sh")
+KUBEXEC, DISCOVER_HOSTS = "kubexec.sh", "discover_hosts.sh"
+FILES = (KUBEXEC, HOSTFILE, DISCOVER_HOSTS)
 _CONFIG_MOUNT = {"name": "mpi-job-config", "mountPath": CONFIG_FOLDER}
 _KUBECTL_MOUNT = {"name": "mpi-job-kubectl", "mountPath": KUBECTL_FOLDER}
 _DELIVERY = "kubectl-delivery"
@@ -64,6 +71,7 @@ class Mpi(Framework):
     main_container_required = False
     copied_metadata = ("annotations",)
     port = None
+    managers = MANAGERS
     dependent_resources = RESOURCES
     event_reasons: ClassVar = {EventReason.RUNNING: "MPIJobRunning", EventReason.DISRUPTED: "MPIJobEvicted"}
     template_event_prefix = "SettedPodTemplate"
@@ -130,15 +138,14 @@ class Mpi(Framework):
         append(first, "volumeMounts", [dict(_CONFIG_MOUNT)])
         if (entered := container_named(spec, self.entered_container)) and entered is not first:
             append(entered, "volumeMounts", [dict(_CONFIG_MOUNT)])
-        append(spec, "volumes", [self._config_volume([KUBEXEC])])
+        append(spec, "volumes", [config_volume(self.launch.config_map, [KUBEXEC])])
 
     def _configure_launcher(self, spec: JsonObject) -> None:
         first = spec["containers"][0]
         agent = f"{CONFIG_FOLDER}/{KUBEXEC}"
         variables = {"OMPI_MCA_plm_rsh_agent": agent, "OMPI_MCA_orte_default_hostfile": f"{CONFIG_FOLDER}/{HOSTFILE}"}
         if not self.launch.launcher_trains:
-            # CUDA images ask the runtime for all of the node's GPUs unless told otherwise.
-            variables |= {"NVIDIA_VISIBLE_DEVICES": "", "NVIDIA_DRIVER_CAPABILITIES": ""}
+            variables |= HIDE_GPUS
         given = [variable.get("name") for variable in first.get("env") or ()]
         intel = {"I_MPI_HYDRA_BOOTSTRAP": "rsh", "I_MPI_HYDRA_BOOTSTRAP_EXEC": agent}
         variables |= {name: value for name, value in intel.items() if name not in given}
@@ -146,13 +153,9 @@ class Mpi(Framework):
         append(first, "env", env_vars(variables))
         append(first, "volumeMounts", deep_copy([_KUBECTL_MOUNT, _CONFIG_MOUNT]))
         append(spec, "initContainers", [self._kubectl_delivery(spec)])
-        volumes = [{"name": _KUBECTL_MOUNT["name"], "emptyDir": {}}, self._config_volume(FILES)]
+        volumes = [{"name": _KUBECTL_MOUNT["name"], "emptyDir": {}}, config_volume(self.launch.config_map, FILES)]
         append(spec, "volumes", volumes)
         spec["serviceAccountName"] = self.launch.service_account
-
-    def _config_volume(self, files: Sequence[str]) -> JsonObject:
-        items = [{"key": name, "path": name, "mode": 0o555 if name.endswith(".sh") else 0o444} for name in files]
-        return {"name": _CONFIG_MOUNT["name"], "configMap": {"name": self.launch.config_map, "items": items}}
 
     def _kubectl_delivery(self, spec: JsonObject) -> JsonObject:
         """Works in any image that has a shell and kubectl, Training Operator's among them."""
@@ -221,9 +224,9 @@ class LauncherObjects:
         container = f" --container {quote(self._entered_container)}" if self._entered_container else ""
         kubexec = ["set -x", 'pod="$1"', "shift", f'{KUBECTL_FOLDER}/kubectl exec "$pod"{container} -- /bin/sh -c "$*"']
         files = {
-            KUBEXEC: _script(kubexec),
-            HOSTFILE: "".join(f"{host} slots={self._slots}\n" for host in (*launcher, *workers)),
-            DISCOVER_HOSTS: _script([f"echo {quote(f'{host}:{self._slots}')}" for host in discovered]),
+            KUBEXEC: script(kubexec),
+            HOSTFILE: hostfile(Implementation.OPEN_MPI, (*launcher, *workers), self._slots),
+            DISCOVER_HOSTS: script([f"echo {quote(f'{host}:{self._slots}')}" for host in discovered]),
         }
         return {"data": files}
 
@@ -239,5 +242,10 @@ class LauncherObjects:
         return {"subjects": [account], "roleRef": {"apiGroup": _RBAC, "kind": "Role", "name": self.launcher}}
 
 
-def _script(lines: list[str]) -> str:
+def script(lines: list[str]) -> str:
     return "".join(f"{line}\n" for line in ("#!/bin/sh", *lines))
+
+
+def config_volume(config_map: str, files: Sequence[str]) -> JsonObject:
+    items = [{"key": name, "path": name, "mode": 0o555 if name.endswith(".sh") else 0o444} for name in files]
+    return {"name": _CONFIG_MOUNT["name"], "configMap": {"name": config_map, "items": items}}

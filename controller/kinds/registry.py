@@ -3,9 +3,11 @@
 from collections.abc import Mapping
 
 from shunter.controller.api.kind import Kind
+from shunter.controller.frameworks.mpi import Mpi
 from shunter.controller.frameworks.registry import FRAMEWORKS
+from shunter.controller.kinds.mpijob.kind import MpiJobKind
 from shunter.controller.kinds.trainjob.kind import TRAIN_JOB
 from shunter.controller.kinds.v1.kind import V1Kind
 
-_ALL: list[Kind] = [*map(V1Kind, FRAMEWORKS), TRAIN_JOB]
+_ALL: list[Kind] = [*(MpiJobKind() if each is Mpi else V1Kind(each) for each in FRAMEWORKS), TRAIN_JOB]
 KINDS: Mapping[str, Kind] = {kind.resource.kind: kind for kind in _ALL}

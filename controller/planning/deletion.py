@@ -23,6 +23,8 @@ class DeleteMode(Enum):
     STOP = auto()
     """Give the pod an `activeDeadlineSeconds` that has passed. The kubelet then stops it, and its logs stay."""
     FORCE = auto()
+    ORPHAN = auto()
+    """Delete an owner, and leave what it owns."""
 
 
 class Delete(NamedTuple):
@@ -88,27 +90,28 @@ def _before_end(snapshot: Snapshot, replicas: ReplicaStates, state: JobState) ->
 
 def _after_end(snapshot: Snapshot, state: JobState, *, expired: bool) -> _CleanUp:
     job = snapshot.job
-    if expired or job.clean_pod_policy is CleanPodPolicy.ALL:
+    if expired:
         return _CleanUp(list(snapshot.pods), [], set())
 
     groups, fail_fast = {group.name: group for group in job.groups}, strategy_of(job).fail_fast
     failed = state.terminal is not None and not state.terminal.succeeded
     stop_all = state.ledger.stop_pods or (failed and snapshot.options.stop_failed_pods)
-    live, kept = [], []
+    others, kept = [], []
     for pod in snapshot.pods:
         place = job.locate(pod.labels)
         group = groups.get(place.group) if place else None
         finished = pod.ended or (
             group and pod_phase(pod, group, job.settings.sidecars, fail_fast=fail_fast) not in LIVE
         )
-        if finished or stop_all:
+        exempt = group is not None and group.exempt_from_clean_up
+        if exempt or ((finished or stop_all) and job.clean_pod_policy is not CleanPodPolicy.ALL):
             kept.append((place, pod))
         else:
-            live.append(pod)
+            others.append(pod)
     stop = [pod for _, pod in kept]
     if job.clean_pod_policy is CleanPodPolicy.NONE:
-        return _CleanUp([], stop + live if job.stops_pods_at_end else stop, None)
-    return _CleanUp(live, stop, {place for place, pod in kept if place and not pod.terminating})
+        return _CleanUp([], stop + others if job.stops_pods_at_end else stop, None)
+    return _CleanUp(others, stop, {place for place, pod in kept if place and not pod.terminating})
 
 
 def _is_unwanted(job: Job, state: JobState, owned: OwnedObject, clean_up: _CleanUp, *, expired: bool) -> bool:

@@ -156,7 +156,8 @@ def job_phase(job: Job, replicas: ReplicaStates, state: JobState) -> Phase:
         return Phase.SUSPENDED
     if any(state.ledger.group(name).replacing for name in replicas.groups if name not in replicas.complete):
         return Phase.RESTARTING
-    return Phase.RUNNING if replicas.is_running(job) else Phase.WAITING
+    unstarted = replicas.in_phase(ReplicaPhase.ABSENT, ReplicaPhase.PENDING) if job.running_awaits_all else ()
+    return Phase.RUNNING if replicas.is_running(job) and not any(unstarted) else Phase.WAITING
 
 
 def events_between(job: Job, before: JobState, after: JobState) -> Iterator[Event]:

@@ -25,8 +25,9 @@ from shunter.controller.planning.lifecycle import (
 from shunter.controller.planning.recovery import until_group_deadline
 from shunter.controller.planning.replicas import ReplicaPhase, ReplicaStates, replica_states
 from shunter.controller.planning.restart_strategies import strategy_of
-from shunter.controller.planning.snapshot import LiveRead, ReadNodeLost, ReadOwnerUids, Snapshot
+from shunter.controller.planning.snapshot import LiveRead, ReadFormerOwner, ReadNodeLost, Snapshot
 from shunter.controller.planning.storage_evictions import eviction_reads, with_evictions
+from shunter.controller.planning.take_over import managed_elsewhere, release_from_former_owner, take_over_reads
 
 _MIN_TIMER_SECONDS = 0.001
 
@@ -61,11 +62,13 @@ class Plan:
 
 def plan_job(snapshot: Snapshot) -> Plan:
     job, before = snapshot.job, snapshot.state
-    ownership, evictions = _ownership_reads(snapshot), eviction_reads(snapshot)
+    ownership, evictions = take_over_reads(snapshot), eviction_reads(snapshot)
     if any(read not in snapshot.live_results for read in (*ownership, *evictions)):
         return Plan(live_reads=(*ownership, *evictions))
-    if warning := _managed_elsewhere(snapshot, ownership):
+    if warning := managed_elsewhere(snapshot):
         return Plan(live_reads=ownership, left_alone=warning)
+    if (releases := release_from_former_owner(snapshot)) is not None:
+        return Plan(live_reads=ownership, deletes=releases, requeue_after=ReadFormerOwner.refresh_seconds)
 
     snapshot = with_evictions(snapshot, evictions)
     fail_fast = strategy_of(job).fail_fast
@@ -90,23 +93,6 @@ def plan_job(snapshot: Snapshot) -> Plan:
         pods_to_start=_pods_to_start(replicas, status),
         requeue_after=_requeue_after(snapshot, replicas, status.state),
     )
-
-
-def _ownership_reads(snapshot: Snapshot) -> tuple[ReadOwnerUids, ...]:
-    """A job that we have never written to may be one that another controller is running."""
-    if snapshot.foreign_owner is None or snapshot.state.ledger.phase is not None:
-        return ()
-    return (ReadOwnerUids(snapshot.foreign_owner, snapshot.job.ref.resource_version),)
-
-
-def _managed_elsewhere(snapshot: Snapshot, reads: tuple[ReadOwnerUids, ...]) -> Event | None:
-    for read in reads:
-        owners = snapshot.result_of(read, None)
-        # If we may not look, a status is the best sign that there is: someone wrote it, and it was not us.
-        if snapshot.has_status if owners is None else snapshot.job.ref.uid in owners:
-            message = f"The job is left alone, since it already has a {read.resource.kind} that another controller runs"
-            return Event("ManagedElsewhere", message, warning=True)
-    return None
 
 
 def _can_start_unrecorded(snapshot: Snapshot, state: JobState) -> bool:

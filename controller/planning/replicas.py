@@ -234,7 +234,9 @@ def replica_states(snapshot: Snapshot, ledger: Ledger, *, fail_fast: bool) -> Re
     }
     phases = {name: Counter(replica.phase for replica in replicas) for name, replicas in groups.items()}
     complete = frozenset(group.name for group in job.groups if _is_complete(group, groups[group.name]))
-    orphans = [(groups[name][index], pod) for (name, index), pod in ownerless if index < sizes.get(name, 0)]
+    # A replica adopts one pod at a time, the one that counts first, so that no other is ever taken for it.
+    foremost = dict(sorted(ownerless, key=lambda located: _seniority(located[1]), reverse=True))
+    orphans = [(groups[name][index], pod) for (name, index), pod in foremost.items() if index < sizes.get(name, 0)]
     beyond = [pod for (name, index), pod in ownerless if name in sizes and index >= sizes[name] and not pod.ended]
     return ReplicaStates(groups, phases, complete, retired, duplicates, orphans, surplus, beyond)
 
@@ -243,16 +245,24 @@ def _adoptable_pods(snapshot: Snapshot) -> list[Pod]:
     """Ended pods count only as part of a run that is still going. A run that is over must not decide a new job."""
     ownerless = [pod for pod in snapshot.other_pods if not (pod.owner or pod.terminating)]
     live = [pod for pod in ownerless if not pod.ended]
-    return ownerless if live and not snapshot.pods else live
+    if live and not snapshot.pods:
+        return ownerless
+    # A former owner's pod may have ended while no operator ran. One that is no older than the job is of this run.
+    since = snapshot.job.ref.created_at if snapshot.job.former_owner else None
+    return [pod for pod in ownerless if not pod.ended or (since and pod.created_at and pod.created_at >= since)]
 
 
 def _located(job: Job, pods: Collection[Pod]) -> Iterator[tuple[ReplicaId, Pod]]:
     return ((place, pod) for pod in pods if (place := job.locate(pod.labels)))
 
 
-def _seniority(pod: Pod) -> tuple[float, str]:
-    """When several pods claim one replica, as they can after a restore from a backup, the original counts."""
-    return (pod.created_at.timestamp() if pod.created_at else 0.0, pod.name)
+def _seniority(pod: Pod) -> tuple[bool, float, str]:
+    """When several pods claim one replica, as they can after a restore from a backup, the original counts.
+
+    A failed pod gives way to any later one, since a former owner may have kept it after replacing it.
+    """
+    failed, created = pod.phase == "Failed", pod.created_at.timestamp() if pod.created_at else 0.0
+    return (failed, -created if failed else created, pod.name)
 
 
 def _is_complete(group: Group, replicas: list[Replica]) -> bool:

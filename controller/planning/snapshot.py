@@ -93,6 +93,14 @@ class ReadOwnerUids(LiveRead[frozenset[str] | None]):
     refresh_seconds = 600
 
 
+@dataclass(frozen=True)
+class ReadFormerOwner(LiveRead[OwnedObject | None]):
+    """The object that `Job.former_owner` names, if it exists."""
+
+    key: ObjectKey
+    refresh_seconds = 0.5
+
+
 class Refusal(NamedTuple):
     """A write that cannot succeed as things stand."""
 

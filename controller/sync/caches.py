@@ -20,6 +20,7 @@ from shunter.controller.api.owned_objects import (
     keeps_content,
 )
 from shunter.controller.api.values import JsonObject
+from shunter.controller.decoding import decode_job
 from shunter.controller.sync.tracker import JobKey
 from shunter.informers.client import ApiClient
 from shunter.informers.informer import Informer
@@ -75,10 +76,11 @@ class Caches:
         self._namespaces = namespaces
         self._on_watch_restart = on_watch_restart
         self._on_enabled = on_enabled
+        self._job_resources = {kind.resource for kind in kinds}
         self._label_values = {KIND_LABEL: [kind.resource.kind for kind in kinds]}
-        for label, value in (kind.pod_label for kind in kinds if kind.pod_label[0] != KIND_LABEL):
-            self._label_values.setdefault(label, []).append(value)
-        self._name_labels = {kind.pod_label[0]: kind.name_label for kind in kinds}
+        for label, values in (kind.pod_label for kind in kinds if kind.pod_label.key != KIND_LABEL):
+            self._label_values.setdefault(label, []).extend(values)
+        self._name_labels = {kind.pod_label.key: kind.name_label for kind in kinds}
         self._needs: dict[Kind, set[_Watch]] = {}
         self._running: dict[_Watch, _Running] = {}
         self.enabled: dict[GroupKind, Kind] = {}
@@ -97,7 +99,7 @@ class Caches:
         handler: ResourceEventHandler,
     ) -> None:
         """Make these, with the kind's jobs, pods and Services, all that is watched for the kind."""
-        label = kind.pod_label[0]
+        label = kind.pod_label.key
         owned = [_Watch(PODS, label), _Watch(SERVICES, label), *(_Watch(each, KIND_LABEL) for each in dependents)]
         needs: dict[_Watch, Callable[[Any, Any], None]] = {
             _Watch(kind.resource): partial(handler.job_changed, kind),
@@ -149,7 +151,8 @@ class Caches:
             self._on_watch_restart(resource.plural, reason)
 
         decode_owned = decode_pod if resource == PODS else partial(decode_owned_object, resource)
-        decode: Callable[[Any], Any] = decode_owned if label else decode_document
+        decode_whole = decode_job if resource in self._job_resources else decode_document
+        decode: Callable[[Any], Any] = decode_owned if label else decode_whole
         indexes: dict[str, Callable[[Any], str | None]] = {_BY_OWNER: _owner_key} if label else {}
         if resource == PODS:
             indexes[_BY_JOB_NAME] = partial(_job_name_key, label, self._name_labels[label])
@@ -241,12 +244,13 @@ class Caches:
         return found if isinstance(found, Pod) else None
 
     def pods_of(self, kind: Kind, namespace: str, uid: str) -> Collection[Pod]:
-        return self._running[_Watch(PODS, kind.pod_label[0])].informer.store.by_index(_BY_OWNER, f"{namespace}/{uid}")
+        return self._running[_Watch(PODS, kind.pod_label.key)].informer.store.by_index(_BY_OWNER, f"{namespace}/{uid}")
 
     def pods_named(self, kind: Kind, namespace: str, name: str) -> Collection[Pod]:
         """Return the pods that have the labels of a job with this name, whoever owns them."""
-        label, value = kind.pod_label
-        return self._running[_Watch(PODS, label)].informer.store.by_index(_BY_JOB_NAME, f"{namespace}/{value}/{name}")
+        label, values = kind.pod_label
+        store = self._running[_Watch(PODS, label)].informer.store
+        return [pod for value in values for pod in store.by_index(_BY_JOB_NAME, f"{namespace}/{value}/{name}")]
 
     def owned_objects_of(self, namespace: str, uid: str) -> list[OwnedObject]:
         """Return the job's Services and dependent objects."""

@@ -100,7 +100,7 @@ class Handlers:
     def _enqueue_adopter(self, orphan: OwnedObject) -> None:
         for kind in self.caches.enabled.values() if isinstance(orphan, Pod) else ():
             key = JobKey(kind.resource.group_kind, orphan.namespace, orphan.labels.get(kind.name_label, ""))
-            if kind.pod_label in orphan.labels.items() and self.caches.job_at(key):
+            if kind.pod_label.matches(orphan.labels) and self.caches.job_at(key):
                 self.queue.add_after(key, _MIN_BATCH_SECONDS)
 
     def reference_changed(self, reference: Reference, old: Document | None, new: Document | None) -> None:

@@ -19,6 +19,7 @@ from shunter.controller.planning.pod_status import EVICTED
 from shunter.controller.planning.snapshot import (
     LiveRead,
     ReadEvictions,
+    ReadFormerOwner,
     ReadNodeLost,
     ReadOwnerUids,
     ReadPod,
@@ -140,6 +141,8 @@ class LiveReader:
             case ReadReused(key):
                 found = await self._find(job.namespace, key)
                 return found is not None and not found.terminating
+            case ReadFormerOwner(key):
+                return await self._find(job.namespace, key)
             case ReadNodeLost(name):
                 node = await self._get(NODES, "", name)
                 conditions = ((node or {}).get("status") or {}).get("conditions") or ()
@@ -221,6 +224,6 @@ def _is_worth_retrying(tracker: JobTracker, read: LiveRead[Any], error: Exceptio
 
 
 def _is_watched(tracker: JobTracker, live: OwnedObject) -> bool:
-    labels, kind = live.labels.items(), tracker.kind
-    selected = kind.pod_label in labels or (live.resource != PODS and (KIND_LABEL, kind.resource.kind) in labels)
-    return selected and live.owner_uid == tracker.uid
+    kind = tracker.kind
+    is_dependent = live.resource != PODS and live.labels.get(KIND_LABEL) == kind.resource.kind
+    return (is_dependent or kind.pod_label.matches(live.labels)) and live.owner_uid == tracker.uid

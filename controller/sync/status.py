@@ -37,7 +37,7 @@ async def store_status(context: SyncContext, update: StatusUpdate | None) -> Doc
         return None
     # The server stores nothing but the status from this write, so the spec need not be sent. The metadata must be,
     # because whoever manages a label, an annotation or a finalizer loses it to a write that leaves it out.
-    metadata = old.body["metadata"]
+    metadata = {key: value for key, value in old.body["metadata"].items() if key != "managedFields"}
     body = {"apiVersion": kind.resource.api_version, "kind": kind.resource.kind, "metadata": metadata, "status": status}
     context.tracker.expect_status(status)
     try:

@@ -250,8 +250,8 @@ class JobTracker:
 
 
 def _planned_from(job: JsonObject) -> JsonObject:
-    """Return all of the job that a plan may read."""
-    return without_report(job) | {"metadata": job["metadata"] | {"resourceVersion": ""}}
+    """Return the job without what changes with every write."""
+    return without_report(job) | {"metadata": job["metadata"] | {"resourceVersion": "", "managedFields": None}}
 
 
 class JobTrackers:

@@ -32,7 +32,7 @@ async def delete_objects(context: SyncContext, plan: Plan) -> None:
     done: dict[DeleteMode, list[ObjectKey]] = defaultdict(list)
 
     async def send(delete: Delete) -> None:
-        if await _send(context, delete):
+        if await (_orphan if delete.mode is DeleteMode.ORPHAN else _send)(context, delete):
             done[delete.mode].append(delete.key)
 
     if plan.delete_job:
@@ -73,6 +73,16 @@ async def _send(context: SyncContext, delete: Delete) -> bool:
     return sent
 
 
+async def _orphan(context: SyncContext, delete: Delete) -> bool:
+    """No cache holds this object, so there is nothing to expect. The plan reads it again until it is gone."""
+    key, uid, _ = delete
+    try:
+        await context.client.delete(key.resource, context.document.namespace, key.name, uid=uid, propagation="Orphan")
+    except (NotFoundError, ConflictError):
+        return False
+    return True
+
+
 async def _delete_job(context: SyncContext) -> None:
     kind, ref = context.tracker.kind, context.job.ref
     try:
@@ -102,6 +112,8 @@ def _record_events(context: SyncContext, done: dict[DeleteMode, list[ObjectKey]]
         context.record_event(job.event(EventReason.DELETED, f"Deleted {_in_words(keys)}", object_kind=kind))
     if stopped := done[DeleteMode.STOP]:
         context.record_event(job.event(EventReason.STOPPED, f"Stopped, with their logs kept, {_in_words(stopped)}"))
+    for key in done[DeleteMode.ORPHAN]:
+        context.record_event(Event("TakenOver", f"Deleted {key} and kept its pods, which the job now runs itself"))
     if forced := done[DeleteMode.FORCE]:
         message = f"Their node is unreachable, so their processes may still run. Forced out {_in_words(forced)}"
         context.record_event(job.event(EventReason.FORCED, message, warning=True))

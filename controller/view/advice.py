@@ -70,6 +70,7 @@ FAILURE_REASONS: dict[str, str] = {
     ),
     GroupFailureReason.PERMANENT_EXIT_CODE: "Under restartPolicy ExitCode, only codes from 128 up are tried again.",
     GroupFailureReason.OUT_OF_RETRIES: _RETRIES,
+    "MPIJobEvicted": "To have an evicted worker replaced instead, set shunter.dev/max-disruptions or restart-scope.",
     EndReason.PROGRESS_TIMEOUT: _RETRIES,
     EndReason.OUT_OF_RESTARTS: (
         "Mend the first failure. If it was chance, raise backoffLimit, or the runtime's maxRestarts."

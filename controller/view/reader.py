@@ -29,8 +29,7 @@ _Address = tuple[Resource, str, str]
 
 def pod_selector(kind: Kind, name: str | None = None) -> str:
     """Select the pods of one job, or of all jobs of the kind."""
-    labels = kind.selector(name) if name else dict([kind.pod_label])
-    return ",".join(f"{key}={value}" for key, value in labels.items())
+    return f"{kind.pod_label},{kind.name_label}={name}" if name else str(kind.pod_label)
 
 
 class ViewReader:

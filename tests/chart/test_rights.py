@@ -63,8 +63,8 @@ def test_a_feature_adds_only_its_own_rights(render, smallest, section, setting, 
     assert resources(render(**values)) - smallest == set(gained.split())
 
 
-def test_without_trainjob_no_secret_is_readable_but_the_operators_own(render):
-    objects = render(kinds={"trainjob": False})
+def test_without_mpi_over_ssh_no_secret_is_readable_but_the_operators_own(render):
+    objects = render(kinds={"trainjob": False}, crds={"install": False, "mpijobV2beta1": False})
 
     assert {right for right in operators_rights(objects) if right[1] == "secrets"} == {
         ("ops", "secrets", verb) for verb in ("get", "create", "update")

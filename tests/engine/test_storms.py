@@ -22,8 +22,8 @@ read_state, restart_job, plan_deletes = V1Kind.read_state, recovery.restart_job,
 pod_phase = replicas.pod_phase
 
 
-def forget_successes(_, body):
-    state = read_state(body)
+def forget_successes(kind, body):
+    state = read_state(kind, body)
     groups = {name: replace(record, succeeded=frozenset()) for name, record in state.ledger.groups.items()}
     return evolve(state, ledger=replace(state.ledger, groups=groups))
 

@@ -2,6 +2,9 @@
 
 import re
 
+from shunter.informers.resources import Resource
+
+MPI_JOBS_V2BETA1 = Resource("kubeflow.org/v2beta1", "MPIJob", "mpijobs")
 V1_KINDS = {
     "PyTorchJob": ("pytorchReplicaSpecs", "pytorch"),
     "TFJob": ("tfReplicaSpecs", "tensorflow"),
@@ -54,6 +57,12 @@ def pytorch_job(name="mnist", *, workers=2, master=True, **fields):
     """Pass `workers=None` to leave that role out."""
     replicas = ({"Master": 1} if master else {}) | ({} if workers is None else {"Worker": workers})
     return v1_job("PyTorchJob", name, replicas, **fields)
+
+
+def mpi_job(name="pi", *, workers=2, **fields):
+    """An MPIJob of v2beta1. Pass `workers=None` to leave that role out."""
+    replicas = {"Launcher": 1} | ({} if workers is None else {"Worker": workers})
+    return v1_job("MPIJob", name, replicas, **fields) | {"apiVersion": MPI_JOBS_V2BETA1.api_version}
 
 
 def role(job, name):

@@ -22,6 +22,13 @@
 {{- /* The operator never execs, but it can grant a launcher only what it holds. */}}
 - {apiGroups: [""], resources: [pods/exec], verbs: [create]}
 {{- end }}
+{{- if include "shunter.mpijobV2beta1" . }}
+{{- /* To take a job over from MPI Operator, we delete its launcher's batch Job and keep the pod. */}}
+- {apiGroups: [batch], resources: [jobs], verbs: [get, delete]}
+{{- end }}
+{{- if or $kinds.trainjob (include "shunter.mpijobV2beta1" .) }}
+- {apiGroups: [""], resources: [secrets], verbs: {{ $manage }}}
+{{- end }}
 {{- if $kinds.trainjob }}
 - {apiGroups: [trainer.kubeflow.org], resources: [trainjobs], verbs: [get, list, watch]}
 - {apiGroups: [trainer.kubeflow.org], resources: [trainjobs/status], verbs: [update, patch]}
@@ -29,7 +36,7 @@
 - {apiGroups: [trainer.kubeflow.org], resources: [trainingruntimes], verbs: [get, list, watch, patch]}
 {{- /* A TrainJob that owns a JobSet is Kubeflow Trainer's, and is left alone. */}}
 - {apiGroups: [jobset.x-k8s.io], resources: [jobsets], verbs: [get, list, watch]}
-- {apiGroups: [""], resources: [secrets, persistentvolumeclaims], verbs: {{ $manage }}}
+- {apiGroups: [""], resources: [persistentvolumeclaims], verbs: {{ $manage }}}
 {{- end }}
 {{- if or $kinds.mpijob $kinds.trainjob .Values.statusServer.enabled }}
 - {apiGroups: [""], resources: [configmaps], verbs: {{ $manage }}}
@@ -37,7 +44,10 @@
 {{- if or $kinds.trainjob (eq $gangScheduler "volcano") }}
 - {apiGroups: [scheduling.volcano.sh], resources: [podgroups], verbs: {{ $manage }}}
 {{- end }}
-{{- if or $kinds.trainjob (not (has $gangScheduler (list "" "volcano"))) }}
+{{- if or $kinds.trainjob (has $gangScheduler (list "kai" "kai-scheduler")) }}
+- {apiGroups: [scheduling.run.ai], resources: [podgroups], verbs: {{ $manage }}}
+{{- end }}
+{{- if or $kinds.trainjob (not (has $gangScheduler (list "" "volcano" "kai" "kai-scheduler"))) }}
 - {apiGroups: [scheduling.x-k8s.io], resources: [podgroups], verbs: {{ $manage }}}
 {{- end }}
 {{- end }}

@@ -4,6 +4,9 @@
 {{- $crd := $.Files.Get $path | mustFromJson }}
 {{- $kind := ternary "trainjob" (lower $crd.spec.names.kind) (eq $crd.spec.group "trainer.kubeflow.org") }}
 {{- if and (get $.Values.kinds $kind) (not (has $crd.spec.names.plural $.Values.crds.skip)) }}
+{{- if and (eq $kind "mpijob") (not (include "shunter.mpijobV2beta1" $)) }}
+{{- $_ := set $crd.spec "versions" (list (first $crd.spec.versions)) }}
+{{- end }}
 {{- /* Deleting a CRD deletes every job of its kind. */}}
 {{- $keep := dict "helm.sh/resource-policy" "keep" }}
 {{- $_ := merge $crd.metadata (dict "annotations" $keep "labels" (include "shunter.labels" $ | fromYaml)) }}

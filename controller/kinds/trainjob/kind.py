@@ -9,7 +9,7 @@ from shunter.controller.api.description import JOB_BUDGET, CleanPodPolicy, Depen
 from shunter.controller.api.events import Event, EventReason
 from shunter.controller.api.fields import read
 from shunter.controller.api.gang import PRIORITY_CLASSES
-from shunter.controller.api.kind import Context, Kind, Reference
+from shunter.controller.api.kind import Context, Kind, LabelRequirement, Reference
 from shunter.controller.api.ledger import Waiting
 from shunter.controller.api.options import Options
 from shunter.controller.api.owned_objects import KIND_LABEL
@@ -225,7 +225,7 @@ class TrainJobKind:
     resource = TRAIN_JOBS
     framework = "trainjob"
     component = "trainer-trainjob-controller"
-    pod_label = (KIND_LABEL, TRAIN_JOBS.kind)
+    pod_label = LabelRequirement(KIND_LABEL, [TRAIN_JOBS.kind])
     name_label = NAME_LABEL
     foreign_owner = Resource("jobset.x-k8s.io/v1alpha2", "JobSet", "jobsets")
     describe = staticmethod(describe)
@@ -241,9 +241,6 @@ class TrainJobKind:
             Reference(CLUSTER_TRAINING_RUNTIMES, _IN_USE_FINALIZER),
             Reference(PRIORITY_CLASSES),
         )
-
-    def selector(self, name: str) -> Mapping[str, str]:
-        return {NAME_LABEL: name}
 
     def is_ours(self, body: JsonObject) -> bool:
         spec = body.get("spec")

@@ -3,6 +3,7 @@
 from collections.abc import Mapping, Sequence
 from datetime import datetime
 from functools import partial
+from typing import TypeVar
 
 from shunter.controller.api.description import (
     JOB_BUDGET,
@@ -21,7 +22,7 @@ from shunter.controller.api.description import (
 from shunter.controller.api.events import Event
 from shunter.controller.api.fields import Fields
 from shunter.controller.api.gang import PRIORITY_CLASSES, provider_for_scheduler
-from shunter.controller.api.kind import MULTIKUEUE, Context, Reference
+from shunter.controller.api.kind import MULTIKUEUE, Context, LabelRequirement, Reference
 from shunter.controller.api.ledger import Cause, Failure, Waiting
 from shunter.controller.api.options import Options
 from shunter.controller.api.owned_objects import Pod
@@ -37,21 +38,21 @@ from shunter.controller.kinds.v1.pods import render_pod, render_service
 from shunter.controller.kinds.v1.roles import read_replica_map
 from shunter.informers.resources import CONFIG_MAPS, Resource
 
-OUR_MANAGER = "kubeflow.org/training-operator"
+F = TypeVar("F", bound=Framework)
+
 FIRST_SIGNAL_EXIT_CODE = 128
 
 
 class V1Kind:
     foreign_owner = None
     name_label = labels.JOB
-    read_state = staticmethod(status.read_state)
 
     def __init__(self, framework: type[Framework]) -> None:
         self._framework = framework
         self.resource = framework.resource()
         self.framework = framework.metric_label
         self.component = labels.controller_name(framework.kind)
-        self.pod_label = (labels.OPERATOR, self.component)
+        self.pod_label = LabelRequirement(labels.OPERATOR, [self.component])
 
     def dependent_resources(self, options: Options) -> Sequence[Resource]:
         provider = provider_for_scheduler(options.gang_scheduler)
@@ -64,9 +65,6 @@ class V1Kind:
     def runtime_source(self, body: JsonObject) -> None:
         return None
 
-    def selector(self, name: str) -> Mapping[str, str]:
-        return labels.job_labels(self.resource.kind, name)
-
     def is_ours(self, body: JsonObject) -> bool:
         # Only MultiKueue can take a job from us. Any other value is a typo, and we keep the job in order to report it.
         spec = body.get("spec")
@@ -76,8 +74,11 @@ class V1Kind:
     def suspension_patch(self, *, suspend: bool) -> JsonObject:
         return {"runPolicy": {"suspend": suspend}}
 
+    def read_state(self, body: JsonObject) -> JobState:
+        return status.read_state(body)
+
     def describe(self, body: JsonObject, context: Context) -> Job:
-        return describe(self._framework, body, context)
+        return describe(*read_job(self._framework, body, context))
 
     def write_status(
         self, body: JsonObject, job: Job, state: JobState, replica_counts: Mapping[str, ReplicaCounts], now: datetime
@@ -85,9 +86,11 @@ class V1Kind:
         return status.write_status(self._framework, body, job, state, replica_counts, now)
 
 
-def describe(framework_type: type[Framework], body: JsonObject, context: Context) -> Job:
+def read_job(framework_type: type[F], body: JsonObject, context: Context) -> tuple[F, bool]:
+    """Return the framework's instance for this job, and whether we can tell which pods the user wants."""
     ref = JobRef.of(framework_type.resource(), body)
-    annotations = (body.get("metadata") or {}).get("annotations") or {}
+    metadata = body.get("metadata") or {}
+    annotations = metadata.get("annotations") or {}
     problems: list[Problem] = []
     spec = Fields(body, "", problems).section("spec")
     roles, usable = read_replica_map(framework_type, spec, context)
@@ -95,15 +98,28 @@ def describe(framework_type: type[Framework], body: JsonObject, context: Context
     settings, bad = read_settings(annotations, context.options, context.state.ledger.settings, main_containers)
     problems += bad
     selector_of = partial(labels.role_selector, ref.kind, ref.name)
-    workload = Workload(ref=ref, spec=spec, roles=roles, settings=settings, context=context, selector_of=selector_of)
+    workload = Workload(
+        ref=ref, spec=spec, roles=roles, settings=settings, context=context, selector_of=selector_of, metadata=metadata
+    )
     framework = framework_type(workload)
     problems += _name_problems(framework) + _setting_problems(framework)
+    return framework, usable
 
-    policy = spec.section("runPolicy")
-    policy.choice("managedBy", (OUR_MANAGER, MULTIKUEUE))
+
+def describe(framework: Framework, usable: bool) -> Job:
+    workload = framework.workload
+    ref, spec, roles, settings, context = (
+        workload.ref,
+        workload.spec,
+        workload.roles,
+        workload.settings,
+        workload.context,
+    )
+    problems, policy = spec.problems, spec.section("runPolicy")
+    policy.choice("managedBy", (*framework.managers, MULTIKUEUE))
     backoff_limit = policy.integer("backoffLimit")
     endpoint = context.status_endpoint if settings.report_progress else None
-    scheduling = SchedulingPolicy(framework, policy.section("schedulingPolicy"), annotations)
+    scheduling = SchedulingPolicy(framework, policy.section("schedulingPolicy"))
     clean_pod_policy = policy.choice("cleanPodPolicy", list(CleanPodPolicy)) or framework.default_clean_pod_policy
     leaders = [framework.leading_role] if framework.leading_role in roles else []
     dependent_objects = [*framework.dependent_objects(), *scheduling.dependent_objects()] if usable else []
@@ -113,8 +129,8 @@ def describe(framework_type: type[Framework], body: JsonObject, context: Context
         blocked_reason = Waiting(
             reason="InvalidSpec", message=f"no pod is created until {spec.path_of(framework.replica_map)} is mended"
         )
-    queued = is_queued(body, roles.values())
-    if queued and (uncounted := uncounted_roles(framework_type, spec)):
+    queued = is_queued(workload)
+    if queued and (uncounted := uncounted_roles(framework)):
         problems += uncounted
         blocked_reason = Waiting(reason="InvalidSpec", message=str(uncounted[0]))
 

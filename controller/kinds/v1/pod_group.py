@@ -18,50 +18,48 @@ from shunter.controller.api.gang import (
 from shunter.controller.api.quantity import quantity_error
 from shunter.controller.api.values import JsonObject
 from shunter.controller.api.well_known import without_last_applied
-from shunter.controller.frameworks.base import Framework, Role, Workload
-from shunter.informers.resources import Resource
+from shunter.controller.frameworks.base import Framework, Role
 
 
-def add_to_pod_group(workload: Workload, role: Role, metadata: JsonObject, spec: JsonObject) -> None:
+def add_to_pod_group(framework: Framework, role: Role, metadata: JsonObject, spec: JsonObject) -> None:
+    workload = framework.workload
     scheduler = workload.context.options.gang_scheduler
     if provider := provider_for_scheduler(scheduler):
         provider.add_member(metadata, workload.ref.name, role.name.lower())
-        metadata["labels"] |= provider.pod_labels(_queue(provider, workload))
+        metadata["labels"] |= provider.pod_labels(_queue(provider, framework))
         spec["schedulerName"] = spec.get("schedulerName") or provider.scheduler_name(scheduler)
 
 
-def _owner(workload: Workload) -> GangOwner:
+def _owner(framework: Framework) -> GangOwner:
     return GangOwner(
-        metadata=_job_metadata(workload),
-        templates=[role.template for role in workload.roles.values()],
-        lacks_priority_class=partial(lacks_priority_class, workload.context),
+        metadata=framework.workload.metadata,
+        templates=[role.template for role in framework.gang_roles()],
+        lacks_priority_class=partial(lacks_priority_class, framework.workload.context),
     )
 
 
-def _job_metadata(workload: Workload) -> JsonObject:
-    """A workload has only the job's spec, so the labels come from the cache that the job itself came from."""
-    ref = workload.ref
-    resource = Resource(ref.api_version, ref.kind, f"{ref.kind.lower()}s")
-    return (workload.context.lookup(resource, ref.namespace, ref.name) or {}).get("metadata") or {}
-
-
-def _queue(provider: GangProvider, workload: Workload) -> str:
+def _queue(provider: GangProvider, framework: Framework) -> str:
+    workload = framework.workload
     # SchedulingPolicy has reported what is wrong with these fields, so their problems are dropped here.
-    policy = Fields(workload.spec.raw, "", []).section("runPolicy").section("schedulingPolicy")
-    present = provider.present_queue(workload.context.owned_objects)
-    return present or provider.queue(_owner(workload), policy.get("queue", str))
+    asked = Fields(workload.spec.raw, "", []).section("runPolicy").section("schedulingPolicy").get("queue", str)
+    if framework.gang_inherits_settings and not asked:
+        asked = (workload.metadata.get("annotations") or {}).get(provider.queue_annotation)
+    return provider.present_queue(workload.context.owned_objects) or provider.queue(_owner(framework), asked)
 
 
 class SchedulingPolicy:
     """`runPolicy.schedulingPolicy`. It is checked even when there is no gang scheduler."""
 
-    def __init__(self, framework: Framework, policy: Fields, annotations: JsonObject) -> None:
+    def __init__(self, framework: Framework, policy: Fields) -> None:
         self._framework = framework
         self._workload = framework.workload
         self._provider = provider_for_scheduler(self._workload.context.options.gang_scheduler)
-        self._annotations = annotations
+        most_members = sum(role.replicas for role in framework.gang_roles())
         min_available = policy.integer("minAvailable")
-        self._members = self._workload.total_replicas if min_available is None else min_available
+        self._members = most_members if min_available is None else min_available
+        if self._members <= self._workload.total_replicas:
+            # A pod that is created only once the gang runs cannot be among those that it waits for.
+            self._members = min(self._members, most_members)
         policy.get("queue", str)
         self._priority_class = policy.get("priorityClass", str)
         self._timeout = policy.integer("scheduleTimeoutSeconds")
@@ -74,7 +72,7 @@ class SchedulingPolicy:
                 partial(self._gang, self._provider),
                 lifetime=Lifetime.WHILE_RUNNING,
                 await_admission=True,
-                annotations=without_last_applied(self._annotations),
+                annotations=without_last_applied(self._workload.metadata.get("annotations") or {}),
             )
 
     def warnings(self) -> Iterator[Event]:
@@ -93,16 +91,20 @@ class SchedulingPolicy:
         return Gang(
             min_member=self._members,
             min_resources=self._min_resources or gang_resources(self._first_pods()),
-            queue=_queue(provider, self._workload),
-            priority_class=self._priority_class,
+            queue=_queue(provider, self._framework),
+            priority_class=self._priority_class or self._inherited_priority_class(),
             timeout_seconds=self._timeout,
-            owner=_owner(self._workload),
+            owner=_owner(self._framework),
         )
+
+    def _inherited_priority_class(self) -> str | None:
+        roles = self._framework.gang_roles() if self._framework.gang_inherits_settings else ()
+        return next(filter(None, (role.template["spec"].get("priorityClassName") for role in roles)), None)
 
     def _first_pods(self) -> Iterator[tuple[JsonObject, int]]:
         """The smallest gang: the pods of highest priority, and among equals, those that start first."""
         wanted = self._members
-        for role in sorted(self._workload.roles.values(), key=self._priority, reverse=True):
+        for role in sorted(self._framework.gang_roles(), key=self._priority, reverse=True):
             count = min(role.replicas, wanted)
             wanted -= count
             yield role.template["spec"], count

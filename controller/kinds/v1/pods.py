@@ -1,8 +1,10 @@
 """A v1 replica's pod and Service."""
 
+from dataclasses import replace
+
 from shunter.controller.api.pod_spec import append, container_named
 from shunter.controller.api.values import JsonObject, deep_copy
-from shunter.controller.frameworks.base import Framework, Role
+from shunter.controller.frameworks.base import API_VERSION, Framework, Role
 from shunter.controller.kinds.progress_injection import inject_status_server
 from shunter.controller.kinds.v1 import labels
 from shunter.controller.kinds.v1.pod_group import add_to_pod_group
@@ -22,9 +24,10 @@ def render_pod(framework: Framework, role: Role, index: int) -> JsonObject:
     if main := container_named(spec, role.main_container):
         append(main, "ports", _missing_port(framework, main))
     framework.configure_pod(role, index, spec)
-    add_to_pod_group(workload, role, metadata, spec)
+    add_to_pod_group(framework, role, metadata, spec)
     if workload.settings.report_progress and (endpoint := workload.context.status_endpoint):
-        inject_status_server(spec, workload.ref, endpoint)
+        # The status server knows each kind by the version that it is stored in.
+        inject_status_server(spec, replace(workload.ref, api_version=API_VERSION), endpoint)
     return {"metadata": metadata, "spec": spec}
 
 

@@ -11,7 +11,6 @@ from shunter.controller.api.values import JsonObject, Problem, parse_count, sugg
 from shunter.controller.frameworks.base import Framework, Role
 from shunter.controller.kinds.v1 import labels
 
-RESTART_POLICIES = ("Always", "OnFailure", "Never", "ExitCode")
 _ROLE_NAME = re.compile(r"[A-Za-z0-9]([-A-Za-z0-9]*[A-Za-z0-9])?")
 
 
@@ -40,11 +39,16 @@ class _Container(_Shape):
     security_context: JsonObject | None = None
 
 
+class _DnsConfig(_Shape):
+    searches: list[str] | None = None
+
+
 class _PodSpec(_Shape):
     containers: list[_Container] | None = None
     init_containers: list[_Container] | None = None
     volumes: list[JsonObject] | None = None
     security_context: JsonObject | None = None
+    dns_config: _DnsConfig | None = None
     resources: _Resources | None = None
     priority_class_name: str | None = None
     scheduler_name: str | None = None
@@ -124,11 +128,11 @@ def _read_role(framework: type[Framework], name: str, fields: Fields, context: C
         replicas = None
     main = _check_template(framework, fields)
     ports = {port.name: port.container_port for port in (main.ports or () if main else ())}
-    restart_policy = fields.raw.get("restartPolicy") != "" and fields.choice("restartPolicy", RESTART_POLICIES)
+    written = fields.raw.get("restartPolicy") != "" and fields.choice("restartPolicy", framework.restart_policies)
     return Role(
         name=name,
         replicas=_size_so_far(name, context) if replicas is None else replicas,
-        restart_policy=restart_policy or framework.default_restart_policy,
+        restart_policy=written or framework.default_restart_policy_of.get(name, framework.default_restart_policy),
         template=fields.raw["template"] if main else {},
         main_container=(main and main.name) or framework.main_container,
         port=ports.get(framework.port.name, framework.port.number) if framework.port else 0,

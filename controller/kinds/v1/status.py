@@ -41,6 +41,11 @@ def _terminal_condition(body: JsonObject, condition: JsonObject | None) -> Termi
     )
 
 
+def has_ended(body: JsonObject) -> bool:
+    conditions = (body.get("status") or {}).get("conditions") or ()
+    return any(each.get("type") in ("Succeeded", "Failed") and each.get("status") == "True" for each in conditions)
+
+
 def write_status(
     framework: type[Framework],
     body: JsonObject,
@@ -51,7 +56,7 @@ def write_status(
 ) -> JsonObject:
     old = body.get("status") or {}
     conditions = _Conditions(job, old.get("conditions") or [], now)
-    had_ended = conditions.is_true("Succeeded") or conditions.is_true("Failed")
+    had_ended = has_ended(body)
     status = old | {"shunter": dump_ledger(state.ledger)}
     if not had_ended:
         status["conditions"] = conditions.updated(state, always_running=framework.always_reports_running)
@@ -76,7 +81,7 @@ def _counts(job: Job, role: str, counts: ReplicaCounts, state: JobState, selecto
     entry: JsonObject = {"active": counts.running, "succeeded": counts.succeeded, "failed": counts.failed}
     if selectors:
         entry["selector"] = labels.role_selector(job.ref.kind, job.ref.name, role)
-    return _frozen(entry, state, counts) if state.terminal else _without_zeros(entry)
+    return _frozen(entry, state, counts) if state.terminal else without_zeros(entry)
 
 
 def _frozen(entry: JsonObject, state: JobState, counts: ReplicaCounts | None) -> JsonObject:
@@ -85,10 +90,10 @@ def _frozen(entry: JsonObject, state: JobState, counts: ReplicaCounts | None) ->
         entry = entry | {"active": 0, "succeeded": entry.get("succeeded", 0) + entry.get("active", 0)}
     elif not (state.terminal and counts and counts.live):
         entry = entry | {"active": 0}
-    return _without_zeros(entry)
+    return without_zeros(entry)
 
 
-def _without_zeros(entry: JsonObject) -> JsonObject:
+def without_zeros(entry: JsonObject) -> JsonObject:
     return {key: value for key, value in entry.items() if value != 0}
 
 

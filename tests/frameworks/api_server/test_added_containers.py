@@ -15,5 +15,6 @@ def test_every_pod_stays_guaranteed(manual_namespace, kind):
 
     for pod in render(job).values():
         del pod["metadata"]["ownerReferences"]
+        pod["spec"]["serviceAccountName"] = "default"
         created = manual_namespace.cluster.api.create(PODS, manual_namespace, pod, dryRun="All")
         assert created["status"]["qosClass"] == "Guaranteed", pod["metadata"]["name"]
