@@ -14,7 +14,7 @@ from shunter.controller.api.values import JsonObject, shorten
 from shunter.informers.resources import Resource
 
 PRIORITY_CLASSES = Resource("scheduling.k8s.io/v1", "PriorityClass", "priorityclasses", namespaced=False)
-_BUILT_IN_PRIORITIES = ("system-cluster-critical", "system-node-critical")
+_BUILT_IN_PRIORITIES = {"system-cluster-critical": 2_000_000_000, "system-node-critical": 2_000_001_000}
 
 
 @dataclass(frozen=True, slots=True, kw_only=True)
@@ -247,3 +247,11 @@ def lacks_priority_class(context: Context, name: str) -> bool:
     """Whether the class is known not to exist. An install that may not read classes takes each for granted."""
     known = name in _BUILT_IN_PRIORITIES or not context.can_see(PRIORITY_CLASSES)
     return not (known or context.lookup(PRIORITY_CLASSES, "", name))
+
+
+def priority_of(context: Context, pod_spec: JsonObject) -> int | None:
+    """Return the value of a pod's PriorityClass: 0 if it names none, and None if that class cannot be found."""
+    if not (name := pod_spec.get("priorityClassName")):
+        return 0
+    found = context.lookup(PRIORITY_CLASSES, "", name)
+    return found.get("value") if found else _BUILT_IN_PRIORITIES.get(name)

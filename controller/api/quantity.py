@@ -16,18 +16,30 @@ _LONGEST = 64
 _LARGEST = Decimal(2**63 - 1)
 
 # Whole names, because `nvidia.com/gpumem` and its like measure a share of a device rather than a count.
-_GPU_NAMES = frozenset(
-    {
-        "amd.com/gpu",
-        "gpu.intel.com/i915",
-        "gpu.intel.com/xe",
-        "intel.com/gpu",
-        "nvidia.com/gpu",
-        "nvidia.com/gpu.shared",
-        "volcano.sh/vgpu-number",
-    }
+_GPU_NAMES = re.compile(
+    r"""
+    (?!koordinator\.sh/)[^/]+/[pv]?gpu(\.shared)?  # Most vendors. Koordinator counts in percent.
+    | nvidia\.com/mig-.+
+    | nvidia\.com/(?!.*NVSWITCH)[A-Z].*            # Named after the model, as for virtual machines.
+    | amd\.com/[sdtqc]px_nps[0-9]                  # Partitions.
+    | gpu\.intel\.com/(i915|xe)
+    | aliyun\.com/gpu-count
+    | volcano\.sh/vgpu-number
+    | deviceclass\.resource\.kubernetes\.io/(gpu|mig)\..+
+    """,
+    re.VERBOSE,
 )
-_MIG_PREFIX = "nvidia.com/mig-"
+_OTHER_DEVICE_NAMES = re.compile(
+    r"""
+    habana\.ai/gaudi
+    | google\.com/tpu
+    | aws\.amazon\.com/neuroncore
+    | huawei\.com/Ascend[0-9]+[A-Z]?[0-9]?
+    | cambricon\.com/mlu[0-9]*
+    | hygon\.com/dcu(num)?
+    """,
+    re.VERBOSE,
+)
 
 
 def parse_quantity(text: object) -> Decimal:
@@ -121,14 +133,27 @@ def pod_requests(pod_spec: JsonObject) -> Amounts:
 
 
 def is_gpu(resource_name: str) -> bool:
-    return resource_name in _GPU_NAMES or resource_name.startswith(_MIG_PREFIX)
+    return _GPU_NAMES.fullmatch(resource_name) is not None
 
 
 def gpu_count(resources: JsonObject | None) -> int:
     """Return how many GPUs a container's `resources` ask for."""
+    return _count(resources, _GPU_NAMES)
+
+
+def device_count(resources: JsonObject | None) -> int:
+    """Return how many GPUs they ask for, or else how many accelerators of another sort."""
+    return gpu_count(resources) or _count(resources, _OTHER_DEVICE_NAMES)
+
+
+def _count(resources: JsonObject | None, names: re.Pattern[str]) -> int:
     resources = resources or {}
     requested, limited = (
-        sum(int(value) for name, value in read_amounts(resources.get(key)).items() if is_gpu(name) and value > 0)
+        sum(
+            int(value)
+            for name, value in read_amounts(resources.get(key)).items()
+            if names.fullmatch(name) and value > 0
+        )
         for key in ("requests", "limits")
     )
     return requested or limited

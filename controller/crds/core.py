@@ -53,6 +53,8 @@ def _types() -> dict[str, Schema]:
     # The key of a keyed list must be required or have a default. Kubeflow's and Kueue's CRDs have these two as well.
     types["ContainerPort"]["properties"]["protocol"]["default"] = "TCP"
     types["LocalObjectReference"]["properties"]["name"]["default"] = ""
+    # Later Kubernetes releases make this optional, and all of them default it to "True".
+    types["PodFailurePolicyOnPodConditionsPattern"]["required"].remove("status")
     # Kubeflow Trainer 2.3 is built on a later Kubernetes, which has these.
     types["PodSpec"]["properties"]["schedulingGroup"] = record(podGroupName=string())
     types["PodCertificateProjection"]["properties"]["userAnnotations"] = mapping(string())

@@ -1,7 +1,18 @@
 """The definition of TrainJob."""
 
+from collections.abc import Iterable
+
 from shunter.controller.api.kind import MULTIKUEUE
 from shunter.controller.crds.core import core, core_field
+from shunter.controller.crds.equivalence import (
+    same_items,
+    same_keys,
+    same_list,
+    same_names,
+    same_quantity,
+    same_scalar,
+    same_size,
+)
 from shunter.controller.crds.schema import (
     AGE_COLUMN,
     MAX_REPLICAS,
@@ -44,15 +55,9 @@ NOT_A_URI = "write a URI with a scheme, such as hf://owner/name or s3://bucket/p
 ENV_NOT_PATCHABLE = "set this container's variables in spec.trainer.env or under spec.initializer"
 
 _REPLACED_BY_PATCHES = "a field of older Trainer releases: use spec.runtimePatches"
-_FROZEN_IN_PATCHES = (
-    "serviceAccountName",
-    "terminationGracePeriodSeconds",
-    "volumes",
-    "imagePullSecrets",
-    "containers",
-    "initContainers",
-    "securityContext",
-)
+_FROZEN_PATCH = "in a patched pod spec, only nodeSelector, affinity, tolerations and schedulingGates can change"
+# The cost of a rule allows only a few quantities to be compared by their value.
+_COMPARED_RESOURCES = ("cpu", "memory", "nvidia.com/gpu", "amd.com/gpu")
 
 
 def trainjob_crd() -> Schema:
@@ -105,7 +110,44 @@ def _spec() -> Schema:
         labels=refused(free_form(), _REPLACED_BY_PATCHES),
         annotations=refused(free_form(), _REPLACED_BY_PATCHES),
     )
-    return checked(spec, *map(frozen, ("runtimeRef", "trainer", "initializer", "activeDeadlineSeconds", "managedBy")))
+    exact = map(frozen, ("runtimeRef", "activeDeadlineSeconds", "managedBy"))
+    return checked(spec, *exact, *_frozen_trainer(), _frozen_initializer())
+
+
+def _frozen_but_for_spelling(field: str, conditions: Iterable[str]) -> Rule:
+    (entry,) = frozen(field)
+    return [entry | {"rule": f"{unchanged(field)} || {' && '.join(conditions)}"}]
+
+
+def _frozen_trainer() -> list[Rule]:
+    """There are several rules, because each has a limit on its cost."""
+    resources = "trainer.resourcesPerNode"
+    amounts = [f"{resources}.{section}" for section in ("requests", "limits")]
+    fields = [
+        same_scalar("trainer.image", string()),
+        *(same_scalar(f"trainer.{name}", integer()) for name in ("numNodes", "numProcPerNode")),
+        *(same_list(f"trainer.{name}") for name in ("command", "args")),
+        same_items("trainer.env", core("EnvVar")),
+    ]
+    groups = [
+        fields,
+        *([same_keys(path)] for path in amounts),
+        [same_names(f"{resources}.claims")],
+        [same_quantity(path, name) for path in amounts for name in _COMPARED_RESOURCES],
+    ]
+    return [_frozen_but_for_spelling("trainer", conditions) for conditions in groups]
+
+
+def _frozen_initializer() -> Rule:
+    conditions = []
+    for path in ("initializer.dataset", "initializer.model"):
+        conditions += [
+            # Even an empty section asks for its initializer, and Go's types keep it.
+            f"{present(f'self.{path}')} == {present(f'oldSelf.{path}')}",
+            *(same_scalar(f"{path}.{name}", string()) for name in ("storageUri", "secretRef.name")),
+            same_items(f"{path}.env", core("EnvVar")),
+        ]
+    return _frozen_but_for_spelling("initializer", conditions)
 
 
 def _env() -> Schema:
@@ -151,6 +193,7 @@ def _pod_patch() -> Schema:
             securityContext=core("SecurityContext"),
         ),
         rule(f"!has(self.env) || !(self.name in {literal(CONTAINER_OF_STEP.values())})", ENV_NOT_PATCHABLE, "env"),
+        on_update(f"{same_size('env')} && {same_size('volumeMounts')}", _FROZEN_PATCH),
     )
     pod = record(
         "Merged into the role's pod. It cannot set an image, a command or resources.",
@@ -166,23 +209,29 @@ def _pod_patch() -> Schema:
         tolerations=from_pod("tolerations", maxItems=128),
         schedulingGates=from_pod("schedulingGates", maxItems=16),
     )
-    return checked(
-        pod,
-        on_update(
-            " && ".join(map(unchanged, _FROZEN_IN_PATCHES)),
-            "in a patched pod spec, only nodeSelector, affinity, tolerations and schedulingGates can change",
-        ),
-    )
+    grace = "terminationGracePeriodSeconds"
+    values = [
+        same_scalar("serviceAccountName", string()),
+        *(same_scalar(f"securityContext.{name}", integer()) for name in ("runAsUser", "runAsGroup", "fsGroup")),
+        same_scalar("securityContext.runAsNonRoot", boolean()),
+        same_list("imagePullSecrets"),
+        # Kueue's types lack the grace period, so its writes drop that field.
+        f"(!has(self.{grace}) || {unchanged(grace)})",
+    ]
+    conditions = [" && ".join(values), *map(same_names, ("volumes", "containers", "initContainers"))]
+    return checked(pod, *(on_update(condition, _FROZEN_PATCH) for condition in conditions))
 
 
 def _patches_change_only_at_rest() -> Rule:
     new, old, roles = "self.spec.runtimePatches", "oldSelf.spec.runtimePatches", "oldSelf.status.jobsStatus"
     both_empty = f"(!{present(new)} || size({new}) == 0) && (!{present(old)} || size({old}) == 0)"
     # `time` is left out: applying a manifest again drops the times that Kubeflow's webhook once added.
-    same = " && ".join(
-        [present(new), present(old)]
-        + [f"{new}.map(p, p.{part}) == {old}.map(p, p.{part})" for part in ("manager", "?trainingRuntimeSpec")]
+    managers, contents = (
+        f"{new}.map(p, p.{part}) == {old}.map(p, p.{part})" for part in ("manager", "?trainingRuntimeSpec")
     )
+    # Kueue suspends a job by writing all of it, which may respell a patch. No pod is made from it before a resume.
+    suspends = "self.spec.suspend && !oldSelf.spec.suspend"
+    same = f"{present(new)} && {present(old)} && {managers} && ({contents} || {suspends})"
     suspended = " || ".join(f"has({job}.spec) && {job}.spec.suspend" for job in ("self", "oldSelf"))
     active = f"{present(roles)} && {roles}.exists(role, role.active > 0)"
     return on_update(

@@ -1,9 +1,11 @@
 """Runs in an SDK's own environment, and knows nothing of our CRDs.
 
-sdk_models.py fill KIND...   prints, for each kind, an object in which every field of every model is set
-sdk_models.py read           parses a JSON list of objects with the SDK's models, and prints them again
+sdk_models.py fill KIND...      prints, for each kind, an object in which every field of every model is set
+sdk_models.py optional KIND...  prints, for each kind, the paths of the fields that its models let a user leave out
+sdk_models.py read              parses a JSON list of objects with the SDK's models, and prints them again
 """
 
+import contextlib
 import json
 import re
 import sys
@@ -28,6 +30,22 @@ class TrainingSdk:
     def read(self, body):
         response = types.SimpleNamespace(data=json.dumps(body))
         return self.client.sanitize_for_serialization(self.client.deserialize(response, f"KubeflowOrgV1{body['kind']}"))
+
+    def optional(self, kind):
+        return list(self._optional(f"KubeflowOrgV1{kind}", ""))
+
+    def _optional(self, name, path):
+        if match := re.fullmatch(r"list\[(.*)\]|dict\(str, (.*)\)", name):
+            yield from self._optional(match[1] or match[2], f"{path}.*")
+        elif model := getattr(self.models, name.replace("K8sIoApiAutoscalingV2", "V2"), None):
+            filled = self._value(name)
+            for field, type_ in model.openapi_types.items():
+                inner = f"{path}.{model.attribute_map[field]}"
+                # Only the setter of a required field says that it is one.
+                with contextlib.suppress(ValueError):
+                    setattr(filled, field, None)
+                    yield inner
+                yield from self._optional(type_, inner)
 
     def _value(self, name):
         if match := re.fullmatch(r"list\[(.*)\]", name):
@@ -64,6 +82,21 @@ class TrainerSdk:
     def read(self, body):
         return self._dump(getattr(self.models, f"TrainerV1alpha1{body['kind']}").from_dict(body))
 
+    def optional(self, kind):
+        return list(self._optional(getattr(self.models, f"TrainerV1alpha1{kind}"), ""))
+
+    def _optional(self, annotation, path):
+        origin, arguments = typing.get_origin(annotation), typing.get_args(annotation)
+        if origin in (typing.Union, types.UnionType, typing.Annotated):
+            yield from self._optional(arguments[0], path)
+        elif origin in (list, dict):
+            yield from self._optional(arguments[-1], f"{path}.*")
+        for name, field in getattr(annotation, "model_fields", {}).items() if origin is None else ():
+            inner = f"{path}.{field.alias or name}"
+            if not field.is_required():
+                yield inner
+            yield from self._optional(field.annotation, inner)
+
     def _dump(self, model):
         return json.loads(json.dumps(model.to_dict(), default=datetime.isoformat))
 
@@ -95,7 +128,7 @@ def main(action, *kinds):
     bodies = json.load(sys.stdin) if action == "read" else []
     first = bodies[0]["kind"] if bodies else kinds[0]
     sdk = TrainerSdk() if "Train" in first else TrainingSdk()
-    print(json.dumps([sdk.read(body) for body in bodies] or [sdk.fill(kind) for kind in kinds]))
+    print(json.dumps([sdk.read(body) for body in bodies] or [getattr(sdk, action)(kind) for kind in kinds]))
 
 
 if __name__ == "__main__":

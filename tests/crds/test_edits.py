@@ -1,9 +1,11 @@
 """Which changes to a stored object a real API server allows."""
 
+import json
+
 import pytest
 
 from shunter.sandbox.admin import RefusedError
-from tests.crds.cases import JOBSET, V1_JOBS, WORKER, edited, patch, pytorch, replicas, runtime, trainjob
+from tests.crds.cases import JOB, JOBSET, V1_JOBS, WORKER, edited, patch, pytorch, replicas, runtime, trainjob
 
 MULTIKUEUE = "kueue.x-k8s.io/multikueue"
 KUEUE = "kueue.x-k8s.io/manager"
@@ -165,3 +167,141 @@ def test_runtime_is_editable_but_for_its_policies(store):
         edit({f"{JOBSET}.failurePolicy.maxRestarts": 2})
     with pytest.raises(RefusedError, match="keep only one of"):
         edit({"spec.mlPolicy.jax": {}})
+
+
+def test_a_pod_failure_rule_needs_no_status_in_its_condition(store):
+    rules = [{"action": "Ignore", "onPodConditions": [{"type": "DisruptionTarget"}]}]
+    stored = store(runtime({f"{JOB}.podFailurePolicy.rules": rules}))({})
+    (only,) = stored["spec"]["template"]["spec"]["replicatedJobs"]
+    assert only["template"]["spec"]["podFailurePolicy"]["rules"] == rules
+
+
+def cpu_variable(**more):
+    return {"name": "CPUS", "valueFrom": {"resourceFieldRef": {"resource": "limits.cpu", **more}}}
+
+
+def sidecar(*, value=None, **mount):
+    variable = {"name": "A"} | ({} if value is None else {"value": value})
+    return {"name": "side", "env": [variable], "volumeMounts": [{"name": "v", "mountPath": "/v", **mount}]}
+
+
+# A field as a user may write it, and as Go's types write it back.
+REWRITES = {
+    "empty values": (
+        "trainer",
+        {
+            "args": [],
+            "command": [],
+            "env": [{"name": "A", "value": ""}],
+            "resourcesPerNode": {"limits": {}, "claims": []},
+        },
+        {"env": [{"name": "A"}], "resourcesPerNode": {}},
+    ),
+    "no variables": ("trainer", {"env": [], "numNodes": 2}, {"numNodes": 2}),
+    "a divisor": ("trainer", {"env": [cpu_variable(containerName="")]}, {"env": [cpu_variable(divisor="0")]}),
+    "quantities": (
+        "trainer",
+        {
+            "resourcesPerNode": {
+                "requests": {"cpu": "0.5", "memory": 1000, "example.com/nic": 1},
+                "limits": {"cpu": "1000m", "memory": "1024Mi", "nvidia.com/gpu": 1},
+            }
+        },
+        {
+            "resourcesPerNode": {
+                "requests": {"cpu": "500m", "memory": "1k", "example.com/nic": "1"},
+                "limits": {"cpu": "1", "memory": "1Gi", "nvidia.com/gpu": "1"},
+            }
+        },
+    ),
+    "initializers": (
+        "initializer",
+        {"dataset": {"env": []}, "model": {"storageUri": "hf://a/b", "env": [{"name": "A", "value": ""}]}},
+        {"dataset": {}, "model": {"storageUri": "hf://a/b", "env": [{"name": "A"}]}},
+    ),
+    "a patch": (
+        "runtimePatches",
+        [
+            patch(
+                containers=[sidecar(value="", readOnly=False), {"name": "node", "volumeMounts": []}],
+                volumes=[{"name": "v", "emptyDir": {"medium": "", "sizeLimit": "1024Mi"}}],
+                securityContext={"runAsUser": 0, "supplementalGroups": []},
+                initContainers=[],
+                imagePullSecrets=[],
+                nodeSelector={},
+                terminationGracePeriodSeconds=90,
+            )
+        ],
+        [
+            patch(
+                containers=[sidecar(), {"name": "node"}],
+                volumes=[{"name": "v", "emptyDir": {"sizeLimit": "1Gi"}}],
+                securityContext={"runAsUser": 0},
+            )
+        ],
+    ),
+}
+
+
+def replaced(edit, field, value, **more):
+    operations = [
+        {"op": "add", "path": f"/spec/{name}", "value": each} for name, each in {field: value, **more}.items()
+    ]
+    return json.loads(edit.kubectl("patch", "--type=json", "--output=json", "--patch", json.dumps(operations)))["spec"][
+        field
+    ]
+
+
+@pytest.mark.parametrize(("field", "written", "rewritten"), REWRITES.values(), ids=REWRITES)
+def test_kueue_can_write_a_trainjob_back_through_its_types_to_admit_it_or_to_stop_it(store, field, written, rewritten):
+    queued = store(trainjob({f"spec.{field}": written, "spec.suspend": True}))
+    assert replaced(queued, field, rewritten) == rewritten
+    started = store(trainjob({f"spec.{field}": written}))
+    started(active(1), "status")
+    assert replaced(started, field, rewritten, suspend=True) == rewritten
+
+
+@pytest.mark.parametrize(
+    "change",
+    [
+        {"image": "other"},
+        {"args": []},
+        {"args": ["b"]},
+        {"command": ["run"]},
+        {"env": [{"name": "A", "value": "1"}]},
+        {"env": [{"name": "A", "valueFrom": {"secretKeyRef": {"name": "s", "key": "k"}}}]},
+        {"env": None},
+        {"resourcesPerNode": {"limits": {"cpu": "1001m"}}},
+        {"resourcesPerNode": {"limits": {"nvidia.com/gpu": 2}}},
+        {"resourcesPerNode": {"limits": {"example.com/nic": 1}}},
+        {"resourcesPerNode": {"limits": {"cpu": None}}},
+        {"resourcesPerNode": {"claims": [{"name": "gpus"}]}},
+    ],
+    ids=str,
+)
+def test_a_real_edit_to_the_trainer_is_still_refused(store, change):
+    trainer = {
+        "args": ["a"],
+        "env": [{"name": "A", "value": ""}],
+        "resourcesPerNode": {"limits": {"cpu": 1, "nvidia.com/gpu": "1"}},
+    }
+    with pytest.raises(RefusedError, match="trainer is immutable"):
+        store(trainjob({"spec.trainer": trainer}))({"spec.trainer": change})
+
+
+@pytest.mark.parametrize(
+    "change",
+    [
+        {"terminationGracePeriodSeconds": 1},
+        {"securityContext": {"runAsUser": 0}},
+        {"volumes": [{"name": "other"}]},
+        {"containers": [{"name": "side"}]},
+        {"imagePullSecrets": [{"name": "registry"}]},
+    ],
+    ids=str,
+)
+def test_a_real_edit_to_a_frozen_part_of_a_patch_is_still_refused(store, change):
+    pod = {"terminationGracePeriodSeconds": 90, "volumes": [{"name": "v"}], "containers": [sidecar()]}
+    edit = store(trainjob({"spec.suspend": True, "spec.runtimePatches": [patch(**pod)]}))
+    with pytest.raises(RefusedError, match="only nodeSelector, affinity, tolerations and schedulingGates"):
+        edit({"spec.runtimePatches": [patch(**pod | change)]})

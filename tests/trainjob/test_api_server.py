@@ -138,3 +138,30 @@ def test_the_staged_example_runs(operated):
     operated.kubectl("apply", "-f", EXAMPLES / "prepare-then-train.yaml")
     operated.wait_for_condition("TrainJob", "staged", "Complete")
     assert sorted(map(operated.logs, operated.pods())) == ["data is ready\n", "node 0 of 2\n", "node 1 of 2\n"]
+
+
+def test_a_job_with_empty_values_starts_after_kueue_has_written_it_back(operated_manual):
+    namespace = operated_manual
+    namespace.create(runtime() | {"metadata": {"name": "torch"}})
+    written = {
+        "args": [],
+        "env": [{"name": "A", "value": ""}],
+        "resourcesPerNode": {"limits": {}, "requests": {"cpu": "0.5"}},
+    }
+    own = patch(terminationGracePeriodSeconds=90, volumes=[])
+    namespace.create(train_job("respelt", namespace=namespace, trainer=written, runtime_patches=[own], suspend=True))
+    namespace.wait_for_condition("TrainJob", "respelt", "Suspended")
+    wait_for(lambda: namespace.get(CONFIG_MAPS, "respelt-runtime-snapshot"), "the snapshot")
+
+    rewritten = {
+        "args": None,
+        "env": [{"name": "A"}],
+        "resourcesPerNode": {"limits": None, "requests": {"cpu": "500m"}},
+    }
+    patches = [patch(), patch(manager="kueue.x-k8s.io/manager", nodeSelector={"zone": "a"})]
+    namespace.patch("TrainJob", "respelt", {"spec": {"trainer": rewritten, "runtimePatches": patches}})
+    namespace.patch("TrainJob", "respelt", {"spec": {"suspend": False}})
+
+    spec = wait_for_pods(namespace, "respelt", ["node-0-0"])["node-0-0"]["spec"]
+    assert (spec["nodeSelector"], spec["terminationGracePeriodSeconds"]) == ({"zone": "a"}, 90)
+    assert spec["containers"][0]["resources"] == {"requests": {"cpu": "500m"}}

@@ -39,9 +39,9 @@ def test_open_mpi_hands_the_jobs_variables_to_a_remote_rank_beside_those_of_its_
         "PATH": os.environ["PATH"],
         "HOME": str(tmp_path),
         "OMPI_MCA_plm_rsh_agent": str(tmp_path / "ssh"),
-        "OMPI_MCA_plm_rsh_args": "",
+        "OMPI_MCA_plm_rsh_args": "-q",
         "PRTE_MCA_plm_ssh_agent": str(tmp_path / "ssh"),
-        "PRTE_MCA_plm_ssh_args": "",
+        "PRTE_MCA_plm_ssh_args": "-q",
         "POD_IP": "the launcher's",
         "OTHER": "other",
     }

@@ -5,7 +5,10 @@ from base64 import b64decode
 import pytest
 from cryptography.hazmat.primitives.serialization import load_pem_private_key, load_ssh_public_key
 
+from shunter.controller.api.kind import Context
 from shunter.controller.frameworks.policies.mpi import WAIT_FOR_OWN_NAME
+from shunter.controller.kinds.trainjob.kind import TRAIN_JOB
+from tests.support.jobs import train_job
 from tests.trainjob.manifests import (
     RANK,
     container_of,
@@ -43,11 +46,11 @@ VARIABLES = {
         ("MINE", "1"),
     ],
     "xgboost": [
+        ("MINE", "1"),
         ("DMLC_TRACKER_URI", HEAD),
         ("DMLC_TRACKER_PORT", "29500"),
         ("DMLC_TASK_ID", RANK),
         ("DMLC_NUM_WORKER", "6"),
-        ("MINE", "1"),
     ],
 }
 
@@ -71,6 +74,10 @@ PROCESSES = {
     "the runtime's gpus outlive a partial override": (gpus(2), {"resourcesPerNode": {"requests": {"cpu": 6}}}, "auto"),
     "cpus are rounded up": ({"requests": {"cpu": "2100m"}, "limits": {"cpu": 8}}, {}, "3"),
     "a zero request gives way to the limit": ({"requests": {"cpu": 0}, "limits": {"cpu": 8}}, {}, "8"),
+    "a gpu that is passed through": ({"limits": {"nvidia.com/pgpu": 8, "cpu": 96}}, {}, "auto"),
+    "a claim": ({"limits": {"cpu": 96}, "claims": [{"name": "gpus"}]}, {}, "auto"),
+    "a claim of the job's": ({"limits": {"cpu": 96}}, {"resourcesPerNode": {"claims": [{"name": "gpus"}]}}, "auto"),
+    "another accelerator": ({"limits": {"habana.ai/gaudi": 8, "cpu": 96}}, {}, "8"),
     "gpu memory is no gpu": ({"limits": {"nvidia.com/gpumem": 4000}}, {}, "1"),
 }
 
@@ -79,6 +86,43 @@ PROCESSES = {
 def test_torch_starts_a_process_for_each_device_or_cpu(resources, asked, expected):
     job = describe(runtime(trainer(container={"resources": resources}), policy={"torch": {}}), trainer=asked)
     assert dict(variables(container_of(job)))["PET_NPROC_PER_NODE"] == expected
+
+
+@pytest.mark.parametrize(
+    ("resources", "processes", "expected"),
+    [
+        ({"limits": {"nvidia.com/pgpu": 8, "cpu": 96}}, None, 8),
+        ({"limits": {"cpu": 96}, "claims": [{"name": "gpus"}]}, None, 1),
+        ({"limits": {"cpu": 96}, "claims": [{"name": "gpus"}]}, 4, 4),
+    ],
+)
+def test_xgboost_workers_and_mpi_slots_follow_the_devices_and_never_the_cpus(resources, processes, expected):
+    asked = {"resourcesPerNode": resources, "numProcPerNode": processes}
+    xgboost = container_of(describe(runtime(policy={"xgboost": {}}), trainer=asked))
+    assert dict(variables(xgboost))["DMLC_NUM_WORKER"] == str(expected)
+    hostfile = support(describe(mpi_runtime(), trainer=asked), "mnist-mpi-hostfile").render()["data"]["hostfile"]
+    assert hostfile == f"{HEAD} slots={expected}\n"
+
+
+def test_a_variable_that_refers_to_one_of_xgboosts_comes_after_it():
+    job = describe(runtime(policy={"xgboost": {}}), trainer={"env": [{"name": "RANK", "value": "$(DMLC_TASK_ID)"}]})
+    assert variables(container_of(job))[-1] == ("RANK", "$(DMLC_TASK_ID)")
+
+
+@pytest.mark.parametrize(
+    ("name", "value"), [("", "0"), ("high", "7"), ("system-node-critical", "2000001000"), ("absent", None)]
+)
+def test_a_pod_is_labelled_with_the_value_of_its_priority_class(name, value):
+    objects = {"torch": runtime(trainer(pod={"priorityClassName": name})), "high": {"value": 7}}
+    job = TRAIN_JOB.describe(train_job(), Context(lookup=lambda resource, namespace, name: objects.get(name)))
+    assert pod_of(job)["metadata"]["labels"].get("jobset.sigs.k8s.io/priority") == value
+
+
+@pytest.mark.parametrize("name", ["node", "model-initializer"])
+def test_a_container_that_does_the_work_cannot_be_called_a_sidecar(name):
+    job = describe(runtime(), train_job(settings={"sidecars": f"shipper,{name}"}))
+    assert [problem.path for problem in job.problems] == ["metadata.annotations[shunter.dev/sidecars]"]
+    assert name not in job.settings.sidecars
 
 
 def test_torch_variables_reach_the_listed_containers_of_any_role():

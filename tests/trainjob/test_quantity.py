@@ -4,7 +4,14 @@ import pytest
 
 from shunter.controller.api.gang import Volcano, gang_resources
 from shunter.controller.api.owned_objects import OwnedObject
-from shunter.controller.api.quantity import format_amounts, format_quantity, gpu_count, parse_quantity, pod_requests
+from shunter.controller.api.quantity import (
+    device_count,
+    format_amounts,
+    format_quantity,
+    gpu_count,
+    parse_quantity,
+    pod_requests,
+)
 
 
 @pytest.mark.parametrize(
@@ -67,6 +74,28 @@ def test_a_pod_requests_the_most_that_it_needs_at_any_moment(pod_spec, expected)
 )
 def test_only_devices_count_as_gpus(limits, count):
     assert gpu_count({"limits": limits}) == count
+
+
+@pytest.mark.parametrize(
+    ("name", "is_a_gpu", "is_a_device"),
+    [
+        ("nvidia.com/pgpu", True, True),
+        ("nvidia.com/gpu.shared", True, True),
+        ("nvidia.com/GH100_H100_SXM5_80GB", True, True),
+        ("amd.com/cpx_nps4", True, True),
+        ("mthreads.com/gpu", True, True),
+        ("google.com/tpu", False, True),
+        ("huawei.com/Ascend910", False, True),
+        ("huawei.com/Ascend910-memory", False, False),
+        ("nvidia.com/GH100_H100_NVSWITCH", False, False),
+        ("nvidia.com/gpucores", False, False),
+        ("nvidia.com/hostdev", False, False),
+        ("koordinator.sh/gpu", False, False),
+    ],
+)
+def test_a_resource_counts_only_if_its_unit_is_one_accelerator(name, is_a_gpu, is_a_device):
+    resources = {"limits": {name: 1}}
+    assert (gpu_count(resources), device_count(resources)) == (is_a_gpu, is_a_device)
 
 
 def test_a_gang_needs_the_requests_of_all_its_pods():

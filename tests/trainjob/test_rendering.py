@@ -66,7 +66,9 @@ def test_a_pod_has_the_identity_that_jobset_and_job_gave_it():
     pod = job.groups[4].render_pod(1, PodRevision(generation=5, attempt=2))
     assert pod == {
         "metadata": {
-            "labels": identity | names | {"team": "a", "shunter.dev/kind": "TrainJob"},
+            "labels": identity
+            | names
+            | {"team": "a", "jobset.sigs.k8s.io/priority": "0", "shunter.dev/kind": "TrainJob"},
             "annotations": identity,
         },
         "spec": {

@@ -8,7 +8,7 @@ from msgspec import Meta
 
 from shunter.controller.api.description import DependentObject, Lifetime
 from shunter.controller.api.pod_spec import append, container_named, env_vars, upsert
-from shunter.controller.api.quantity import gpu_count
+from shunter.controller.api.quantity import device_count
 from shunter.controller.api.values import JsonObject, Problem
 from shunter.controller.frameworks.policies.policy import NODE, EnvVar, Overrides, Policy, Positive, StrictStruct
 from shunter.informers.resources import CONFIG_MAPS, SECRETS
@@ -158,14 +158,6 @@ class MpiPolicy(Policy):
                 "spec.trainer.numNodes",
                 f"must be 1: the runtime has no role {missing[0]!r} with a container named {NODE!r}",
             )
-        elif training.queued and not missing and self._exceeds_kueues_count():
-            yield Problem("spec.trainer.numNodes", f"set it to {self._nodes()}, so that Kueue counts the workers")
-
-    def _exceeds_kueues_count(self) -> bool:
-        """Kueue applies the runtime's numNodes to the trainer role, which leaves our workers outside its quota."""
-        training = self.training
-        counted = training.trainer.num_nodes or training.trainer_role == _WORKERS
-        return not counted and self.size(_WORKERS) > (training.roles[_WORKERS].parallelism or 1)
 
     def _nodes(self) -> int:
         return self.training.trainer.num_nodes or self.training.runtime_nodes or 1
@@ -178,7 +170,11 @@ class MpiPolicy(Policy):
             return asked
         if self.settings.num_proc_per_node > 1:
             return self.settings.num_proc_per_node
-        return gpu_count(self.resources(self.main_role())) or gpu_count(self.resources(self.training.trainer_role)) or 1
+        return (
+            device_count(self.resources(self.main_role()))
+            or device_count(self.resources(self.training.trainer_role))
+            or 1
+        )
 
     def _object_name(self, suffix: str) -> str:
         return f"{self.training.job}-{suffix}"

@@ -77,8 +77,6 @@ class Training:
     trainer: Trainer
     runtime_nodes: int | None
     """The runtime's `numNodes`. None if it has no ML policy at all."""
-    queued: bool = False
-    """Whether Kueue reserves quota for the job."""
 
     def address(self, role: str, replica: int = 0, index: int = 0) -> str:
         return f"{self.job}-{role}-{replica}-{index}.{self.subdomain}"
@@ -96,13 +94,15 @@ class Policy:
     """The shape of its field in `mlPolicy`."""
     reserved: ClassVar[frozenset[str]] = frozenset()
     """Variables that `spec.trainer.env` may not set."""
-    follows_user_env: ClassVar[bool] = False
-    """Whether its variables come after the job's own, which matters to `$(VAR)`."""
     ranks_by_index: ClassVar[bool] = True
 
     def __init__(self, training: Training, settings: Any) -> None:
         self.training = training
         self.settings = settings
+
+    def follows_user_env(self) -> bool:
+        """Whether its variables come after the job's own, which matters to `$(VAR)`."""
+        return False
 
     def size(self, role: str) -> int:
         """Return how many pods each of the role's groups has."""

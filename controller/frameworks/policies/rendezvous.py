@@ -41,8 +41,15 @@ class JaxPolicy(RendezvousPolicy):
 class XGBoostPolicy(RendezvousPolicy):
     reserved = frozenset({"DMLC_TRACKER_URI", "DMLC_TRACKER_PORT", "DMLC_TASK_ID", "DMLC_NUM_WORKER"})
 
+    def follows_user_env(self) -> bool:
+        # That is Kubeflow Trainer's order, but a variable can refer only to one that comes before it.
+        return not any("$(DMLC_" in (variable.value or "") for variable in self.training.trainer.env)
+
     def variables(self, nodes: int, head: str) -> list[JsonObject]:
-        workers_per_node = max(gpu_count(self.resources(self.training.trainer_role)), 1)
+        resources = self.resources(self.training.trainer_role)
+        # A claim does not say how many GPUs it brings, so the job has to.
+        claimed = self.training.trainer.num_proc_per_node if resources.get("claims") else None
+        workers_per_node = gpu_count(resources) or claimed or 1
         return [
             *env_vars({"DMLC_TRACKER_URI": head, "DMLC_TRACKER_PORT": PORT}),
             rank_env("DMLC_TASK_ID"),

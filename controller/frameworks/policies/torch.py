@@ -4,7 +4,7 @@ from collections.abc import Iterator
 from math import ceil
 
 from shunter.controller.api.pod_spec import all_containers, env_vars, upsert
-from shunter.controller.api.quantity import gpu_count, read_amounts
+from shunter.controller.api.quantity import device_count, gpu_count, read_amounts
 from shunter.controller.api.values import JsonObject, Problem
 from shunter.controller.frameworks.policies.policy import StrictStruct
 from shunter.controller.frameworks.policies.rendezvous import PORT, RendezvousPolicy, rank_env
@@ -34,7 +34,9 @@ class TorchPolicy(RendezvousPolicy):
     settings: TorchSettings
     settings_type = TorchSettings
     reserved = frozenset({"PET_NNODES", "PET_NPROC_PER_NODE", "PET_NODE_RANK", "PET_MASTER_ADDR", "PET_MASTER_PORT"})
-    follows_user_env = True
+
+    def follows_user_env(self) -> bool:
+        return True
 
     def processes_per_node(self) -> int | None:
         """None leaves it to torchrun, which starts one for each GPU."""
@@ -42,6 +44,12 @@ class TorchPolicy(RendezvousPolicy):
             return asked
         resources = self.resources(self.training.trainer_role)
         if gpu_count(resources):
+            return None
+        # torchrun counts other devices only if their vendor's plugin has been loaded.
+        if devices := device_count(resources):
+            return devices
+        # Only the running pod knows how many devices a claim brings.
+        if resources.get("claims"):
             return None
         # torchrun's own "auto" would count the machine's cores rather than the pod's.
         requested, limited = (read_amounts(resources.get(key)).get("cpu") for key in ("requests", "limits"))
@@ -93,7 +101,7 @@ class TorchtunePolicy(TorchPolicy):
         role = self.training.trainer_role
         if role is None:
             return None
-        several = self._nodes() > 1 or (self.processes_per_node() or self._gpus()) > 1
+        several = self._nodes() > 1 or (self.processes_per_node() or self._gpus()) != 1
         rendezvous = [f"--rdzv_endpoint={self.training.address(role)}:{PORT}"] if several else []
         method = self._method()
         recipe = "full_finetune" if method == "full" else "lora_finetune"

@@ -1,7 +1,7 @@
 """TrainJob as a kind, and its translation into a description, with one group for each replica of each role."""
 
 from collections.abc import Iterator, Mapping, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from datetime import datetime
 from functools import partial
 
@@ -17,14 +17,15 @@ from shunter.controller.api.pod_spec import container_named
 from shunter.controller.api.settings import JobSettings, annotation_path, read_settings
 from shunter.controller.api.state import EndReason, JobState, ReplicaCounts
 from shunter.controller.api.values import JsonObject, Problem
-from shunter.controller.api.well_known import queue_of
 from shunter.controller.frameworks.policies.policy import NODE
 from shunter.controller.kinds.progress_injection import blocked_by, tls_config_maps
 from shunter.controller.kinds.trainjob.dependents import CLAIMS, claims, services
 from shunter.controller.kinds.trainjob.group_policies import failure_policy, pod_failure_policy, usable_rules
 from shunter.controller.kinds.trainjob.job_checks import job_problems, size_problem
+from shunter.controller.kinds.trainjob.kueue import check_reservation, is_queued, without_empty_lists
 from shunter.controller.kinds.trainjob.layout import Layout, RuntimeRole, lay_out
 from shunter.controller.kinds.trainjob.names import NAME_LABEL, locate, pod_name
+from shunter.controller.kinds.trainjob.original_spec import restore
 from shunter.controller.kinds.trainjob.pod_group import POD_GROUPS, PodGroup, remaining_pod_groups
 from shunter.controller.kinds.trainjob.pods import PodRenderer
 from shunter.controller.kinds.trainjob.runtime_spec import CONTAINER_OF_STEP, STEP_LABEL, FailurePolicy
@@ -54,7 +55,9 @@ class TrainJob(Job):
 def describe(body: JsonObject, context: Context) -> TrainJob:
     ref = JobRef.of(TRAIN_JOBS, body)
     metadata = body.get("metadata") or {}
-    settings, problems = read_settings(metadata.get("annotations"), context.options, context.state.ledger.settings)
+    settings, problems = read_settings(
+        metadata.get("annotations"), context.options, context.state.ledger.settings, CONTAINER_OF_STEP.values()
+    )
     if settings.progress_timeout and not context.options.status_server:
         problems.append(Problem(annotation_path("progress-timeout"), "needs the status server, which is off"))
     spec = read(JobSpec, body.get("spec"), "spec", problems)
@@ -81,7 +84,7 @@ def describe(body: JsonObject, context: Context) -> TrainJob:
         return outline(
             blocked_reason=blocked_reason,
             groups=list(_remembered_groups(ref, context)),
-            dependent_objects=list(remaining_pod_groups(context)),
+            dependent_objects=tuple(remaining_pod_groups(context)),
             invalid_reason=invalid_reason,
         )
 
@@ -92,21 +95,28 @@ def describe(body: JsonObject, context: Context) -> TrainJob:
     if not spec.runtime_ref.name:
         problems.append(Problem("spec.runtimeRef.name", "name the job's runtime"))
         return blocked(problems[-1])
-    snapshot = find_snapshot(ref, resource, spec.runtime_ref.name, context)
+    snapshot = find_snapshot(ref, resource, spec, context)
     if isinstance(snapshot, Waiting):
         return blocked(snapshot)
     problems += snapshot.runtime.problems
     if snapshot.runtime.problems and not snapshot.stored:
         return blocked(snapshot.runtime.problems[0])
 
-    layout = lay_out(ref, spec, snapshot.runtime, problems, queued=bool(queue_of(body)))
+    kept, undone = restore(spec, snapshot.original) if snapshot.original else (spec, [])
+    # A problem would fail a job that has not started, so it is told of these edits only once it has.
+    problems += undone if context.has_started else ()
+    queued = is_queued(body, spec)
+    layout = lay_out(ref, without_empty_lists(kept) if queued else kept, snapshot.runtime, problems)
     if too_large := size_problem(layout, context.options.max_replicas):
         problems.append(too_large)
         return blocked(too_large)
     problems += job_problems(layout)
     if pod_group := PodGroup.of(layout, metadata, context):
         problems += pod_group.problems()
-    return _complete(outline, layout, snapshot, pod_group, settings, context)
+    over_quota, held = check_reservation(layout, spec.trainer, context) if queued else ([], None)
+    problems += over_quota
+    job = _complete(outline, layout, snapshot, pod_group, settings, context)
+    return replace(job, blocked_reason=held) if held else job
 
 
 def _remembered_groups(ref: JobRef, context: Context) -> Iterator[Group]:
@@ -144,7 +154,7 @@ def _complete(
         dependent_objects.append(pod_group.dependent_object())
     dependent_objects += remaining_pod_groups(context, {each.key for each in dependent_objects})
 
-    renderer = PodRenderer(layout, pod_group, endpoint)
+    renderer = PodRenderer(layout, pod_group, context)
     names = {name: role.group_names() for name, role in layout.roles.items()}
     groups = [group for role in layout.roles.values() for group in _groups(layout, role, names, renderer, settings)]
     restarts = template.failure_policy or FailurePolicy()

@@ -79,7 +79,7 @@ def replace_node_resources(pod_spec: JsonObject, resources: JsonObject) -> JsonO
     }
 
 
-def lay_out(ref: JobRef, spec: JobSpec, runtime: Runtime, problems: list[Problem], *, queued: bool) -> Layout:
+def lay_out(ref: JobRef, spec: JobSpec, runtime: Runtime, problems: list[Problem]) -> Layout:
     template = runtime.spec.template.spec
     pod_templates, annotations = apply_patches(runtime, spec.runtime_patches, problems)
     training = Training(
@@ -94,7 +94,6 @@ def lay_out(ref: JobRef, spec: JobSpec, runtime: Runtime, problems: list[Problem
         trainer_role=runtime.trainer_role,
         trainer=spec.trainer,
         runtime_nodes=runtime.num_nodes,
-        queued=queued,
     )
     policy = policy_for(runtime.policy, runtime.policy_settings, training)
     in_order = template.startup_policy.startup_policy_order == "InOrder"

@@ -10,7 +10,7 @@ from shunter.controller.kinds.trainjob.runtime import Runtime, placement_problem
 from shunter.controller.kinds.trainjob.runtime_spec import CONTAINER_OF_STEP, PodTemplatePatch
 from shunter.controller.kinds.trainjob.spec import RuntimePatch
 
-_KUEUE = "kueue.x-k8s.io/manager"
+KUEUE_MANAGER = "kueue.x-k8s.io/manager"
 _CONTAINER_LISTS = ("containers", "initContainers")
 _MERGE_KEYS = {
     "volumes": "name",
@@ -48,7 +48,9 @@ def apply_patches(runtime: Runtime, patches: Sequence[RuntimePatch], problems: l
             problems += _container_problems(old["spec"], changes.get("spec", {}), f"{pod_path}.spec")
             templates[role.name] = {
                 "metadata": _merge_deep(old["metadata"], changes.get("metadata", {})),
-                "spec": _merge_pod(old["spec"], changes.get("spec", {}), adds_tolerations=patch.manager == _KUEUE),
+                "spec": _merge_pod(
+                    old["spec"], changes.get("spec", {}), adds_tolerations=patch.manager == KUEUE_MANAGER
+                ),
             }
     return Patched(templates, annotations)
 

@@ -3,7 +3,8 @@
 from hashlib import sha1
 
 from shunter.controller.api.description import PodRevision
-from shunter.controller.api.kind import StatusEndpoint
+from shunter.controller.api.gang import priority_of
+from shunter.controller.api.kind import Context
 from shunter.controller.api.owned_objects import KIND_LABEL
 from shunter.controller.api.pod_spec import all_containers, append, container_named, env_vars, field_env, upsert
 from shunter.controller.api.values import JsonObject, deep_copy
@@ -20,10 +21,11 @@ _INDEX_VARIABLE = "JOB_COMPLETION_INDEX"
 class PodRenderer:
     """Does no work until a pod is wanted, and then a role's share of it once."""
 
-    def __init__(self, layout: Layout, pod_group: PodGroup | None, endpoint: StatusEndpoint | None) -> None:
+    def __init__(self, layout: Layout, pod_group: PodGroup | None, context: Context) -> None:
         self._layout = layout
         self._pod_group = pod_group
-        self._endpoint = endpoint
+        self._context = context
+        self._endpoint = context.status_endpoint
         self._templates: dict[str, JsonObject] = {}
 
     def render(self, role: RuntimeRole, replica: int, index: int, revision: PodRevision) -> JsonObject:
@@ -73,7 +75,7 @@ class PodRenderer:
         spec = deep_copy(role.template["spec"])
         metadata = {key: dict(role.template["metadata"].get(key, {})) for key in ("labels", "annotations")}
 
-        if layout.policy.follows_user_env:
+        if layout.policy.follows_user_env():
             self._add_trainer_env(role, spec)
         layout.policy.configure(role.name, spec)
         if self._endpoint and role.name == layout.runtime.trainer_role:
@@ -83,6 +85,8 @@ class PodRenderer:
         append(spec, "volumes", claim_volumes(layout, spec))
         if self._pod_group:
             self._pod_group.mark(role, metadata)
+        if (priority := priority_of(self._context, spec)) is not None:
+            metadata["labels"][f"{JOBSET}priority"] = str(priority)
 
         spec["restartPolicy"] = "Never" if spec.get("restartPolicy") == "Never" else "OnFailure"
         if layout.template.network.enable_dns_hostnames:

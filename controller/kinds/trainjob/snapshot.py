@@ -13,11 +13,13 @@ from shunter.controller.api.ledger import Waiting
 from shunter.controller.api.owned_objects import ObjectKey
 from shunter.controller.api.values import JsonObject
 from shunter.controller.api.well_known import without_last_applied
+from shunter.controller.kinds.trainjob.original_spec import OriginalSpec, original_of
 from shunter.controller.kinds.trainjob.runtime import Runtime, read_runtime
 from shunter.controller.kinds.trainjob.spec import TRAIN_JOBS, JobSpec
 from shunter.informers.resources import CONFIG_MAPS, Resource
 
 _KEY = "runtime"
+_SPEC_KEY = "originalSpec"
 _MAX_YAML_DEPTH = 64
 
 
@@ -26,9 +28,11 @@ class RuntimeSnapshot:
     runtime: Runtime
     dependent: DependentObject
     stored: bool
+    original: OriginalSpec | None
+    """None until it is stored, and in a snapshot that an earlier release or Kubeflow Trainer took."""
 
 
-def _snapshot_key(ref: JobRef) -> ObjectKey:
+def snapshot_key(ref: JobRef) -> ObjectKey:
     return ObjectKey(CONFIG_MAPS, f"{ref.name}-runtime-snapshot")
 
 
@@ -36,12 +40,12 @@ def runtime_source(body: JsonObject) -> RuntimeSource | None:
     named = read(JobSpec, body.get("spec"), "spec", []).runtime_ref
     if not (named.resource and named.name):
         return None
-    return RuntimeSource(_snapshot_key(JobRef.of(TRAIN_JOBS, body)), ObjectKey(named.resource, named.name))
+    return RuntimeSource(snapshot_key(JobRef.of(TRAIN_JOBS, body)), ObjectKey(named.resource, named.name))
 
 
-def find_snapshot(ref: JobRef, resource: Resource, name: str, context: Context) -> RuntimeSnapshot | Waiting:
+def find_snapshot(ref: JobRef, resource: Resource, spec: JobSpec, context: Context) -> RuntimeSnapshot | Waiting:
     """Return the stored copy; else a copy of the live runtime, yet to be stored; else why there is neither."""
-    key = _snapshot_key(ref)
+    key, name = snapshot_key(ref), spec.runtime_ref.name
     stored = next((each for each in context.owned_objects if each.key == key), None)
     if stored:
         text = (stored.content.get("data") or {}).get(_KEY) or ""
@@ -59,9 +63,25 @@ def find_snapshot(ref: JobRef, resource: Resource, name: str, context: Context) 
             message=f"key {_KEY!r} of ConfigMap {key.name} does not hold {resource.kind} {name}; "
             "delete the ConfigMap to have the runtime copied again",
         )
-    content = {"data": {_KEY: text}}
-    dependent = DependentObject(resource=CONFIG_MAPS, name=key.name, render=content.copy, lifetime=Lifetime.WITH_JOB)
-    return RuntimeSnapshot(runtime, dependent, stored is not None)
+
+    def render() -> JsonObject:
+        return {"data": {_KEY: text, _SPEC_KEY: msgspec.json.encode(original_of(spec)).decode()}}
+
+    dependent = DependentObject(resource=CONFIG_MAPS, name=key.name, render=render, lifetime=Lifetime.WITH_JOB)
+    original = _parse_original(stored.content["data"].get(_SPEC_KEY) or "") if stored else None
+    return RuntimeSnapshot(runtime, dependent, stored is not None, original)
+
+
+def live_runtime(ref: JobRef, resource: Resource, name: str, context: Context) -> Runtime | None:
+    live = context.lookup(resource, ref.namespace, name)
+    return _parse(_serialize(resource, name, live)) if live else None
+
+
+def _parse_original(text: str) -> OriginalSpec | None:
+    try:
+        return msgspec.json.decode(text, type=OriginalSpec)
+    except (msgspec.DecodeError, RecursionError):
+        return None
 
 
 def _serialize(resource: Resource, name: str, live: JsonObject) -> str:
