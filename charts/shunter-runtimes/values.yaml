@@ -1,5 +1,9 @@
 # Install the shunter chart first: it brings the CRDs.
-#
+
+# Helm refuses to install over a runtime that it did not make, such as Kubeflow Trainer's. With true, such a runtime is
+# left as it is, and only the others are installed. README.md also tells how to take them over.
+keepExisting: false
+
 # Each key is a ClusterTrainingRuntime's name. Set `enabled: false` to leave one out, or add a key of your own.
 #   framework  the label by which the SDK decides how to launch a training function
 #   policy     torch, jax, xgboost, mpi or torchtune

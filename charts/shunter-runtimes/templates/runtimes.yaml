@@ -1,6 +1,6 @@
 {{- $shapes := dict "torch" "single" "jax" "single" "xgboost" "single" "mpi" "mpi" "torchtune" "torchtune" }}
 {{- range $name, $runtime := .Values.runtimes }}
-{{- if dig "enabled" true $runtime }}
+{{- if and (dig "enabled" true $runtime) (not (include "runtimes.isKept" (dict "name" $name "root" $))) }}
 {{- $shape := get $shapes (toString $runtime.policy) }}
 {{- if not $shape }}
 {{- fail (printf "runtimes.%s.policy: use one of %s" $name (keys $shapes | sortAlpha | join ", ")) }}
