@@ -34,14 +34,20 @@ def succeeded(result):
     return result.stdout
 
 
+def follow_advice(cluster, refusal):
+    [command] = [line for line in refusal.stderr.splitlines() if line.startswith("kubectl annotate")]
+    cluster.kubectl(*command.split()[1:])
+
+
 def identities(runtimes):
     """The generation goes up with any change to the spec, and Kueue reads nothing else."""
     return {name: (each["metadata"]["uid"], each["metadata"]["generation"]) for name, each in runtimes.items()}
 
 
 def test_keeping_theirs_adds_the_others_and_never_touches_theirs(cluster, manual_namespace, runtimes, deploy):
-    theirs = runtimes()
     assert "cannot be imported into the current release" in deploy().stderr
+    follow_advice(cluster, deploy(keepExisting=True))
+    theirs = runtimes()
 
     notes = succeeded(deploy(keepExisting=True))
     installed = runtimes()
@@ -94,10 +100,11 @@ def test_a_quoted_false_is_not_taken_for_true(helm):
     assert "keepExisting must be true or false" in result.stderr
 
 
-def test_keeping_theirs_after_a_refused_take_over_does_not_delete_it(runtimes, deploy):
-    theirs = runtimes()[TORCHTUNE]
+def test_keeping_theirs_after_a_refused_take_over_does_not_delete_it(cluster, runtimes, deploy):
     assert deploy(*TAKE_OVER, torchtune={"storage": "50Gi"}).returncode
+    follow_advice(cluster, deploy(keepExisting=True, torchtune={"storage": "50Gi"}))
+    theirs = runtimes()[TORCHTUNE]
 
-    succeeded(deploy(keepExisting=True))
+    succeeded(deploy(keepExisting=True, torchtune={"storage": "50Gi"}))
 
     assert runtimes().get(TORCHTUNE) == theirs
