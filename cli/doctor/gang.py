@@ -4,7 +4,8 @@ from collections.abc import AsyncIterator
 
 from shunter.cli.doctor.cluster import Cluster
 from shunter.cli.doctor.findings import Finding, Status, listed
-from shunter.controller.api.gang import GANG_PROVIDERS, GangProvider, provider_for_scheduler
+from shunter.controller.api.gang import GANG_PROVIDERS, KAI, GangProvider, provider_for_scheduler
+from shunter.controller.api.values import JsonObject
 from shunter.controller.kinds.trainjob.spec import CLUSTER_TRAINING_RUNTIMES, TRAINING_RUNTIMES
 from shunter.informers.errors import ForbiddenError
 
@@ -32,8 +33,8 @@ async def check_gang_schedulers(cluster: Cluster) -> AsyncIterator[Finding]:
             runtimes, refusal = [], error
         for runtime in runtimes:
             name = "/".join(filter(None, map(runtime["metadata"].get, ("namespace", "name"))))
-            for policy in (runtime.get("spec", {}).get("podGroupPolicy") or {}).keys() & GANG_PROVIDERS.keys():
-                askers.setdefault(GANG_PROVIDERS[policy], []).append(f"{resource.kind} {name}")
+            if provider := _provider_of(runtime.get("spec", {})):
+                askers.setdefault(provider, []).append(f"{resource.kind} {name}")
 
     # A missing CRD is known without any right, so it is told before a refusal can end the check.
     present = []
@@ -47,7 +48,7 @@ async def check_gang_schedulers(cluster: Cluster) -> AsyncIterator[Finding]:
                 "PodGroupCRDMissing",
                 f"The cluster has no PodGroup of {provider.resource.api_version}, so the jobs of {listed(names)} "
                 "never start",
-                f"Install {product}, or stop asking for it in operator.gangScheduler or the runtime's podGroupPolicy.",
+                f"Install {product}, or stop asking for it in operator.gangScheduler or in the runtime.",
             )
     for provider in present:
         scheduler_names = {name for name in flags.values() if provider_for_scheduler(name) is provider}
@@ -57,6 +58,16 @@ async def check_gang_schedulers(cluster: Cluster) -> AsyncIterator[Finding]:
     if not installs:
         # An install that the user cannot see may ask for a scheduler.
         await cluster.require_all_deployments()
+
+
+def _provider_of(runtime: JsonObject) -> GangProvider | None:
+    policy = runtime.get("podGroupPolicy") or {}
+    if name := next((name for name in GANG_PROVIDERS if name in policy), None):
+        return GANG_PROVIDERS[name]
+    # `podGroupPolicy` has no field for KAI. A runtime asks for it by naming it as the scheduler.
+    roles = runtime.get("template", {}).get("spec", {}).get("replicatedJobs", ())
+    pods = (role.get("template", {}).get("spec", {}).get("template", {}).get("spec", {}) for role in roles)
+    return KAI if any(pod.get("schedulerName") == KAI.SCHEDULER for pod in pods) else None
 
 
 async def _scheduler(cluster: Cluster, provider: GangProvider, names: set[str], askers: str) -> Finding:

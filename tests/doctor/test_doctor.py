@@ -18,6 +18,7 @@ from shunter.informers.resources import CONFIG_MAPS, LEASES, SERVICES
 from tests.cli.commands import invoke
 from tests.doctor.objects import DEPLOYMENTS, ROLE_BINDINGS, binding, deployment, shunter, webhooks
 from tests.support.helm import CHART, Helm
+from tests.support.jobs import pod_specs, training_runtime
 from tests.support.operator_process import OperatorProcess
 from tests.support.other_crds import ANYTHING, JOBSET, KUEUE, crd
 from tests.support.waiting import wait_for
@@ -246,6 +247,11 @@ def test_a_gang_scheduler_needs_its_crd_and_a_ready_pod(stage):
     stage.add(runtimes, {"metadata": {"name": "gang"}, "spec": {"podGroupPolicy": {"coscheduling": {}}}})
     missing, _volcano = stage.findings("gang-scheduler")
     assert (missing["status"], "TrainingRuntime other/gang" in missing["message"]) == ("problem", True)
+
+    under_kai = training_runtime("gang", namespace="other")
+    pod_specs(under_kai)[0]["schedulerName"] = "kai-scheduler"
+    stage.api.patch(runtimes, "other", "gang", {"spec": under_kai["spec"] | {"podGroupPolicy": None}})
+    assert "Install KAI Scheduler" in stage.findings("gang-scheduler")[0]["remedy"]
 
 
 def test_every_gang_provider_has_a_scheduler_to_look_for():
