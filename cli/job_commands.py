@@ -207,7 +207,7 @@ def suspend(target: Target, references: tuple[str, ...]) -> None:
     JOB is NAME or KIND/NAME.
     """
     from shunter.cli.jobs.session import run
-    from shunter.cli.jobs.submitting import set_suspended
+    from shunter.cli.jobs.suspending import set_suspended
 
     run(target, lambda session: set_suspended(session, references, suspend=True))
 
@@ -221,6 +221,6 @@ def resume(target: Target, references: tuple[str, ...]) -> None:
     JOB is NAME or KIND/NAME.
     """
     from shunter.cli.jobs.session import run
-    from shunter.cli.jobs.submitting import set_suspended
+    from shunter.cli.jobs.suspending import set_suspended
 
     run(target, lambda session: set_suspended(session, references, suspend=False))

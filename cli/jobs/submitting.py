@@ -1,4 +1,4 @@
-"""Changing a cluster: applying files, so that `kubectl apply` and we can take turns, and suspending jobs."""
+"""Applying files, so that `kubectl apply` and we can take turns."""
 
 import json
 import re
@@ -6,17 +6,17 @@ from collections.abc import Iterator, Sequence
 from contextlib import contextmanager, suppress
 from typing import NamedTuple
 
+import anyio
 import msgspec
 
 from shunter.cli.checks.review import Review, review
-from shunter.cli.jobs.finding import find_jobs
 from shunter.cli.jobs.session import Session
 from shunter.cli.jobs.terminal import CommandError, remark, say, warn
 from shunter.cli.manifests import Manifest, ManifestError, read_manifests
-from shunter.controller.api.kind import Context, Kind
+from shunter.controller.api.kind import Kind
 from shunter.controller.api.options import Options
 from shunter.controller.api.values import JsonObject, deep_copy, shorten, suggestion
-from shunter.controller.api.well_known import LAST_APPLIED, queue_of
+from shunter.controller.api.well_known import LAST_APPLIED
 from shunter.controller.kinds.registry import KINDS
 from shunter.controller.view.job import FoundJob, read_state
 from shunter.informers.client import PatchType
@@ -27,6 +27,7 @@ from shunter.informers.transport import Request
 # These warn of what only `lint` cannot know, or of what only `kubectl apply` cannot do.
 _NO_CONCERN_HERE = ("spec.runtimeRef", "metadata.generateName")
 _API_VERSION = re.compile(r"([a-z0-9][-a-z0-9.]*/)?[a-z0-9]+")
+_CACHE_LAG_SECONDS, _RETRY_SECONDS = 5, 0.1
 
 
 def kind_of(manifest: Manifest) -> Kind | None:
@@ -65,9 +66,10 @@ async def submit(
         for result in checked:
             tell(f"{result} (server dry run)")
         return []
-    jobs = {}
+    jobs, applied = {}, list[Applied]()
     for manifest in manifests:
-        result = await applier.apply(manifest)
+        result = await applier.apply(manifest, applied)
+        applied.append(result)
         tell(str(result))
         if kind := kind_of(manifest):
             found = FoundJob(kind, result.body)
@@ -106,9 +108,17 @@ class Applier:
                     results.append(Applied(await self._resource(manifest), manifest.body, "created"))
         return results
 
-    async def apply(self, manifest: Manifest) -> Applied:
+    async def apply(self, manifest: Manifest, earlier: Sequence[Applied]) -> Applied:
+        """Admission reads from caches, which may take a moment to show an object that was created just before."""
+        give_up_at = anyio.current_time() + _CACHE_LAG_SECONDS
         with _as_manifest_error(manifest):
-            return await self._apply(manifest, {})
+            while True:
+                try:
+                    return await self._apply(manifest, {})
+                except ApiError as error:
+                    if not _needs_one_of(error, earlier) or anyio.current_time() > give_up_at:
+                        raise
+                await anyio.sleep(_RETRY_SECONDS)
 
     async def _apply(self, manifest: Manifest, query: dict[str, str]) -> Applied:
         client, resource = self._session.client, await self._resource(manifest)
@@ -175,9 +185,11 @@ def _last_applied(live: JsonObject) -> object:
 
 
 def _needs_one_of(error: ApiError, earlier: Sequence[Applied]) -> bool:
-    """A dry run stores nothing, so it misses a namespace or service account that the same files create."""
+    """A dry run stores nothing, so it misses a namespace, service account or runtime that the same files create."""
     names = (each.body["metadata"].get("name") for each in earlier if each.verb == "created")
-    return error.status in (403, 404) and any(f'"{name}" not found' in error.message for name in names)
+    # Kubernetes puts the name in double quotes, and Kueue's webhook in single ones.
+    message = error.message.replace("'", '"')
+    return error.status in (403, 404) and any(f'"{name}" not found' in message for name in names)
 
 
 def _refusal(manifest: Manifest, cause: str, path: str = "") -> ManifestError:
@@ -219,20 +231,3 @@ def _is_within(wanted: object, live: object) -> bool:
     if isinstance(wanted, list) and isinstance(live, list):
         return len(wanted) == len(live) and all(map(_is_within, wanted, live))
     return wanted == live
-
-
-async def set_suspended(session: Session, references: Sequence[str], *, suspend: bool) -> None:
-    jobs = await find_jobs(session, references)
-    verb = "suspended" if suspend else "resumed"
-    if ended := [found.reference for found in jobs if read_state(found)[0].terminal]:
-        raise CommandError(f"{ended[0]} has ended, so it cannot be {verb}")
-    for found in jobs:
-        if found.kind.describe(found.body, Context()).suspend == suspend:
-            say(f"{found.reference} is {'already' if suspend else 'not'} suspended")
-            continue
-        # With its UID, the patch cannot reach a successor of the same name.
-        patch = {"metadata": {"uid": found.uid}, "spec": found.kind.suspension_patch(suspend=suspend)}
-        await session.client.patch(found.kind.resource, found.namespace, found.name, patch, patch_type=PatchType.MERGE)
-        say(f"{found.reference} {verb}")
-        if queue_of(found.body):
-            warn(f"{found.reference} is in a Kueue queue, which may undo this; set its Workload's spec.active instead")

@@ -32,7 +32,7 @@ from shunter.controller.api.values import MAX_LABEL_LENGTH, JsonObject, Problem,
 from shunter.controller.frameworks.base import Framework, Role, Workload
 from shunter.controller.kinds.progress_injection import blocked_by, tls_config_maps
 from shunter.controller.kinds.v1 import labels, status
-from shunter.controller.kinds.v1.kueue import is_queued, uncounted_roles
+from shunter.controller.kinds.v1.kueue import at_admitted_size, is_queued, uncounted_roles
 from shunter.controller.kinds.v1.pod_group import SchedulingPolicy
 from shunter.controller.kinds.v1.pods import render_pod, render_service
 from shunter.controller.kinds.v1.roles import read_replica_map
@@ -94,6 +94,7 @@ def read_job(framework_type: type[F], body: JsonObject, context: Context) -> tup
     problems: list[Problem] = []
     spec = Fields(body, "", problems).section("spec")
     roles, usable = read_replica_map(framework_type, spec, context)
+    roles = at_admitted_size(roles, context.state, spec, framework_type.replica_map)
     main_containers = {role.main_container for role in roles.values()}
     settings, bad = read_settings(annotations, context.options, context.state.ledger.settings, main_containers)
     problems += bad

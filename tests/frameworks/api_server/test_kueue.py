@@ -52,6 +52,23 @@ def test_an_uncounted_role_that_is_added_later_gets_no_pod_and_the_training_goes
     assert (list(namespace.pods()), condition(job, "Running")["status"]) == ([f"{name}-master-0"], "True")
 
 
+def test_an_admitted_job_grows_only_once_kueue_has_admitted_it_again(operated_manual):
+    namespace, name = operated_manual, "grows"
+    namespace.create(queued(v1_job("PyTorchJob", name, {"Worker": 2}, namespace=namespace, suspend=True)))
+    admit(namespace, "PyTorchJob", name, "Worker")
+    namespace.wait_for_status("PyTorchJob", name, lambda now: now["shunter"]["groups"]["Worker"]["launched"], "pods")
+
+    namespace.kubectl("scale", "pytorchjob", name, "--replicas=4")
+    job = namespace.wait_for_status("PyTorchJob", name, lambda now: now["shunter"]["problems"], "a reason")
+    assert "[Worker].replicas: stays at 2 until Kueue" in job["status"]["shunter"]["problems"][0]
+    assert len(namespace.pods()) == 2
+
+    namespace.patch("PyTorchJob", name, {"spec": {"runPolicy": {"suspend": True}}})
+    namespace.wait_for_condition("PyTorchJob", name, "Suspended")
+    admit(namespace, "PyTorchJob", name, "Worker")
+    wait_for(lambda: len(namespace.pods()) == 4, "the job to grow")
+
+
 def test_a_job_outside_kueue_keeps_any_letter_case(operated_manual):
     operated_manual.create(v1_job("PyTorchJob", "any-case", {"Master": 1, "worker": 2}, namespace=operated_manual))
 
