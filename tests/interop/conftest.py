@@ -14,6 +14,7 @@ from tests.support.node.host import ClusterError
 FOLDER, KUBECONFIG = "SHUNTER_INTEROP_KUEUE", "SHUNTER_INTEROP_KUBECONFIG"
 # A test may pay for the start of a cluster, and Kueue looks for a new CRD only every two minutes.
 TEST_TIMEOUT_SECONDS = 600
+HOW_TO_REMOVE = pytest.StashKey[str]()
 
 
 @pytest.fixture(scope="session", autouse=True)
@@ -41,7 +42,7 @@ def own_kueue(kueue_files):
 
 
 @pytest.fixture(scope="session")
-def platform(kueue_files, tmp_path_factory):
+def platform(kueue_files, tmp_path_factory, pytestconfig):
     """Kueue with its integrations for the v1 kinds switched on, and Shunter with its default values."""
     folder = tmp_path_factory.mktemp("platform")
     opened = sandbox_platform(kueue_files, folder) if kueue_files else named_platform(os.environ[KUBECONFIG], folder)
@@ -53,6 +54,7 @@ def platform(kueue_files, tmp_path_factory):
                 kueue.start(integrations={"frameworks": kueue.default_frameworks + V1_INTEGRATIONS})
             else:
                 platform.cluster.label_for_removal(platform.shunter)
+                pytestconfig.stash[HOW_TO_REMOVE] = platform.cluster.how_to_look()[-1]
             platform.shunter.start_operator()
             yield platform
     except ClusterError as error:
@@ -99,3 +101,8 @@ def pytest_runtest_makereport(item):
             if process := program.process:
                 report.sections.append((f"end of {process.log}", process.log_tail(15)))
     return report
+
+
+def pytest_terminal_summary(terminalreporter, config):
+    if line := config.stash.get(HOW_TO_REMOVE, None):
+        terminalreporter.line(line)

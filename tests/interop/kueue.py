@@ -13,7 +13,6 @@ from shunter.sandbox.admin import CRDS
 from shunter.sandbox.processes import LOOPBACK, Process, free_port, http_status
 from tests.interop.service_accounts import kubeconfig_of
 from tests.support.cluster import Kubectl, Namespace
-from tests.support.jobs import condition
 from tests.support.node.host import ClusterError
 from tests.support.waiting import wait_for
 
@@ -65,12 +64,12 @@ class Kueue:
         # The objects are in several namespaces, so kubectl must not be given one.
         kubectl = Kubectl(self._cluster.kubectl_path, self._cluster.kubeconfig, namespace="")
         kubectl("create", "--validate=false", "-f", "-", input={"apiVersion": "v1", "kind": "List", "items": objects})
-        wait_for_crds(self._cluster)
 
     def start(self, **settings):
         """Start it, or start it again. `settings` replace top-level keys of its default configuration."""
         self.stop()
         self._settings = settings
+        _wait_for_crds(self._cluster)
         config = self.default_config | settings
         # The chart and `shunter doctor` read the configuration where a cluster keeps it.
         self.namespace.patch(CONFIG_MAPS, CONFIG_MAP, {"data": {CONFIG_KEY: yaml.safe_dump(config)}})
@@ -100,14 +99,13 @@ class Kueue:
     def is_ready(self):
         return http_status(self._health_address, "/readyz") == 200
 
-    def wait_for_integration(self, kind):
-        """Kueue looks for a CRD that was missing at its start at growing intervals, of up to two minutes."""
+    def wait_for_log(self, *words):
+        """Wait for one line with all these words. Kueue may take two minutes to notice a new CRD."""
 
-        def started():
-            lines = self.process.log.read_text().splitlines()
-            return any('"Starting workers"' in line and f'"logger":"{kind.lower()}"' in line for line in lines)
+        def logged():
+            return any(all(word in line for word in words) for line in self.process.log.read_text().splitlines())
 
-        self.process.wait_until(started, f"Kueue to start its controller for {kind}s")
+        self.process.wait_until(logged, f"Kueue to log {words}")
 
     def _settings_outside_a_pod(self):
         return {
@@ -142,9 +140,10 @@ class Kueue:
         return body
 
 
-def wait_for_crds(cluster):
+def _wait_for_crds(cluster):
     def established():
-        return all((condition(crd, "Established") or {}).get("status") == "True" for crd in cluster.api.list(CRDS))
+        conditions = (crd["status"]["conditions"] or () for crd in cluster.api.list(CRDS))
+        return all(("Established", "True") in ((one["type"], one["status"]) for one in each) for each in conditions)
 
     wait_for(established, "every CRD to be established")
 

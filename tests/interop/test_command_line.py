@@ -4,7 +4,7 @@ import json
 
 import pytest
 
-from tests.cli.commands import Commands
+from tests.cli.commands import Commands, the_error
 from tests.interop.manifests import KINDS, Manifests
 from tests.interop.queues import QUEUE
 from tests.interop.submitted_job import SubmittedJob, submit, uids
@@ -78,7 +78,6 @@ def test_resume_does_not_take_a_job_past_its_queue(namespace, queue, shunter, ki
 
     result = shunter("resume", "train")
 
-    assert "Kueue" in result.stderr
-    wait_for(job.is_suspended, "the job to be suspended")
-    job.wait_until_queued()
+    assert "waits for Kueue" in the_error(result)
+    assert job.is_suspended()
     assert job.created_pods() == []

@@ -8,11 +8,11 @@ from shunter.informers.resources import LEASES, PODS
 from shunter.sandbox.admin import CRDS, RefusedError
 from tests.cli.commands import invoke
 from tests.interop.clusters import sandbox_platform
-from tests.interop.kueue import wait_for_crds
 from tests.interop.manifests import Manifests
 from tests.interop.queues import Queue
 from tests.interop.submitted_job import submit
 from tests.support.jobs import IMAGE
+from tests.support.waiting import wait_for
 
 TRAINJOB_CRD, TRAINJOB_INTEGRATION = "trainjobs.trainer.kubeflow.org", "trainer.kubeflow.org/trainjob"
 OVERRIDE = {"crds": {"allowKueueWithoutJobSet": True}}
@@ -43,6 +43,12 @@ def assert_doctor_reports_jobset(cluster):
     assert result.exit_code != 0, result.output
     assert "JobSet" in result.output
     assert TRAINJOB_INTEGRATION in result.output
+
+
+def install_jobset_crd(cluster, kueue_files):
+    for crd in kueue_files.jobset_crds():
+        cluster.api.create(CRDS, None, crd)
+    wait_for(lambda: "jobsets" in cluster.kubectl.run("api-resources").stdout, "JobSets to be served")
 
 
 def create_plain_pod(namespace):
@@ -79,10 +85,10 @@ def test_the_install_is_refused_and_the_override_shows_why(platform, cluster, na
         assert remedy in refused.stderr
     assert cluster.api.find(CRDS, None, TRAINJOB_CRD) is None
 
-    restart_with_a_short_timeout(platform.kueue)
     platform.shunter.install(OVERRIDE)
+    restart_with_a_short_timeout(platform.kueue)
 
-    assert platform.kueue.process.wait(timeout=240) == 1
+    assert platform.kueue.process.wait(timeout=CACHE_SYNC_SECONDS + 90) == 1
     assert "JobSet" in platform.kueue.process.log_tail(200)
     with pytest.raises(RefusedError, match="failed calling webhook"):
         create_plain_pod(namespace)
@@ -90,15 +96,30 @@ def test_the_install_is_refused_and_the_override_shows_why(platform, cluster, na
 
 
 def test_with_the_jobset_crd_alone_kueue_queues_trainjobs(platform, cluster, namespace, own_kueue):
-    cluster.kubectl("create", "-f", "-", input={"apiVersion": "v1", "kind": "List", "items": own_kueue.jobset_crds()})
-    wait_for_crds(cluster)
+    install_jobset_crd(cluster, own_kueue)
     assert doctor(cluster).exit_code == 0
 
     platform.shunter.install()
 
     platform.shunter.start_operator()
-    platform.kueue.wait_for_integration("TrainJob")
+    platform.kueue.start()
     Queue(namespace).create(pods=2)
+    submit(namespace, Manifests("TrainJob", "train", namespace)).wait_until_running(2)
+
+
+def test_a_kueue_that_saw_the_trainjob_crd_before_the_runtimes_needs_a_restart(platform, cluster, namespace, own_kueue):
+    """Helm creates the CRDs side by side, so this order comes about by chance. Here it is staged."""
+    install_jobset_crd(cluster, own_kueue)
+    platform.shunter.install({"crds": {"skip": ["trainingruntimes", "clustertrainingruntimes"]}})
+    platform.kueue.wait_for_log("Failed to setup controller", TRAINJOB_INTEGRATION)
+    platform.shunter.install()
+    platform.shunter.start_operator()
+    Queue(namespace).create(pods=2)
+    with pytest.raises(RuntimeError, match="unsupported runtime"):
+        submit(namespace, Manifests("TrainJob", "early", namespace, queue=None))
+
+    platform.kueue.start()
+
     submit(namespace, Manifests("TrainJob", "train", namespace)).wait_until_running(2)
 
 

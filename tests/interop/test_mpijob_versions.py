@@ -5,11 +5,15 @@ import pytest
 from shunter.informers.resources import SECRETS
 from shunter.sandbox.admin import CRDS
 from shunter.sandbox.node.capabilities import MANUAL_ANNOTATION
+from tests.cli.commands import invoke
 from tests.interop.clusters import sandbox_platform
 from tests.interop.manifests import Manifests
 from tests.interop.queues import Queue
 from tests.interop.submitted_job import submit, uids
 from tests.upgrade.releases import RELEASES, export_commit, install, require_history
+
+# Kueue's Go types lack these, and its writes must not lose them.
+V1_ONLY_FIELDS = {"mainContainer": "mpi", "cleanPodPolicy": "Running"}
 
 
 def served_versions(cluster):
@@ -21,6 +25,7 @@ def submit_v1(namespace, name="old", **options):
     """The sandbox runs none of its pods, because the launcher's init container would write to this machine's /opt."""
     manifests = Manifests("MPIJob", name, namespace, **options).annotate_pods({MANUAL_ANNOTATION: "true"})
     manifests.job["apiVersion"] = "kubeflow.org/v1"
+    manifests.job["spec"] |= V1_ONLY_FIELDS
     return submit(namespace, manifests)
 
 
@@ -32,6 +37,7 @@ def run_as_v1(job, replacing=()):
     pods = job.pods()
     assert [each["name"] for each in pods[f"{job.name}-launcher"]["spec"]["initContainers"]] == ["kubectl-delivery"]
     assert job.namespace.get(SECRETS, f"{job.name}-ssh") is None
+    assert V1_ONLY_FIELDS.items() <= job.get()["spec"].items()
     return pods
 
 
@@ -45,7 +51,7 @@ def test_a_v1_job_that_passes_through_kueues_webhook_runs_as_v1(own_kueue, names
 
     run_as_v1(job)
 
-    assert job.get()["status"]["shunter"].get("apiVersion") != "kubeflow.org/v2beta1"
+    assert job.get()["status"]["shunter"]["apiVersion"] == "kubeflow.org/v1"
 
 
 class TestUpgrade:
@@ -95,10 +101,14 @@ class TestUpgrade:
         platform.shunter.install()
         platform.shunter.start_operator()
 
+        warning = invoke("doctor", "--kubeconfig", cluster.kubeconfig).output
+        assert f"{namespace}/old" in warning
+        assert "unlabelled" not in warning
+
         platform.shunter.install({"crds": {"mpijobV2beta1": True}})
 
         assert served_versions(cluster) == ["v1", "v2beta1"]
-        platform.kueue.wait_for_integration("MPIJob")
+        platform.kueue.wait_for_log("Starting workers", "mpijob")
         job.wait_until_queued()
         queue.set_quota(pods=4)
         run_as_v1(job, replacing=pods)

@@ -16,6 +16,17 @@ def with_workers_in_lower_case(namespace, **options):
     return manifests
 
 
+def set_runtime_nodes(job, nodes):
+    """Kueue does not watch runtimes, and counts again at the job's next change. So the job is touched until it has."""
+    job.namespace.patch("TrainingRuntime", job.name, {"spec": {"mlPolicy": {"numNodes": nodes}}})
+
+    def counted_again():
+        job.patch({"metadata": {"annotations": {"example.com/touched": job.get()["metadata"]["resourceVersion"]}}})
+        return [each["spec"]["podSets"][0]["count"] for each in job.workloads().values()] == [nodes]
+
+    wait_for(counted_again, f"Kueue to count {nodes} pods")
+
+
 def test_a_role_that_kueue_does_not_count_fails_the_job_before_any_pod_starts(namespace, queue):
     queue.create(pods=2)
 
@@ -104,17 +115,26 @@ def test_a_trainjob_is_not_started_larger_than_the_runtime_that_kueue_has_counte
     job = submit(namespace, manifests)
     job.wait_until_queued()
 
-    namespace.patch("TrainingRuntime", "train", {"spec": {"mlPolicy": {"numNodes": 2}}})
+    set_runtime_nodes(job, 2)
 
-    # Kueue does not watch runtimes. It counts again at the job's next change.
-    def counted_again():
-        job.patch({"metadata": {"annotations": {"example.com/touched": job.get()["metadata"]["resourceVersion"]}}})
-        return [each["spec"]["podSets"][0]["count"] for each in job.workloads().values()] == [2]
-
-    wait_for(counted_again, "Kueue to count the smaller runtime")
-
-    job.wait_until_status_says("Kueue", "runtime")
+    job.wait_until_status_says("Kueue reserves quota for 2", "was edited")
     assert job.created_pods() == []
+
+
+def test_a_trainjob_that_has_run_waits_while_its_runtime_is_smaller_than_its_copy(namespace, queue):
+    queue.create(pods=3)
+    manifests = Manifests("TrainJob", "train", namespace)
+    manifests.runtime["spec"]["mlPolicy"]["numNodes"] = 3
+    manifests.job["spec"]["trainer"] = {}
+    job = submit(namespace, manifests)
+    job.wait_until_running(3)
+
+    set_runtime_nodes(job, 2)
+
+    job.wait_until_status_says("ExceedsReservation", "Kueue reserves quota for 2")
+    wait_for(lambda: not job.pods(), "the pods to go")
+    set_runtime_nodes(job, 3)
+    job.wait_until_running(3)
 
 
 def elastic_job(namespace):

@@ -32,6 +32,15 @@ def test_pods_that_repeat_their_jobs_queue_label_get_no_workloads_of_their_own(n
     assert namespace.objects(WORKLOADS).keys() == job.workloads().keys()
 
 
+def test_with_kueues_default_integrations_a_pytorchjob_ignores_its_queue(own_kueue, platform, namespace, queue):
+    queue.create(pods=1)
+    with platform.kueue.configured(integrations=platform.kueue.default_config["integrations"]):
+        submit(namespace, Manifests("PyTorchJob", "train", namespace)).wait_for_pods(2)
+
+        assert namespace.objects(WORKLOADS) == {}
+        namespace.clear()
+
+
 class TestManageJobsWithoutQueueName:
     @pytest.fixture(scope="class", autouse=True)
     @staticmethod
