@@ -52,6 +52,13 @@ class Manifests:
             template.setdefault("metadata", {}).setdefault("annotations", {}).update(annotations)
         return self
 
+    def patch_runtime(self, pod_spec):
+        """Give a TrainJob a runtime patch of the user's own."""
+        roles = [{"name": "node", "template": {"spec": {"template": {"spec": pod_spec}}}}]
+        changes = {"template": {"spec": {"replicatedJobs": roles}}}
+        self.job["spec"]["runtimePatches"] = [{"manager": "example.com/user", "trainingRuntimeSpec": changes}]
+        return self
+
     def hold_leader(self):
         """The leading role's pods stay Pending until `SubmittedJob.end` creates the ConfigMap with their exit code.
 

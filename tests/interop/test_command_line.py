@@ -43,10 +43,19 @@ def test_why_names_the_queue_that_a_job_waits_in(namespace, queue, shunter, kind
     assert f"waits for Kueue to admit it from queue {QUEUE}" in explanation
 
 
+def with_lists_that_kueue_adds_to(manifests):
+    pod = {"tolerations": [{"key": "own", "operator": "Exists"}]}
+    if manifests.runtime:
+        return manifests.patch_runtime(pod)
+    for template in manifests.templates:
+        template["spec"] |= pod
+    return manifests
+
+
 @every_kind
 def test_submitting_a_file_again_leaves_the_admitted_job_running(namespace, queue, shunter, tmp_path, kind):
-    queue.create(pods=2, flavors=[queue.flavor("linux", nodeLabels={"kubernetes.io/os": "linux"})])
-    manifests = Manifests(kind, "train", namespace)
+    queue.create(pods=2, flavors=[queue.flavor("spot", tolerations=[{"key": "spot", "operator": "Exists"}])])
+    manifests = with_lists_that_kueue_adds_to(Manifests(kind, "train", namespace))
     job = submit(namespace, manifests)
     pods = job.wait_until_running(2)
     spec = job.get()["spec"]
@@ -55,6 +64,19 @@ def test_submitting_a_file_again_leaves_the_admitted_job_running(namespace, queu
 
     assert job.get()["spec"] == spec
     assert uids(job.pods()) == uids(pods)
+
+
+def test_submitting_a_file_again_leaves_a_waiting_trainjob_able_to_start(namespace, queue, shunter, tmp_path):
+    queue.create(pods=1)
+    manifests = with_lists_that_kueue_adds_to(Manifests("TrainJob", "train", namespace))
+    job = submit(namespace, manifests)
+    job.wait_until_queued()
+
+    shunter.output("submit", write(tmp_path, manifests.job))
+
+    assert "kueue.x-k8s.io/manager" in [patch["manager"] for patch in job.get()["spec"]["runtimePatches"]]
+    queue.set_quota(pods=2)
+    job.wait_until_running(2)
 
 
 @every_kind

@@ -79,12 +79,7 @@ def test_a_trainjob_starts_although_kueue_drops_or_respells_its_values(namespace
             "volumes": [{"name": "scratch", "emptyDir": {}}],
             "containers": [{"name": "node", "volumeMounts": [{"name": "scratch", "mountPath": "/scratch", **mount}]}],
         }
-        roles = [{"name": "node", "template": {"spec": {"template": {"spec": pod}}}}]
-        patch = {
-            "manager": "example.com/user",
-            "trainingRuntimeSpec": {"template": {"spec": {"replicatedJobs": roles}}},
-        }
-        manifests.job["spec"]["runtimePatches"] = [patch]
+        manifests.patch_runtime(pod)
 
     job = submit(namespace, manifests)
 
