@@ -7,6 +7,7 @@ import pytest
 
 from shunter.sandbox.admin import NAMESPACES
 from tests.interop.clusters import named_platform, sandbox_platform
+from tests.interop.integrations import wait_for_integrations
 from tests.interop.kueue import V1_INTEGRATIONS, KueueFolder
 from tests.interop.queues import WORKLOADS, Queue
 from tests.support.node.host import ClusterError
@@ -55,6 +56,7 @@ def platform(kueue_files, tmp_path_factory, pytestconfig):
             else:
                 platform.cluster.label_for_removal(platform.shunter)
                 pytestconfig.stash[HOW_TO_REMOVE] = platform.cluster.how_to_look()[-1]
+                wait_for_integrations(platform.cluster)
             platform.shunter.start_operator()
             yield platform
     except ClusterError as error:

@@ -7,6 +7,7 @@ from tests.support.jobs import LEADING_ROLES, pod_specs, train_job, training_run
 
 QUEUE_LABEL = "kueue.x-k8s.io/queue-name"
 KINDS = ("PyTorchJob", "TrainJob", "MPIJob")
+OTHER_V1_KINDS = ("TFJob", "XGBoostJob", "PaddleJob", "JAXJob")
 IMAGE = os.environ.get("SHUNTER_INTEROP_IMAGE", "busybox:1.37.0")
 RUN_ON = "trap 'exit 143' TERM; echo started; sleep 3600 & wait"
 

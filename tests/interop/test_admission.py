@@ -2,13 +2,11 @@
 
 import pytest
 
-from tests.interop.manifests import KINDS, Manifests
+from tests.interop.manifests import KINDS, OTHER_V1_KINDS, Manifests
 from tests.interop.queues import WORKLOADS
 from tests.interop.submitted_job import submit
 from tests.support.jobs import condition
 from tests.support.waiting import wait_for
-
-OTHER_V1_KINDS = ("TFJob", "XGBoostJob", "PaddleJob", "JAXJob")
 
 
 @pytest.mark.parametrize("kind", KINDS + OTHER_V1_KINDS)
