@@ -50,7 +50,7 @@ def ensure_programs(*names: str, progress: Progress | None = None) -> dict[str, 
         raise SandboxError(f"no package is known for {', '.join(unknown)}; known: {', '.join(_PACKAGE_OF)}")
     if folder := os.environ.get(OVERRIDE_VARIABLE):
         return _find_in(Path(folder).absolute(), names)
-    return {name: _ensure_package(_PACKAGE_OF[name], progress) / "bin" / name for name in names}
+    return {name: ensure_package(_PACKAGE_OF[name], progress) / "bin" / name for name in names}
 
 
 def _find_in(folder: Path, names: tuple[str, ...]) -> dict[str, Path]:
@@ -59,7 +59,8 @@ def _find_in(folder: Path, names: tuple[str, ...]) -> dict[str, Path]:
     return {name: folder / name for name in names}
 
 
-def _ensure_package(package: Package, progress: Progress | None) -> Path:
+def ensure_package(package: Package, progress: Progress | None = None) -> Path:
+    """Return the folder in which the package is installed."""
     prefix = cache_folder() / "programs" / f"{package.name}-{package.version}"
     # Written last, so that an interrupted install is never taken for a whole one.
     marker = prefix / ".complete"

@@ -27,6 +27,8 @@ from shunter.informers.transport import Request
 # These warn of what only `lint` cannot know, or of what only `kubectl apply` cannot do.
 _NO_CONCERN_HERE = ("spec.runtimeRef", "metadata.generateName")
 _API_VERSION = re.compile(r"([a-z0-9][-a-z0-9.]*/)?[a-z0-9]+")
+# Unless the file has changed one of these lists, it is left as it is. kubectl would take Kueue's entries out of it.
+_KUEUE_APPENDS_TO = ("tolerations", "schedulingGates", "runtimePatches")
 _CACHE_LAG_SECONDS, _RETRY_SECONDS = 5, 0.1
 
 
@@ -219,6 +221,8 @@ def three_way_patch(applied: object, wanted: JsonObject, live: JsonObject) -> Js
         if isinstance(value, dict) and isinstance(current, dict):
             if within := three_way_patch(before.get(key), value, current):
                 patch[key] = within
+        elif key in _KUEUE_APPENDS_TO and current and value == before.get(key):
+            continue
         # A list is replaced whole, which would undo the server's defaults in one that has not changed.
         elif value != current and not (value == before.get(key) and _is_within(value, current)):
             patch[key] = value

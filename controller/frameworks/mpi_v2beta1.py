@@ -111,7 +111,7 @@ class MpiV2beta1(Framework):
     def _configure_launcher(self, spec: JsonObject, main: JsonObject) -> None:
         variables = ssh.launcher_variables(self.implementation, self.slots)
         if self.implementation is ssh.Implementation.OPEN_MPI:
-            variables |= ssh.open_mpi_5_variables(main)
+            variables |= ssh.open_mpi_5_variables(main, trains=self.launcher_trains)
         append(main, "env", env_vars(variables if self.launcher_trains else variables | HIDE_GPUS))
         volume = config_volume(self.config_map, [ssh.HOSTFILE, DISCOVER_HOSTS])
         append(spec, "volumes", [volume])

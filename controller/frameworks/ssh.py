@@ -56,16 +56,19 @@ def launcher_variables(implementation: Implementation, slots: int) -> dict[str, 
             return {"HYDRA_HOST_FILE": _HOSTFILE_PATH, "HYDRA_LAUNCH_EXTRA_ARGS": _SSH_OPTIONS}
 
 
-def open_mpi_5_variables(launcher: JsonObject) -> dict[str, object]:
+def open_mpi_5_variables(launcher: JsonObject, *, trains: bool) -> dict[str, object]:
     """Open MPI 5 starts its ranks with PRRTE, which has other names for the same settings.
 
     Kubeflow leaves these to the user, so those that the container has already stay as they are.
     """
-    variables = {
+    variables: dict[str, object] = {
         "PRTE_MCA_prte_default_hostfile": _HOSTFILE_PATH,
         "PRTE_MCA_prte_keep_fqdn_hostnames": "true",
         "PRTE_MCA_plm_ssh_args": _SSH_OPTIONS,
     }
+    if trains:
+        # Without a look-up, PRRTE does not know the launcher's line in the hostfile for its own, and tries ssh.
+        variables["PRTE_MCA_prte_do_not_resolve"] = "false"
     given = [variable.get("name") for variable in launcher.get("env") or ()]
     return {name: value for name, value in variables.items() if name not in given}
 

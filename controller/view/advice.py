@@ -41,6 +41,7 @@ WAITING = {
     "BackOff": "The delay grows while pods keep failing soon after they start. Mend the failure.",
     "Dependency": "Follow the step that it waits for: {follow}",
     "RuntimeNotFound": "Create the runtime, or submit again with one from `kubectl get clustertrainingruntimes`.",
+    "ExceedsReservation": "Put the runtime back as it was, or delete the job and submit it again.",
     "RuntimeSnapshotInvalid": "Delete that ConfigMap; the operator copies the runtime again.",
     "StatusServerUnavailable": "The operator has no certificate for progress reports. Tell its administrator.",
     "ErrResourceExists": "Delete the object that holds the name, or give the job another name.",

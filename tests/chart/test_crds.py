@@ -16,7 +16,12 @@ def test_the_charts_crds_are_current_and_survive_an_uninstall(render):
     current = {crd["metadata"]["name"]: crd["spec"] for crd in all_crds()}
     stale = [name for name in current | rendered if rendered.get(name, {}).get("spec") != current.get(name)]
     assert not stale, "run `make generate`"
-    assert {crd["metadata"]["annotations"]["helm.sh/resource-policy"] for crd in rendered.values()} == {"keep"}
+    keep = {
+        "helm.sh/resource-policy": "keep",
+        "argocd.argoproj.io/sync-options": "Prune=false,Delete=false",
+        "kustomize.toolkit.fluxcd.io/prune": "disabled",
+    }
+    assert all(crd["metadata"]["annotations"] == keep for crd in rendered.values())
 
 
 def test_a_kind_that_is_off_or_skipped_gets_no_crd(render):

@@ -70,3 +70,13 @@ def test_submit_takes_a_runtime_and_its_trainjob_in_one_file(manual_namespace, r
     shunter.output("submit", "-", input=dump_yaml([training_runtime(namespace=namespace), job]))
 
     assert manual_namespace.get("TrainJob", "mnist")
+
+
+def test_submitting_a_file_again_keeps_what_kueue_has_added_to_its_lists(manual_namespace):
+    namespace, own, kueues = manual_namespace, {"manager": "example.com/team"}, {"manager": "kueue.x-k8s.io/manager"}
+    text = dump_yaml([train_job(namespace=str(namespace), suspend=True, runtime_patches=[own])])
+    Commands(namespace).output("submit", "-", input=text)
+    namespace.patch("TrainJob", "mnist", {"spec": {"runtimePatches": [own, kueues]}})
+
+    assert Commands(namespace).output("submit", "-", input=text).endswith(" unchanged\n")
+    assert namespace.get("TrainJob", "mnist")["spec"]["runtimePatches"] == [own, kueues]

@@ -7,12 +7,12 @@ import subprocess
 import pytest
 
 from tests.conformance.examples import apply_example, import_kubectl_image, wait_for_log, wait_for_success
+from tests.conformance.mpi import OPEN_MPI
 from tests.frameworks.rendering import render
 from tests.support.jobs import env, v1_job
 from tests.support.waiting import wait_for
 
 RESULT = re.compile(r"rank \d+ of \d+ learned .*")
-OPEN_MPI = {"openmpi-bin": "mpirun", "python3-mpi4py": "/usr/lib/python3/dist-packages/mpi4py"}
 OWN_ADDRESSES = """
 import json, os, sys, tensorflow
 for os.environ["TF_CONFIG"] in json.load(sys.stdin):

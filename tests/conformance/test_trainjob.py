@@ -1,25 +1,23 @@
 """TrainJobs on our chart's runtimes, with the real SDK and real frameworks. Every result needs all ranks."""
 
 import json
-import platform
 import subprocess
 from pathlib import Path
 
 import pytest
 import yaml
 
-from shunter.sandbox.programs import cache_folder
+from tests.conformance.mpi import with_mpi
 from tests.support.jobs import outcome, train_job
-from tests.support.node import images
-from tests.support.node.host import CHECKOUT, locked, run
+from tests.support.node.host import CHECKOUT
 from tests.support.runtimes import RUNTIMES_CHART, chart_runtimes, namespaced, pod_templates
 from tests.support.waiting import wait_for
 
-SSH_PORT = 2222
 MPI_PROGRAM = """
-import socket
+import os, socket
 from mpi4py import MPI
 
+assert os.environ["DATASET"] == "a b"
 hosts = MPI.COMM_WORLD.gather(socket.gethostname())
 if hosts:
     print("hosts:", *sorted(hosts))
@@ -89,47 +87,18 @@ def test_three_peers_find_each_other(built_in, namespace, framework, result):
         assert f"rank {rank} of 3: {result}" in logs[f"job-node-0-{rank}"]
 
 
-@pytest.fixture(scope="module")
-def mpi_image(built_in):
-    """An image that has sshd and its settings, and takes Open MPI from the host."""
-    packages = {"openmpi-bin": "mpirun", "python3-mpi4py": "/usr/lib/python3/dist-packages/mpi4py"}
-    built_in.install_debian_packages(
-        packages | {"openssh-client": "ssh", "libwrap0": f"/usr/lib/{platform.machine()}-linux-gnu/libwrap.so.0"}
-    )
-    folder = cache_folder() / "openssh-server"
-    with built_in.outside(), locked("apt"):
-        # Unpacked rather than installed, which would start a server on this machine.
-        if not (folder / "usr/sbin/sshd").exists():
-            folder.mkdir(exist_ok=True)
-            subprocess.run(["apt-get", "update"], capture_output=True, check=False)
-            subprocess.run(["apt-get", "download", "openssh-server"], cwd=folder, capture_output=True, check=True)
-            run("dpkg-deb", "--extract", next(folder.glob("*.deb")), folder)
-
-    homes = {"root": (0, "/root"), "mpiuser": (1000, "/home/mpiuser"), "sshd": (100, "/run/sshd")}
-    files = {
-        "opt/sshd": folder / "usr/sbin/sshd",
-        "run/sshd/empty": "",
-        "etc/passwd": "".join(f"{user}:x:{uid}:{uid}::{home}:/bin/sh\n" for user, (uid, home) in homes.items()),
-        "etc/ssh/ssh_config": f"Port {SSH_PORT}\nStrictHostKeyChecking no\nUserKnownHostsFile /dev/null\n",
-    }
-    for _, home in homes.values():
-        files[f"{home}/.sshd_config"] = f"Port {SSH_PORT}\nHostKey {home}/.ssh/id_rsa\nStrictModes no\nPidFile none\n"
-    links = {name: f"usr/{name}" for name in ("bin", "sbin", "lib", "lib64")}
-    return built_in.import_image(images.small_image("localhost/mpi-ssh:1", files, links))
-
-
 @pytest.mark.parametrize(
-    ("user", "home", "nodes"), [(1000, "/home/mpiuser", 3), (0, "/root", 2), (1000, "/home/mpiuser", 1)]
+    ("version", "user", "home", "nodes"),
+    [(4, 1000, "/home/mpiuser", 3), (4, 0, "/root", 2), (4, 1000, "/home/mpiuser", 1), (5, 1000, "/home/mpiuser", 2)],
 )
-def test_open_mpi_reaches_every_slot_over_ssh(built_in, namespace, mpi_image, user, home, nodes):
+def test_open_mpi_reaches_every_slot_over_ssh(built_in, namespace, version, user, home, nodes):
     runtime = namespaced(chart_runtimes({"mpi": {"user": user, "home": home}})["deepspeed-distributed"])
     templates = pod_templates(runtime)
-    for template in templates.values():
-        built_in.with_python(template)["spec"]["containers"][0]["image"] = mpi_image
+    mpiexec = with_mpi(built_in, f"open-mpi-{version}", templates.values())
     templates["node"]["spec"]["containers"][0]["command"] = ["/opt/sshd"]
 
-    command = ["mpirun", "--allow-run-as-root", "--bind-to", "none", "/usr/bin/python3", "-c", MPI_PROGRAM]
-    logs = run_to_the_end(namespace, runtime, {"numNodes": nodes, "numProcPerNode": 2, "command": command})
+    trainer = {"command": [*mpiexec, "-c", MPI_PROGRAM], "env": [{"name": "DATASET", "value": "a b"}]}
+    logs = run_to_the_end(namespace, runtime, trainer | {"numNodes": nodes, "numProcPerNode": 2})
 
     hosts = ["job-launcher-0-0", *(f"job-node-0-{index}" for index in range(nodes - 1))]
     assert f"hosts: {' '.join(sorted(hosts * 2))}\n" in logs["job-launcher-0-0"]

@@ -63,7 +63,7 @@ async def test_a_launcher_can_wait_until_every_worker_is_ready(fields):
         assert live(cluster) == ["j-launcher", *WORKERS]
 
 
-@pytest.mark.parametrize(("policy", "workers"), [(None, {"active": 2}), ("Running", {}), ("All", {})])
+@pytest.mark.parametrize(("policy", "workers"), [(None, WORKERS), ("Running", []), ("All", [])])
 async def test_clean_up_takes_only_the_workers(policy, workers):
     async with running(stored(clean_pod_policy=policy)) as (cluster, settle):
         cluster.finish_pod("j-launcher")
@@ -71,8 +71,8 @@ async def test_clean_up_takes_only_the_workers(policy, workers):
 
         assert cluster.conditions("j") == ["Created", "Running=False", "Succeeded"]
         assert cluster.condition("j", "Succeeded")["reason"] == "MPIJobSucceeded"
-        assert counts(cluster) == {"Launcher": {"succeeded": 1}, "Worker": workers}
-        assert sorted(cluster.pod_names()) == ["j-launcher", *(WORKERS if workers else [])]
+        assert counts(cluster) == {"Launcher": {"succeeded": 1}, "Worker": {}}
+        assert sorted(cluster.pod_names()) == ["j-launcher", *workers]
 
 
 async def test_the_idle_workers_of_a_queued_job_are_stopped_at_its_end():
@@ -108,7 +108,7 @@ async def test_a_failed_launcher_is_replaced_up_to_the_backoff_limit(limit, laun
             await settle()
 
         assert cluster.condition("j", "Failed")["reason"] == "BackoffLimitExceeded"
-        assert counts(cluster) == {"Launcher": {"failed": launchers}, "Worker": {"active": 2}}
+        assert counts(cluster) == {"Launcher": {"failed": launchers}, "Worker": {}}
         assert {name: cluster.pod(name)["metadata"]["uid"] for name in WORKERS} == workers
 
 
@@ -184,7 +184,7 @@ async def test_the_deadline_runs_from_the_launchers_creation_and_stops_it(spec):
 
         await controller.advance(60)
         assert cluster.condition("j", "Failed")["reason"] == "DeadlineExceeded"
-        assert live(cluster) == WORKERS
+        assert (live(cluster), counts(cluster)) == (WORKERS, {"Launcher": {"failed": 1}, "Worker": {}})
 
 
 async def test_the_time_to_live_takes_the_pods_and_leaves_the_job():

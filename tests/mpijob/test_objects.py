@@ -116,6 +116,7 @@ def test_a_launcher_that_trains_comes_first_keeps_its_gpus_and_waits_for_its_own
     assert indexes == {"pi-launcher": "0", "pi-worker-0": "1", "pi-worker-1": "2"}
     assert files(job)["hostfile"].startswith("pi-launcher.pi.default.svc slots=1\npi-worker-0.")
     assert not NO_GPUS.keys() & env(pods["pi-launcher"]).keys()
+    assert env(pods["pi-launcher"])["PRTE_MCA_prte_do_not_resolve"] == "false"
     [waiter] = pods["pi-launcher"]["spec"]["initContainers"]
     assert (waiter["image"], waiter["resources"], waiter["command"][-1]) == (
         IMAGE,

@@ -6,7 +6,7 @@ import pytest
 from cryptography.hazmat.primitives.serialization import load_pem_private_key, load_ssh_public_key
 
 from shunter.controller.api.kind import Context
-from shunter.controller.frameworks.policies.mpi import WAIT_FOR_OWN_NAME
+from shunter.controller.frameworks.ssh import WAIT_FOR_OWN_NAME
 from shunter.controller.kinds.trainjob.kind import TRAIN_JOB
 from tests.support.jobs import train_job
 from tests.trainjob.manifests import (
@@ -226,6 +226,7 @@ def test_the_mpi_launcher_gets_the_hostfile_and_both_roles_the_key():
         ("PRTE_MCA_prte_default_hostfile", "/etc/mpi/hostfile"),
         ("PRTE_MCA_prte_keep_fqdn_hostnames", "true"),
         ("PRTE_MCA_plm_ssh_args", "-o ConnectionAttempts=10"),
+        ("PRTE_MCA_prte_do_not_resolve", "false"),
         ("OMPI_MCA_mca_base_env_list_internal", "MINE"),
         ("PMIX_MCA_pmdl_ompi_include_envars", "OMPI_*,OPAL_*,MINE"),
         ("MINE", "1"),

@@ -1,15 +1,17 @@
 """What a release does, after a rollback, with jobs that use something newer. docs/install.md promises each of these.
 
-No newer feature need exist: the test invents one of each sort.
+No newer feature need exist: the first test invents one of each sort.
 """
 
 import json
 from copy import deepcopy
 
+from shunter.controller.crds import all_crds
 from shunter.informers.resources import CONFIG_MAPS
-from tests.support.jobs import outcome
+from tests.support.jobs import MPI_JOBS_V2BETA1, mpi_job, outcome
 from tests.support.waiting import wait_for
 from tests.upgrade.deployment import Deployment, apply_crds
+from tests.upgrade.releases import RELEASES
 from tests.upgrade.training import Training, gang_job, runtime, runtime_job
 
 
@@ -75,3 +77,24 @@ def test_a_release_treats_newer_features_as_the_manual_says(released, namespace,
         wait_for_warning(status_version, "status.shunter")
         assert status_version.get()["status"] == untouched
         assert [pod["status"]["phase"] for pod in status_version.pods()] == ["Running", "Failed"]
+
+
+def test_a_release_that_knows_only_v1_leaves_a_v2beta1_mpijob_alone(
+    install_release, manual_namespace, start_operator, tmp_path
+):
+    namespace = manual_namespace
+    apply_crds(namespace.cluster, all_crds())
+    wait_for(lambda: namespace.cluster.api.answers(MPI_JOBS_V2BETA1.path(namespace)), "v2beta1 to be served")
+    operator = start_operator(namespace)
+    namespace.create(mpi_job(namespace=namespace), MPI_JOBS_V2BETA1)
+    namespace.wait_for_status("MPIJob", "pi", lambda now: now["shunter"]["groups"]["Launcher"]["launched"], "pods")
+    operator.stop()
+    pods, status = namespace.pods().keys(), namespace.get("MPIJob", "pi")["status"]
+    writes = namespace.operator_writes("pi-")
+
+    with Deployment(namespace, tmp_path) as deployment:
+        deployment.roll_out(install_release(RELEASES[0]))
+        wait_for(lambda: any(each["reason"] == "UnreadableStatus" for each in namespace.events("pi")), "a warning")
+
+    assert (namespace.pods().keys(), namespace.get("MPIJob", "pi")["status"]) == (pods, status)
+    assert namespace.operator_writes("pi-") == writes

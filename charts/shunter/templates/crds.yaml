@@ -8,7 +8,11 @@
 {{- $_ := set $crd.spec "versions" (list (first $crd.spec.versions)) }}
 {{- end }}
 {{- /* Deleting a CRD deletes every job of its kind. */}}
-{{- $keep := dict "helm.sh/resource-policy" "keep" }}
+{{- $keep := dict
+  "helm.sh/resource-policy" "keep"
+  "argocd.argoproj.io/sync-options" "Prune=false,Delete=false"
+  "kustomize.toolkit.fluxcd.io/prune" "disabled"
+}}
 {{- $_ := merge $crd.metadata (dict "annotations" $keep "labels" (include "shunter.labels" $ | fromYaml)) }}
 ---
 # A comment first, so that the JSON below is read as one of several YAML documents.

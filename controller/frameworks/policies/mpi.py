@@ -1,6 +1,5 @@
 """Open MPI: a hostfile for the launcher, and one SSH key for it and its workers."""
 
-from base64 import b64encode
 from collections.abc import Iterator, Sequence
 from typing import Annotated, Literal
 
@@ -10,6 +9,7 @@ from shunter.controller.api.description import DependentObject, Lifetime
 from shunter.controller.api.pod_spec import append, container_named, env_vars, upsert
 from shunter.controller.api.quantity import device_count
 from shunter.controller.api.values import JsonObject, Problem
+from shunter.controller.frameworks import ssh
 from shunter.controller.frameworks.policies.policy import NODE, EnvVar, Overrides, Policy, Positive, StrictStruct
 from shunter.informers.resources import CONFIG_MAPS, SECRETS
 
@@ -17,36 +17,7 @@ _LAUNCHER = "launcher"
 _WORKERS = "node"
 _KEYS = "mpi-ssh-auth"
 _HOSTFILE = "mpi-hostfile"
-_HOSTFILE_FOLDER = "/etc/mpi"
-_NAME_WAITER = "wait-for-dns"
-
-# A pod's name reaches DNS only after the pod has started. Until then, mpirun takes the launcher's own line in the
-# hostfile for another host, tries ssh, and fails. After a minute, or with no getent, we let it try anyway.
-WAIT_FOR_OWN_NAME = """\
-command -v getent >/dev/null || exit 0
-tries=60
-until getent hosts "$1" || [ "$tries" -eq 0 ]; do
-  sleep 1
-  tries=$((tries - 1))
-done
-"""
-
-
-def _launcher_variables(slots: int) -> dict[str, object]:
-    return {
-        "OMPI_MCA_orte_default_hostfile": f"{_HOSTFILE_FOLDER}/hostfile",
-        "OMPI_MCA_orte_keep_fqdn_hostnames": "true",
-        "OMPI_MCA_orte_set_default_slots": slots,
-        "OMPI_MCA_plm_rsh_args": "-o ConnectionAttempts=10",
-    }
-
-
-# Open MPI 5 ignores the names above, and would start every rank in the launcher's pod.
-_OPEN_MPI_5_VARIABLES = {
-    "PRTE_MCA_prte_default_hostfile": f"{_HOSTFILE_FOLDER}/hostfile",
-    "PRTE_MCA_prte_keep_fqdn_hostnames": "true",
-    "PRTE_MCA_plm_ssh_args": "-o ConnectionAttempts=10",
-}
+_OPEN_MPI = ssh.Implementation.OPEN_MPI
 
 
 def forwarding_variables(env: Sequence[EnvVar]) -> dict[str, str]:
@@ -76,7 +47,7 @@ class MpiSettings(StrictStruct, frozen=True):
 class MpiPolicy(Policy):
     settings: MpiSettings
     settings_type = MpiSettings
-    reserved = frozenset(_launcher_variables(1))
+    reserved = frozenset(ssh.launcher_variables(_OPEN_MPI, 1))
     ranks_by_index = False
 
     def size(self, role: str) -> int:
@@ -113,40 +84,34 @@ class MpiPolicy(Policy):
             container, "volumeMounts", [{"name": _KEYS, "mountPath": self.settings.ssh_auth_mount_path}], "mountPath"
         )
         if role == _LAUNCHER:
-            items = [{"key": "hostfile", "path": "hostfile", "mode": 0o444}]
+            items = [{"key": ssh.HOSTFILE, "path": ssh.HOSTFILE, "mode": 0o444}]
             hostfile = {"name": _HOSTFILE, "configMap": {"name": self._object_name(_HOSTFILE), "items": items}}
             upsert(pod_spec, "volumes", [hostfile])
-            upsert(container, "volumeMounts", [{"name": _HOSTFILE, "mountPath": _HOSTFILE_FOLDER}], "mountPath")
-            upsert(container, "env", env_vars(_launcher_variables(self._slots())))
+            upsert(container, "volumeMounts", [{"name": _HOSTFILE, "mountPath": ssh.CONFIG_FOLDER}], "mountPath")
+            upsert(container, "env", env_vars(ssh.launcher_variables(_OPEN_MPI, self._slots())))
             present = {variable["name"] for variable in container["env"]}
-            defaults = _OPEN_MPI_5_VARIABLES | forwarding_variables(self.training.trainer.env)
-            append(container, "env", env_vars({name: defaults[name] for name in defaults if name not in present}))
+            forwarding = forwarding_variables(self.training.trainer.env)
+            defaults = ssh.open_mpi_5_variables(container, trains=self._launcher_trains())
+            defaults |= {name: value for name, value in forwarding.items() if name not in present}
+            append(container, "env", env_vars(defaults))
             if self._launcher_trains() and self.training.named_before_ready:
                 upsert(pod_spec, "initContainers", [self._name_waiter(container)])
 
     def added_init_containers(self, role: str) -> Sequence[str]:
-        return [_NAME_WAITER] if role == _LAUNCHER else []
+        return [ssh.NAME_WAITER] if role == _LAUNCHER else []
 
     def _name_waiter(self, launcher: JsonObject) -> JsonObject:
-        """It borrows from the launcher, so it needs no other image and passes the same policies and quotas."""
+        """The job's image and resources reach the launcher's container only after this."""
         image = self.training.trainer.image if self.overrides(_LAUNCHER).image else ""
-        borrowed = {key: launcher.get(key) for key in ("imagePullPolicy", "securityContext")}
-        waiter = borrowed | {
-            "name": _NAME_WAITER,
-            "image": image or launcher.get("image"),
-            "command": ["/bin/sh", "-c", WAIT_FOR_OWN_NAME, "sh", self.training.address(_LAUNCHER)],
-            "resources": self.resources(_LAUNCHER),
-            # This init container lacks the variables that a subPathExpr refers to, so such mounts are left out.
-            "volumeMounts": [mount for mount in launcher["volumeMounts"] if "subPathExpr" not in mount],
-        }
-        return {key: value for key, value in waiter.items() if value}
+        final = launcher | {"image": image or launcher.get("image"), "resources": self.resources(_LAUNCHER)}
+        return ssh.name_waiter(final, self.training.address(_LAUNCHER))
 
     def dependent_objects(self) -> Sequence[DependentObject]:
         return [
             DependentObject(
                 resource=resource, name=self._object_name(suffix), render=render, lifetime=Lifetime.WITH_JOB
             )
-            for resource, suffix, render in ((SECRETS, _KEYS, _new_key), (CONFIG_MAPS, _HOSTFILE, self._hostfile))
+            for resource, suffix, render in ((SECRETS, _KEYS, ssh.new_key), (CONFIG_MAPS, _HOSTFILE, self._hostfile))
         ]
 
     def problems(self) -> Iterator[Problem]:
@@ -180,36 +145,15 @@ class MpiPolicy(Policy):
         return f"{self.training.job}-{suffix}"
 
     def _hostfile(self) -> JsonObject:
-        slots = self._slots()
-        lines = (
-            f"{self.training.address(name, replica, index)} slots={slots}\n"
+        hosts = (
+            self.training.address(name, replica, index)
             for name, role in self.training.roles.items()
             if name == _WORKERS or (name == _LAUNCHER and self._launcher_trains())
             for replica in range(role.replicas)
             for index in range(self.size(name))
         )
-        return {"data": {"hostfile": "".join(lines)}}
+        return {"data": {ssh.HOSTFILE: ssh.hostfile(_OPEN_MPI, hosts, self._slots())}}
 
     def _key_volume(self) -> JsonObject:
-        # Root owns the key file. Another user needs it readable by group, but root's ssh refuses a key like that.
-        for_root = self.settings.ssh_auth_mount_path.startswith("/root/")
-        items = [
-            {"key": "ssh-privatekey", "path": "id_rsa", "mode": 0o600 if for_root else 0o640},
-            {"key": "ssh-publickey", "path": "id_rsa.pub", "mode": 0o644},
-            {"key": "ssh-publickey", "path": "authorized_keys", "mode": 0o644},
-        ]
+        items = ssh.key_files(0o600 if self.settings.ssh_auth_mount_path.startswith("/root/") else 0o640)
         return {"name": _KEYS, "secret": {"secretName": self._object_name(_KEYS), "defaultMode": 0o400, "items": items}}
-
-
-def _new_key() -> JsonObject:
-    # cryptography is imported here, because it is slow to import and most processes never make a key.
-    from cryptography.hazmat.primitives.asymmetric import ec
-    from cryptography.hazmat.primitives.serialization import Encoding, NoEncryption, PrivateFormat, PublicFormat
-
-    key = ec.generate_private_key(ec.SECP521R1())
-    files = {
-        "ssh-privatekey": key.private_bytes(Encoding.PEM, PrivateFormat.TraditionalOpenSSL, NoEncryption()),
-        "ssh-publickey": key.public_key().public_bytes(Encoding.OpenSSH, PublicFormat.OpenSSH) + b"\n",
-    }
-    data = {name: b64encode(content).decode() for name, content in files.items()}
-    return {"type": "kubernetes.io/ssh-auth", "immutable": True, "data": data}

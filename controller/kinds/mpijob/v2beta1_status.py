@@ -6,7 +6,7 @@ from datetime import datetime
 
 from msgspec.structs import replace
 
-from shunter.controller.api.description import JOB_BUDGET, CleanPodPolicy, GroupFailureReason, Job
+from shunter.controller.api.description import JOB_BUDGET, GroupFailureReason, Job
 from shunter.controller.api.state import JobState, ReplicaCounts
 from shunter.controller.api.values import JsonObject
 from shunter.controller.frameworks.mpi_v2beta1 import LAUNCHER, WORKER, MpiV2beta1
@@ -32,17 +32,10 @@ def write_status(
     body: JsonObject, job: Job, state: JobState, replica_counts: Mapping[str, ReplicaCounts], now: datetime
 ) -> JsonObject:
     status = v1.write_status(MpiV2beta1, body, job, state, replica_counts, now)
-    had_ended = v1.has_ended(body)
-    if not had_ended:
-        status["conditions"] = _conditions(status["conditions"], state)
-    counts = _stored_counts(body) if had_ended else _counts(state, replica_counts)
-    launcher, workers = counts.get(LAUNCHER) or {}, counts.get(WORKER) or {}
-    if state.terminal:
-        idle = replica_counts[WORKER].running if WORKER in replica_counts else 0
-        launcher = launcher | {"active": 0}
-        workers = workers | {"active": idle} if job.clean_pod_policy is CleanPodPolicy.NONE else {}
-    status["replicaStatuses"] = {LAUNCHER: v1.without_zeros(launcher), WORKER: v1.without_zeros(workers)}
-    return status
+    if v1.has_ended(body):
+        return status | {"replicaStatuses": _stored_counts(body)}
+    counts = {role: v1.without_zeros(entry) for role, entry in _counts(state, replica_counts).items()}
+    return status | {"conditions": _conditions(status["conditions"], state), "replicaStatuses": counts}
 
 
 def _stored_counts(body: JsonObject) -> JsonObject:
@@ -50,14 +43,17 @@ def _stored_counts(body: JsonObject) -> JsonObject:
 
 
 def _counts(state: JobState, replica_counts: Mapping[str, ReplicaCounts]) -> JsonObject:
-    counts = {
+    now = {
         role: {"active": each.running, "succeeded": each.succeeded, "failed": each.failed}
         for role, each in replica_counts.items()
     }
-    # As a batch Job does, the launcher counts every pod that has failed, including those that were replaced.
-    failed_last = state.terminal is not None and LAUNCHER in state.terminal.failed_groups
-    failed = state.ledger.retries.get(JOB_BUDGET, 0) + failed_last
-    return counts | {LAUNCHER: counts.get(LAUNCHER, {}) | {"failed": failed}}
+    # As in a batch Job, the launcher's count of failures includes the pods that were replaced.
+    replaced = state.ledger.retries.get(JOB_BUDGET, 0)
+    if state.terminal is None:
+        return {LAUNCHER: now.get(LAUNCHER, {}) | {"failed": replaced}, WORKER: now.get(WORKER, {})}
+    # Workers only idle, so they have no outcome of their own. A launcher that has not succeeded is stopped.
+    unfinished = len(state.ledger.group(LAUNCHER).launched)
+    return {LAUNCHER: {"succeeded": int(state.terminal.succeeded), "failed": replaced + unfinished}, WORKER: {}}
 
 
 def _conditions(conditions: list[JsonObject], state: JobState) -> list[JsonObject]:
