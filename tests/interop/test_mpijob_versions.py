@@ -51,7 +51,8 @@ def test_a_v1_job_that_passes_through_kueues_webhook_runs_as_v1(own_kueue, names
 
     run_as_v1(job)
 
-    assert job.get()["status"]["shunter"]["apiVersion"] == "kubeflow.org/v1"
+    # The ledger names a version only for a v2beta1 job.
+    assert "apiVersion" not in job.get()["status"]["shunter"]
 
 
 class TestUpgrade:
