@@ -190,8 +190,8 @@ async def _ask_plugin(plugin: ExecConfig, context: KubeconfigContext) -> tuple[d
     status = await run_plugin(plugin, context.cluster_info())
     fields = {
         "token": status.token,
-        "client-certificate-data": base64.b64encode(status.client_certificate_data.encode()).decode(),
-        "client-key-data": base64.b64encode(status.client_key_data.encode()).decode(),
+        "client-certificate-data": base64.b64encode((status.client_certificate_data or "").encode()).decode(),
+        "client-key-data": base64.b64encode((status.client_key_data or "").encode()).decode(),
     }
     expiry = status.expiration_timestamp
     left = (expiry - datetime.now(UTC)).total_seconds() if expiry else math.inf

@@ -34,9 +34,9 @@ class ExecConfig(Struct, rename="camel"):
 
 
 class ExecCredentialStatus(Struct, rename="camel"):
-    token: str = ""
-    client_certificate_data: str = ""
-    client_key_data: str = ""
+    token: str | None = None
+    client_certificate_data: str | None = None
+    client_key_data: str | None = None
     expiration_timestamp: Annotated[datetime, msgspec.Meta(tz=True)] | None = None
 
 

@@ -86,12 +86,9 @@ class KubeconfigContext:
         self.namespace = context.namespace or None
         self._user = self._read("user", context.user, _User)
         self._cluster = self._read("cluster", context.cluster, _Cluster)
-        self._refuse_contradictions()
+        self._check_contradictions()
         self.headers = self._headers()
         """What every request carries besides its credentials. A name may come more than once."""
-        if self._cluster.server.startswith("http://"):
-            # kubectl sends no credentials without TLS, where anyone on the way could read them.
-            self._user = _User()
         user = self._user
         is_known = user.token or user.token_file or user.username or user.client_key or user.client_key_data
         self.plugin = None if is_known else user.exec
@@ -148,8 +145,8 @@ class KubeconfigContext:
         _resolve_paths(entry, Path(node.path).absolute().parent)
         return entry
 
-    def _refuse_contradictions(self) -> None:
-        """kubectl refuses these too. Otherwise one of the two fields would have no effect."""
+    def _check_contradictions(self) -> None:
+        """kubectl refuses all of these. We only warn where the file can still work, so that an operator starts."""
         given = msgspec.to_builtins(self._cluster) | msgspec.to_builtins(self._user)
         for one, other in (
             ("certificate-authority", "certificate-authority-data"),
@@ -162,12 +159,18 @@ class KubeconfigContext:
             ("exec", "auth-provider"),
         ):
             if one in given and other in given:
-                raise ValueError(f"it sets both {one} and {other}; remove one of them")
-        for name, needed in (("as-uid", "as"), ("as-groups", "as"), ("as-user-extra", "as"), ("password", "username")):
-            if name in given and needed not in given:
-                raise ValueError(f"it sets {name} without {needed}")
+                _warn(f"it sets both {one} and {other}; remove one of them")
+        if "password" in given and "username" not in given:
+            _warn("it sets password without username")
+        for name in ("as-uid", "as-groups", "as-user-extra"):
+            if name in given and "as" not in given:
+                raise ValueError(f"it sets {name} without as")
         if (provider := self._user.auth_provider) and provider.get("name") not in _AUTH_PROVIDERS:
-            raise ValueError(f"the auth-provider {provider.get('name')!r} is not supported; use an exec plugin")
+            problem = f"the auth-provider {provider.get('name')!r} is not supported; use an exec plugin"
+            if not given.keys() & {"token", "tokenFile", "username", "client-key", "client-key-data", "exec"}:
+                raise ValueError(problem)
+            _warn(problem)
+            self._user.auth_provider = None
 
     def _headers(self) -> tuple[tuple[str, str], ...]:
         user = self._user

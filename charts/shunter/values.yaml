@@ -26,7 +26,7 @@ crds:
   install: true
   # Plurals of the CRDs that something else installs, such as [clustertrainingruntimes].
   skip: []
-  # Whether MPIJob is also served as v2beta1. With null it is, unless the cluster already serves only v1.
+  # Whether MPIJob is also served as v2beta1. With null it is at a first install, and an upgrade changes nothing.
   mpijobV2beta1: null
   # A first install is refused where the TrainJob CRD would crash Kueue. With true, it goes ahead.
   allowKueueWithoutJobSet: false

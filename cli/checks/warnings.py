@@ -41,7 +41,7 @@ def _written_roles(body: JsonObject) -> dict[str, tuple[str, str]]:
 
 
 def _spec_warnings(spec: JsonObject, job: Job, options: Options) -> Iterator[Problem]:
-    stopped = options.stop_failed_pods or job.stops_pods_at_end
+    stopped = options.stop_failed_pods or job.stops_pods_on_failure
     if job.deadline is not None and job.clean_pod_policy is CleanPodPolicy.NONE and not stopped:
         yield Problem(
             "spec.runPolicy.activeDeadlineSeconds",

@@ -53,6 +53,8 @@ def _compare(live: JsonObject, ours: JsonObject, job_kind: str, *, is_run: bool)
     if any(served.get(version["name"], version) != version for version in ours["spec"]["versions"]):
         message = f"The CRD {name} is from another release of Shunter than this command"
         remedy = f"If this command is the operator's release, upgrade the CRD with {_UPGRADE}."
+        if len(served) < len(ours["spec"]["versions"]):
+            remedy += " To go on serving MPIJob as v1 only, give `shunter crds` the flag --no-mpijob-v2beta1."
         return Finding(Status.WARNING, "CRDStale", message, remedy)
     return None
 

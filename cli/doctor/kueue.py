@@ -1,7 +1,7 @@
 """What Shunter's CRDs do to Kueue, which starts an integration as soon as its kind is served."""
 
 from collections.abc import AsyncIterator
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 
 import yaml
 
@@ -9,13 +9,15 @@ from shunter.cli.doctor.cluster import CRDS, Cluster, NotCheckedError
 from shunter.cli.doctor.deployments import NAME_LABEL
 from shunter.cli.doctor.findings import Finding, Status, listed
 from shunter.controller.api.values import JsonObject
+from shunter.controller.api.well_known import QUEUE_LABEL
+from shunter.controller.frameworks.mpi_v2beta1 import MpiV2beta1
 from shunter.controller.kinds.registry import KINDS
+from shunter.controller.kinds.v1.status import has_ended
 from shunter.informers.errors import ForbiddenError
 from shunter.informers.resources import CONFIG_MAPS, Resource
 
 JOBSETS = Resource("jobset.x-k8s.io/v1alpha2", "JobSet", "jobsets")
 _KUEUE = "kueue.x-k8s.io"
-_QUEUE_LABEL = f"{_KUEUE}/queue-name"
 _TRAINJOB_INTEGRATION = "trainer.kubeflow.org/trainjob"
 _MPIJOB_INTEGRATION = "kubeflow.org/mpijob"
 _CRASH = "exits every two minutes, and the cluster refuses new pods while it is down"
@@ -75,8 +77,7 @@ def _is_stub(crd: JsonObject) -> bool:
 
 
 async def check_mpijob_v2beta1(cluster: Cluster) -> AsyncIterator[Finding]:
-    v1 = KINDS["MPIJob"].resource
-    v2beta1 = replace(v1, api_version="kubeflow.org/v2beta1")
+    v1, v2beta1 = KINDS["MPIJob"].resource, MpiV2beta1.resource()
     if "MPIJob" not in await cluster.kinds() or not await cluster.serves(v1) or await cluster.serves(v2beta1):
         return
     yield Finding(
@@ -94,8 +95,8 @@ async def check_mpijob_v2beta1(cluster: Cluster) -> AsyncIterator[Finding]:
     if _MPIJOB_INTEGRATION not in configuration.integrations:
         return
     takes_all = configuration.manages_jobs_without_queue_name
-    jobs = await cluster.list(v1, None if takes_all else _QUEUE_LABEL)
-    if names := [f"{job['metadata']['namespace']}/{job['metadata']['name']}" for job in jobs if not _has_ended(job)]:
+    jobs = await cluster.list(v1, None if takes_all else QUEUE_LABEL)
+    if names := [f"{job['metadata']['namespace']}/{job['metadata']['name']}" for job in jobs if not has_ended(job)]:
         which = (
             "with manageJobsWithoutQueueName, even those with no queue label" if takes_all else "by their queue label"
         )
@@ -107,11 +108,6 @@ async def check_mpijob_v2beta1(cluster: Cluster) -> AsyncIterator[Finding]:
         )
     if unread:
         raise unread
-
-
-def _has_ended(job: JsonObject) -> bool:
-    conditions = job.get("status", {}).get("conditions") or ()
-    return any(each.get("type") in ("Succeeded", "Failed") and each.get("status") == "True" for each in conditions)
 
 
 async def _configuration(cluster: Cluster) -> _Configuration:

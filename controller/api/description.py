@@ -259,14 +259,18 @@ class Job:
     attempts_overlap: bool = False
     """Whether a group may start again while another group's old pods are still stopping."""
 
+    admitted_generation: int = 0
+    """To be stored in the ledger's field of that name."""
     suspend: bool = False
     suspension_keeps_successes: bool = False
     """Whether a replica that succeeded before a suspension is spared from running again after it."""
     deadline: float | None = None
     """Seconds from `JobState.started_at`."""
     clean_pod_policy: CleanPodPolicy = CleanPodPolicy.NONE
-    stops_pods_at_end: bool = False
+    stops_pods_on_failure: bool = False
     """Whether the live pods that `clean_pod_policy` keeps are stopped, which keeps their logs."""
+    stops_pods_after_success: float | None = None
+    """The seconds after which the same is done to the pods of a job that has succeeded."""
     ttl: float | None = None
     ttl_deletes_job: bool = True
     """Otherwise the time to live takes only the pods and the UNTIL_TTL dependent objects."""

@@ -137,6 +137,8 @@ class Ledger(_Stored, frozen=True, kw_only=True):
     """The API version whose rules the job follows, unless that is the one in which its kind is stored."""
     groups: dict[str, GroupRecord] = {}
     has_run: bool = False
+    admitted_generation: int = 0
+    """The job's `metadata.generation` when a queue admitted it at its present size."""
 
     attempt: int = 0
     """Whole-job restarts so far."""

@@ -13,6 +13,8 @@ from shunter.informers.resources import PODS, SECRETS, SERVICES, GroupKind, Reso
 
 KIND_LABEL = "shunter.dev/kind"
 """On every dependent object, so that we watch only our own."""
+POSITION_LABEL = "shunter.dev/position"
+"""A pod's index in its group, where Kubeflow's own labels do not give that."""
 GENERATION_ANNOTATION = "shunter.dev/generation"
 """On a pod that is not its replica's first."""
 DIGEST_ANNOTATION = "shunter.dev/digest"

@@ -121,6 +121,8 @@ class Framework(ABC):
     """The values of `runPolicy.managedBy` that mean us."""
     gang_inherits_settings: ClassVar[bool] = False
     """Whether a PodGroup's queue defaults to the job's annotation, and its priority class to that of the pods."""
+    seconds_to_finish: ClassVar[float] = 60
+    """How long the other pods of a job that Kueue manages may run on after its success, as to finish a checkpoint."""
     scalable: ClassVar[bool] = False
     """Whether it has the `scale` subresource."""
     dependent_resources: ClassVar[Sequence[Resource]] = ()

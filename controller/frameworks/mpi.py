@@ -72,6 +72,7 @@ class Mpi(Framework):
     copied_metadata = ("annotations",)
     port = None
     managers = MANAGERS
+    seconds_to_finish = 0
     dependent_resources = RESOURCES
     event_reasons: ClassVar = {EventReason.RUNNING: "MPIJobRunning", EventReason.DISRUPTED: "MPIJobEvicted"}
     template_event_prefix = "SettedPodTemplate"

@@ -36,6 +36,7 @@ class MpiV2beta1(Framework):
     restart_policies = ("Never", "OnFailure")
     default_restart_policy_of: ClassVar = {LAUNCHER: "OnFailure"}
     managers = MANAGERS
+    seconds_to_finish = 0
     gang_inherits_settings = True
     dependent_resources = (SERVICES, CONFIG_MAPS, SECRETS)
     event_reasons: ClassVar = {EventReason.RUNNING: "MPIJobRunning", EventReason.INVALID: "ValidationError"}

@@ -13,6 +13,7 @@ from shunter.controller.planning.creation import MAX_WRITES_PER_SYNC, blocking_p
 from shunter.controller.planning.replicas import LIVE, ReplicaPhase, ReplicaStates, pod_phase
 from shunter.controller.planning.restart_strategies import strategy_of
 from shunter.controller.planning.snapshot import ReadNodeLost, Snapshot
+from shunter.controller.planning.timeouts import is_over, until_stop_after_success
 from shunter.informers.resources import SERVICES
 
 STOP_DEADLINE_SECONDS = 1
@@ -110,7 +111,8 @@ def _after_end(snapshot: Snapshot, state: JobState, *, expired: bool) -> _CleanU
             others.append(pod)
     stop = [pod for _, pod in kept]
     if job.clean_pod_policy is CleanPodPolicy.NONE:
-        return _CleanUp([], stop + others if job.stops_pods_at_end else stop, None)
+        is_due = job.stops_pods_on_failure if failed else is_over(until_stop_after_success(snapshot, state))
+        return _CleanUp([], stop + others if is_due else stop, None)
     return _CleanUp(others, stop, {place for place, pod in kept if place and not pod.terminating})
 
 

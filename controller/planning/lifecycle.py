@@ -31,7 +31,8 @@ def next_state(snapshot: Snapshot, replicas: ReplicaStates) -> JobState:
     if state.terminal:
         return state
     problems = tuple(shorten(str(problem), 400) for problem in job.problems[:MAX_PROBLEMS])
-    state = evolve(state, ledger=replace(state.ledger, problems=problems, settings=dict(job.settings.in_effect)))
+    described = {"settings": dict(job.settings.in_effect), "admitted_generation": job.admitted_generation}
+    state = evolve(state, ledger=replace(state.ledger, problems=problems, **described))
     if _has_started(snapshot):
         state = mark_started(snapshot, state)
     elif problems:

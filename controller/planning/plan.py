@@ -27,7 +27,12 @@ from shunter.controller.planning.replicas import ReplicaPhase, ReplicaStates, re
 from shunter.controller.planning.restart_strategies import strategy_of
 from shunter.controller.planning.snapshot import LiveRead, ReadFormerOwner, ReadNodeLost, Snapshot
 from shunter.controller.planning.storage_evictions import eviction_reads, with_evictions
-from shunter.controller.planning.take_over import managed_elsewhere, release_from_former_owner, take_over_reads
+from shunter.controller.planning.take_over import (
+    inherited_failure,
+    managed_elsewhere,
+    release_from_former_owner,
+    take_over_reads,
+)
 
 _MIN_TIMER_SECONDS = 0.001
 
@@ -67,13 +72,14 @@ def plan_job(snapshot: Snapshot) -> Plan:
         return Plan(live_reads=(*ownership, *evictions))
     if warning := managed_elsewhere(snapshot):
         return Plan(live_reads=ownership, left_alone=warning)
-    if (releases := release_from_former_owner(snapshot)) is not None:
+    failed = inherited_failure(snapshot)
+    if not failed and (releases := release_from_former_owner(snapshot)) is not None:
         return Plan(live_reads=ownership, deletes=releases, requeue_after=ReadFormerOwner.refresh_seconds)
 
     snapshot = with_evictions(snapshot, evictions)
     fail_fast = strategy_of(job).fail_fast
     replicas = replica_states(snapshot, before.ledger, fail_fast=fail_fast)
-    state = next_state(snapshot, replicas)
+    state = failed or next_state(snapshot, replicas)
     if state.ledger.groups != before.ledger.groups and (snapshot.pods or snapshot.deleted_pods or before.ledger.groups):
         # The decision may have retired pods, and the writes must follow from the replicas as they are after it.
         replicas = replica_states(snapshot, state.ledger, fail_fast=fail_fast)
@@ -160,6 +166,7 @@ def _timers(snapshot: Snapshot, replicas: ReplicaStates, state: JobState) -> Ite
     """Give the seconds until each moment at which the plan would change although no object does."""
     ledger, since = state.ledger, snapshot.seconds_since
     yield timeouts.until_ttl(snapshot, state)
+    yield timeouts.until_stop_after_success(snapshot, state)
     for _, due in terminating_pods(snapshot, replicas):
         yield waiting.OVERDUE_SECONDS - since(due)
         if snapshot.options.force_delete_after is not None:

@@ -3,7 +3,9 @@
 from typing import Any
 
 from shunter.controller.api.events import Event
+from shunter.controller.api.state import JobState
 from shunter.controller.planning.deletion import Delete, DeleteMode
+from shunter.controller.planning.recovery import fail_job
 from shunter.controller.planning.snapshot import LiveRead, ReadFormerOwner, ReadOwnerUids, Snapshot
 
 
@@ -31,6 +33,19 @@ def managed_elsewhere(snapshot: Snapshot) -> Event | None:
     if snapshot.has_status if owners is None else snapshot.job.ref.uid in owners:
         message = f"The job is left alone, since it already has a {read.resource.kind} that another controller runs"
         return Event("ManagedElsewhere", message, warning=True)
+    return None
+
+
+def inherited_failure(snapshot: Snapshot) -> JobState | None:
+    """A batch Job that fails deletes its live pods, so if it did that while no operator ran, only its status tells."""
+    read = _former_owner_read(snapshot)
+    owner = snapshot.result_of(read, None) if read else None
+    if owner is None or owner.owner_uid != snapshot.job.ref.uid:
+        return None
+    for each in (owner.content.get("status") or {}).get("conditions") or ():
+        if each.get("type") in ("Failed", "FailureTarget") and each.get("status") == "True":
+            message = f"{owner.key} has failed: {each.get('message', '')}"
+            return fail_job(snapshot, snapshot.state, each.get("reason", ""), message)
     return None
 
 

@@ -33,6 +33,11 @@ def until_ttl(snapshot: Snapshot, state: JobState) -> float | None:
     return None if ttl is None or state.terminal is None else ttl - snapshot.seconds_since(state.terminal.at)
 
 
+def until_stop_after_success(snapshot: Snapshot, state: JobState) -> float | None:
+    wait, terminal = snapshot.job.stops_pods_after_success, state.terminal
+    return wait - snapshot.seconds_since(terminal.at) if wait is not None and terminal and terminal.succeeded else None
+
+
 def until_startup_timeout(snapshot: Snapshot, ledger: Ledger) -> float | None:
     timeout = snapshot.job.settings.startup_timeout
     return _observed_time_left(snapshot, timeout, ledger.starting_since) if timeout and ledger.starting_since else None

@@ -37,6 +37,7 @@ def test_a_kind_that_is_off_or_skipped_gets_no_crd(render):
     [
         ([], None, ["v1", "v2beta1"]),
         (["v1"], None, ["v1"]),
+        (None, None, ["v1"]),
         (["v2beta1"], None, ["v1", "v2beta1"]),
         (["v1", "v2beta1"], None, ["v1", "v2beta1"]),
         (["v1"], True, ["v1", "v2beta1"]),
@@ -44,7 +45,8 @@ def test_a_kind_that_is_off_or_skipped_gets_no_crd(render):
     ],
 )
 def test_mpijob_v2beta1_is_opt_in_where_only_v1_is_served(helm, served, value, versions):
-    flags = [f"--api-versions=kubeflow.org/{version}/MPIJob" for version in served]
+    # None stands for an upgrade that is rendered with no word of what the cluster serves.
+    flags = ["--is-upgrade"] if served is None else [f"--api-versions=kubeflow.org/{each}/MPIJob" for each in served]
     off = dict.fromkeys(("pytorchjob", "tfjob", "xgboostjob", "paddlejob", "jaxjob", "trainjob"), False)
     values = {"image": {"repository": "example.com/shunter"}, "kinds": off, "crds": {"mpijobV2beta1": value}}
 

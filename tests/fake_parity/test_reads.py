@@ -15,7 +15,7 @@ async def test_discovery_lists_a_resource_with_its_status_and_knows_no_absent_gr
     served = {(entry["name"], entry["kind"], entry["namespaced"]) for entry in document["resources"]}
     assert {("pytorchjobs", "PyTorchJob", True), ("pytorchjobs/status", "PyTorchJob", True)} <= served
     groups = json.loads((await api.transport.send(Request("GET", "/apis"))).body)["groups"]
-    assert [{"groupVersion": "kubeflow.org/v1", "version": "v1"}] in [group["versions"] for group in groups]
+    assert {"groupVersion": "kubeflow.org/v1", "version": "v1"} in [group["versions"][0] for group in groups]
     for path in (JOB_SETS.group_path, JOB_SETS.path()):
         assert (await api.transport.send(Request("GET", path))).status == 404
 

@@ -76,6 +76,7 @@ def printing(output, **fields):
         ({"token": "t", **printing(credential(token="issued"))}, {}, {"authorization": ["Bearer t"]}),
         ({**CERTIFICATE, **printing(credential(token="issued"))}, {}, {"peer": "me"}),
         (printing(credential(token="issued"), command="bin/login"), {}, {"authorization": ["Bearer issued"]}),
+        (printing(credential(token="issued", clientKeyData=None)), {}, {"authorization": ["Bearer issued"]}),
         ({"token": "t"}, {"disable-compression": True}, {"gzip": False}),
     ],
 )
@@ -98,10 +99,7 @@ async def test_the_server_sees_the_same_user_as_from_kubectl(server, tmp_path, a
         ({"token": "t", "as-groups": ["a"]}, {}, "as-groups without as"),
         ({"token": "t", "as": "ann", "as-groups": "a"}, {}, "as-groups"),
         ({"token": "t", "as": "ann\nbob"}, {}, "control characters"),
-        ({"token": "t", "username": "ann"}, {}, "both token and username"),
         ({"auth-provider": {"name": "azure"}}, {}, "auth-provider 'azure' is not supported"),
-        (None, {"insecure-skip-tls-verify": True}, "both certificate-authority and insecure-skip-tls-verify"),
-        (None, {"certificate-authority-data": "YQ=="}, "both certificate-authority and certificate-authority-data"),
         (None, {"proxy-url": "socks4://me:hunter2@127.0.0.1:1"}, "proxy-url must be an http"),
         (script_plugin("", command="./absent", installHint="Ask IT."), {}, "absent is not installed. Ask IT."),
         (script_plugin("", command="./ca.crt"), {}, "cannot be run: Permission denied"),
@@ -124,10 +122,27 @@ async def test_what_kubectl_refuses_is_refused_by_name(server, tmp_path, ask_kub
     assert await ask_kubectl(path) is None
 
 
-async def test_no_credentials_go_to_a_server_without_tls(server, tmp_path, ask_kubectl):
-    path = kubeconfig(tmp_path / "config", server.plain_url, {"token": "t", "as": "ann"})
+@pytest.mark.parametrize(
+    ("user", "cluster", "warning"),
+    [
+        ({"username": "ann"}, {}, "both token and username"),
+        ({"auth-provider": {"name": "azure"}}, {}, "auth-provider 'azure' is not supported"),
+        ({}, {"insecure-skip-tls-verify": True}, "both certificate-authority and insecure-skip-tls-verify"),
+    ],
+)
+async def test_a_contradiction_that_earlier_releases_took_gets_a_warning(server, tmp_path, user, cluster, warning):
+    path = kubeconfig(tmp_path / "config", server.url, {"token": "t", **user}, cluster=cluster)
 
-    assert await ask_ours(path) == await ask_kubectl(path) == {"impersonate-user": ["ann"], "peer": None, "gzip": True}
+    with capture_logs() as records:
+        assert (await ask_ours(path))["authorization"] == ["Bearer t"]
+
+    assert [warning in record["error"] for record in records] == [True]
+
+
+async def test_a_server_without_tls_gets_the_token_as_in_earlier_releases(server, tmp_path):
+    path = kubeconfig(tmp_path / "config", server.plain_url, {"token": "t"})
+
+    assert (await ask_ours(path))["authorization"] == ["Bearer t"]
 
 
 async def test_a_path_is_relative_to_the_file_that_holds_it(server, tmp_path, ask_kubectl):

@@ -4,7 +4,6 @@ import asyncio
 
 import pytest
 
-from shunter.controller.api.well_known import QUEUE_LABEL
 from shunter.controller.kinds.mpijob.version import V2BETA1_DEFAULTS
 from tests.frameworks.lifecycle.scene import counts, edit_role, running
 from tests.support.fake.cluster import FakeCluster
@@ -77,7 +76,7 @@ async def test_clean_up_takes_only_the_workers(policy, workers):
 
 async def test_the_idle_workers_of_a_queued_job_are_stopped_at_its_end():
     job = stored()
-    job["metadata"]["labels"] = {QUEUE_LABEL: "team"}
+    role(job, "Worker")["template"]["metadata"] = {"labels": {"kueue.x-k8s.io/podset": "worker"}}
     async with running(job) as (cluster, settle):
         cluster.finish_pod("j-launcher")
         await settle()
@@ -232,3 +231,11 @@ async def test_workers_are_scaled_while_the_launcher_runs(launcher_trains):
             assert live(cluster) == ["j-launcher", *(f"j-worker-{index}" for index in range(size))]
             assert cluster.get("configmaps", "j-config")["data"]["hostfile"].count("worker") == size
         assert cluster.count_requests("create", "pods") == 4
+
+
+async def test_a_suspension_frees_every_pod_although_they_are_renumbered_at_the_same_time():
+    async with running(stored()) as (cluster, settle):
+        cluster.patch("jobs", "j", {"spec": {"runPolicy": {"suspend": True}, "runLauncherAsWorker": True}})
+        await settle()
+
+        assert cluster.pods() == []

@@ -27,7 +27,11 @@ def key_modes(pod):
 def test_a_worker():
     pod = render(mpi_job())["pi-worker-1"]
 
-    assert pod["metadata"]["labels"] == OWN_LABELS | {f"{LABEL}job-role": "worker", f"{LABEL}replica-index": "1"}
+    assert pod["metadata"]["labels"] == OWN_LABELS | {
+        f"{LABEL}job-role": "worker",
+        f"{LABEL}replica-index": "1",
+        "shunter.dev/position": "1",
+    }
     # Kueue leaves a pod to its job only if it knows the owner's version.
     assert pod["metadata"]["ownerReferences"][0]["apiVersion"] == "kubeflow.org/v2beta1"
     assert key_modes(pod) == {"id_rsa": 0o600, "id_rsa.pub": 0o644, "authorized_keys": 0o644}
@@ -232,3 +236,11 @@ def test_a_field_of_the_other_version_gets_a_warning():
     assert "only an MPIJob of kubeflow.org/v2beta1" in warnings(v1)["FieldOfOtherVersion"]
     assert "spec.mainContainer has no effect" in warnings(mpi_job(spec={"mainContainer": "mpi"}))["FieldOfOtherVersion"]
     assert warnings(mpi_job(spec={"mpiImplementation": "Intel"})) == {}
+
+
+@pytest.mark.parametrize("fields", [None, {"f:spec": 1}, {"f:spec": ["f:image"]}])
+def test_managed_fields_that_tell_nothing_are_passed_over(fields):
+    job = mpi_job()
+    job["metadata"]["managedFields"] = [{"apiVersion": "kubeflow.org/v1", "fieldsV1": fields}]
+
+    assert list(render(job, "Secret")) == ["pi-ssh"]

@@ -3,7 +3,7 @@
 import pytest
 
 from shunter.controller.api.options import FailureLog, Options
-from shunter.controller.api.owned_objects import KIND_LABEL
+from shunter.controller.api.owned_objects import KIND_LABEL, POSITION_LABEL
 from shunter.controller.kinds.mpijob.v2beta1 import BATCH_JOBS
 from shunter.controller.planning.rendering import objects_of
 from shunter.informers.resources import CONFIG_MAPS, PODS, SECRETS, SERVICES
@@ -12,7 +12,7 @@ from shunter.sandbox.cluster import running_sandbox
 from tests.frameworks.rendering import LABEL, describe
 from tests.support.cluster import OPERATOR_USER, Cluster, audit_flags
 from tests.support.helm import CHART, Helm
-from tests.support.jobs import MPI_JOBS_V2BETA1, mpi_job, owner, role
+from tests.support.jobs import MPI_JOBS_V2BETA1, condition, mpi_job, owner, role
 from tests.support.waiting import wait_for
 
 RESOURCES = {each.kind: each for each in (PODS, SERVICES, CONFIG_MAPS, SECRETS)}
@@ -57,7 +57,8 @@ def leave_running(namespace, name, **fields):
     role(job, "Launcher")["restartPolicy"] = "Never"
     for each in objects_of(describe(namespace.create(job)), Options(failure_log=FailureLog.OFF)):
         metadata = each["metadata"]
-        metadata["labels"].pop(KIND_LABEL, None)
+        for ours in (KIND_LABEL, POSITION_LABEL):
+            metadata["labels"].pop(ours, None)
         metadata.pop("annotations", None)
         if metadata["name"] == f"{name}-launcher":
             template = {"metadata": {"labels": metadata.pop("labels")}, "spec": each["spec"]}
@@ -65,7 +66,7 @@ def leave_running(namespace, name, **fields):
         else:
             namespace.create(each, RESOURCES[each["kind"]])
     [launcher] = wait_for(lambda: launchers(namespace, name), "the Job controller to create the launcher")
-    for pod in (launcher, f"{name}-worker-0", f"{name}-worker-1"):
+    for pod in namespace.pods(labelSelector=f"{LABEL}job-name={name}"):
         namespace.set_pod_status(pod)
     set_status(namespace, name, {"active": 1})
     return launcher
@@ -89,6 +90,10 @@ def test_running_jobs_are_taken_over_without_a_restart(cluster, start_operator):
     healthy = leave_running(namespace, "healthy", spec={"runLauncherAsWorker": True})
     # This one ends while no operator runs.
     namespace.set_pod_status(leave_running(namespace, "done"), 0)
+    # And this one passes its deadline, so the Job controller deletes its launcher.
+    leave_running(namespace, "late", workers=0)
+    namespace.patch(BATCH_JOBS, "late-launcher", {"spec": {"activeDeadlineSeconds": 1}})
+    wait_for(lambda: not launchers(namespace, "late"), "the late launcher to be deleted")
     [retry] = wait_for(lambda: launchers(namespace, "retried").keys() - {failed}, "the Job controller's retry")
     namespace.set_pod_status(retry)
     set_status(namespace, "retried", {"active": 1, "failed": 1})
@@ -106,6 +111,7 @@ def test_running_jobs_are_taken_over_without_a_restart(cluster, start_operator):
     start_operator(namespace, "--enable-scheme=mpijob", kubeconfig=cluster.kubeconfig_for(token))
 
     namespace.wait_for_condition(MPI_JOBS_V2BETA1, "done", "Succeeded")
+    assert condition(namespace.wait_for_condition("MPIJob", "late", "Failed"), "Failed")["reason"] == "DeadlineExceeded"
     for name, launcher in {"healthy": {"active": 1}, "retried": {"active": 1, "failed": 1}}.items():
         job = namespace.wait_for_status("MPIJob", name, lambda now: now["shunter"]["phase"] == "Running", "our status")
         assert job["status"]["replicaStatuses"] == {"Launcher": launcher, "Worker": {"active": 2}}
@@ -113,7 +119,10 @@ def test_running_jobs_are_taken_over_without_a_restart(cluster, start_operator):
     wait_for(lambda: identities(namespace) == before - idle, "only the finished job's workers to go")
     wait_for(lambda: all(owner(pod) for pod in namespace.pods().values()), "every pod to have an owner")
     assert {owner(pod)["kind"] for pod in namespace.pods().values()} == {"MPIJob"}
-    assert (namespace.objects(BATCH_JOBS), namespace.get(SECRETS, "healthy-ssh")["data"]) == ({}, key)
+    assert (list(namespace.objects(BATCH_JOBS)), namespace.get(SECRETS, "healthy-ssh")["data"]) == (
+        ["late-launcher"],
+        key,
+    )
 
     # From here on the jobs are ours. One retry of two is left.
     namespace.set_pod_status(healthy, 0)

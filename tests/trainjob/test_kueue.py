@@ -159,6 +159,14 @@ async def test_an_admitted_job_waits_while_its_runtime_is_gone():
         assert job.places() == ["node-0-0", "node-0-1"]
 
 
+@on_virtual_time
+async def test_a_queue_label_that_kueue_does_not_act_on_changes_nothing():
+    body = train_job(trainer={"resourcesPerNode": ONE_CPU, "args": []})
+    body["metadata"]["labels"] = {"kueue.x-k8s.io/queue-name": "team"}
+    async with Scenario(torch(), body).operator() as job:
+        assert job.pod("node-0-1")["spec"]["containers"][0]["args"] == []
+
+
 def test_empty_args_clear_the_runtimes_only_outside_a_queue():
     base = runtime(trainer(container={"args": ["--default"]}))
     assert container_of(describe(base, in_queue(args=[])))["args"] == ["--default"]

@@ -104,3 +104,10 @@ async def test_the_pod_group_goes_when_the_job_stops_whatever_is_left_of_its_run
             await job.wait(600)
         assert job.conditions()
         assert job.cluster.names("podgroups") == []
+
+
+@on_virtual_time
+async def test_a_job_for_kai_runs_with_a_warning_where_its_pod_groups_cannot_be_listed():
+    async with running(runtime(trainer(pod={"schedulerName": "kai-scheduler"}))) as job:
+        assert "pod-group-name" not in job.pod("node-0-0")["metadata"]["annotations"]
+        assert "NoPodGroup" in job.cluster.event_reasons("mnist")

@@ -54,11 +54,12 @@ helm.sh/chart: {{ .Chart.Name }}-{{ .Chart.Version | replace "+" "_" }}
 
 {{/*
 Not empty if MPIJob is served as v2beta1. Kueue then sees v1 MPIJobs too, and stops those that name a queue, so an
-upgrade does not switch it on. This asks the cluster rather than the release, since Argo CD renders each sync as an install.
+upgrade does not switch it on. This also asks the cluster, since Argo CD renders each sync as an install.
 */}}
 {{- define "shunter.mpijobV2beta1" -}}
 {{- $served := .Capabilities.APIVersions -}}
-{{- $byDefault := or ($served.Has "kubeflow.org/v2beta1/MPIJob") (not ($served.Has "kubeflow.org/v1/MPIJob")) -}}
+{{- $isNew := and .Release.IsInstall (not ($served.Has "kubeflow.org/v1/MPIJob")) -}}
+{{- $byDefault := or $isNew ($served.Has "kubeflow.org/v2beta1/MPIJob") -}}
 {{- $value := .Values.crds.mpijobV2beta1 -}}
 {{- if and .Values.kinds.mpijob (ternary (eq (toString $value) "true") $byDefault (kindIs "bool" $value)) }}true{{ end -}}
 {{- end }}

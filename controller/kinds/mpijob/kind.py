@@ -32,7 +32,9 @@ class MpiJobKind(V1Kind):
     def describe(self, body: JsonObject, context: Context) -> Job:
         newer = is_v2beta1(body)
         job = v2beta1.describe(body, context) if newer else super().describe(body, context)
-        return replace(job, warnings=[*job.warnings, *other_versions_fields(body, v2beta1=newer)])
+        # Kueue knows an MPIJob's pods only by an owner of that version. It would queue any others a second time.
+        ref = replace(job.ref, api_version=MpiV2beta1.api_version) if job.admitted_generation else job.ref
+        return replace(job, ref=ref, warnings=[*job.warnings, *other_versions_fields(body, v2beta1=newer)])
 
     def write_status(
         self, body: JsonObject, job: Job, state: JobState, replica_counts: Mapping[str, ReplicaCounts], now: datetime

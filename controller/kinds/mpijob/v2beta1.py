@@ -20,7 +20,7 @@ from shunter.controller.api.description import (
 )
 from shunter.controller.api.kind import Context
 from shunter.controller.api.ledger import Cause, Failure
-from shunter.controller.api.owned_objects import ObjectKey, Pod
+from shunter.controller.api.owned_objects import POSITION_LABEL, ObjectKey, Pod
 from shunter.controller.api.settings import RestartScope
 from shunter.controller.api.values import JsonObject, parse_count
 from shunter.controller.frameworks.mpi_v2beta1 import LAUNCHER, OPERATOR_NAME, WORKER, MpiV2beta1
@@ -87,7 +87,7 @@ def _render_pod(
     pod_labels |= _job_labels(mpi) | {labels.JOB_ROLE: role.lower()}
     # Kueue places pods by this index. A launcher that trains takes the first, and the workers move up by one.
     if role == WORKER:
-        pod_labels[labels.INDEX] = str(index + mpi.launcher_trains)
+        pod_labels |= {labels.INDEX: str(index + mpi.launcher_trains), POSITION_LABEL: str(index)}
     elif mpi.launcher_trains:
         pod_labels[labels.INDEX] = "0"
     if role == LAUNCHER:
@@ -100,6 +100,8 @@ def _locate(mpi: MpiV2beta1, pod_labels: Mapping[str, str]) -> ReplicaId | None:
     role, index = pod_labels.get(labels.JOB_ROLE), parse_count(pod_labels.get(labels.INDEX))
     if role == LAUNCHER.lower():
         return ReplicaId(LAUNCHER, 0)
-    if role == WORKER.lower() and index is not None and index >= mpi.launcher_trains:
-        return ReplicaId(WORKER, index - mpi.launcher_trains)
-    return None
+    # Our own label still holds after an edit to runLauncherAsWorker. The pods of MPI Operator lack it.
+    position = parse_count(pod_labels.get(POSITION_LABEL))
+    if position is None and index is not None and index >= mpi.launcher_trains:
+        position = index - mpi.launcher_trains
+    return ReplicaId(WORKER, position) if role == WORKER.lower() and position is not None else None

@@ -1,6 +1,7 @@
 """Which version's rules an MPIJob follows. We read every job as v1, whichever version it was created through."""
 
 from collections.abc import Iterator
+from typing import Any
 
 from shunter.controller.api.events import Event
 from shunter.controller.api.state import peek_ledger
@@ -25,7 +26,7 @@ def is_v2beta1(body: JsonObject) -> bool:
         return ledger.get("apiVersion") == V2BETA1
     # Kueue's webhook gives a v1 job the defaults too, before we ever see it. So we go by what the job's author wrote.
     for entry in (body.get("metadata") or {}).get("managedFields") or ():
-        written = (entry.get("fieldsV1") or {}).get("f:spec") or {}
+        written: Any = (entry.get("fieldsV1") or {}).get("f:spec")
         if _manages_an_image(written):
             return entry.get("apiVersion") == V2BETA1 or all(f"f:{name}" in written for name in V2BETA1_DEFAULTS)
     # With all the defaults, it is a copy of a v2beta1 job, such as `kubectl get` or a backup makes.
@@ -33,8 +34,8 @@ def is_v2beta1(body: JsonObject) -> bool:
     return body.get("apiVersion") == V2BETA1 or (isinstance(spec, dict) and V2BETA1_DEFAULTS.keys() <= spec.keys())
 
 
-def _manages_an_image(fields: JsonObject) -> bool:
-    return "f:image" in fields or any(_manages_an_image(each) for each in fields.values() if isinstance(each, dict))
+def _manages_an_image(fields: object) -> bool:
+    return isinstance(fields, dict) and ("f:image" in fields or any(map(_manages_an_image, fields.values())))
 
 
 def other_versions_fields(body: JsonObject, *, v2beta1: bool) -> Iterator[Event]:

@@ -26,7 +26,12 @@ from shunter.controller.kinds.trainjob.kueue import check_reservation, is_queued
 from shunter.controller.kinds.trainjob.layout import Layout, RuntimeRole, lay_out
 from shunter.controller.kinds.trainjob.names import NAME_LABEL, locate, pod_name
 from shunter.controller.kinds.trainjob.original_spec import restore
-from shunter.controller.kinds.trainjob.pod_group import POD_GROUPS, PodGroup, remaining_pod_groups
+from shunter.controller.kinds.trainjob.pod_group import (
+    POD_GROUPS,
+    PodGroup,
+    missing_gang_warnings,
+    remaining_pod_groups,
+)
 from shunter.controller.kinds.trainjob.pods import PodRenderer
 from shunter.controller.kinds.trainjob.runtime_spec import CONTAINER_OF_STEP, STEP_LABEL, FailurePolicy
 from shunter.controller.kinds.trainjob.snapshot import RuntimeSnapshot, find_snapshot, runtime_source
@@ -105,7 +110,7 @@ def describe(body: JsonObject, context: Context) -> TrainJob:
     kept, undone = restore(spec, snapshot.original) if snapshot.original else (spec, [])
     # A problem would fail a job that has not started, so it is told of these edits only once it has.
     problems += undone if context.has_started else ()
-    queued = is_queued(body, spec)
+    queued = is_queued(body, spec, context)
     layout = lay_out(ref, without_empty_lists(kept) if queued else kept, snapshot.runtime, problems)
     if too_large := size_problem(layout, context.options.max_replicas):
         problems.append(too_large)
@@ -164,7 +169,7 @@ def _complete(
         groups=groups,
         dependent_objects=dependent_objects,
         blocked_reason=blocked_reason or (pod_group.blocked_reason() if pod_group else None),
-        warnings=list(_warnings(layout)),
+        warnings=[*_warnings(layout), *missing_gang_warnings(layout, context)],
         running_groups=names.get(layout.runtime.trainer_role or "") or [group.name for group in groups],
         success_groups=[name for role in layout.success_roles() for name in names[role.name]],
         success_needs_all=template.success_policy.operator == "All",

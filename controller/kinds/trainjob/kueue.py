@@ -36,10 +36,15 @@ class _Excess(NamedTuple):
     fact: str
 
 
-def is_queued(body: JsonObject, spec: JobSpec) -> bool:
-    """Kueue can be told to manage jobs that name no queue. It adds a patch for each role of a job that it admits."""
-    patches = (patch for patch in spec.runtime_patches if patch.manager == KUEUE_MANAGER)
-    return bool(queue_of(body)) or any(each.training_runtime_spec.template.spec.replicated_jobs for each in patches)
+def is_queued(body: JsonObject, spec: JobSpec, context: Context) -> bool:
+    """A queue label alone proves little: Kueue's integration may be off, and Kueue can manage jobs that have none.
+
+    With the integration on, every job gets a patch from Kueue, and a job that it admits has each role in that patch.
+    """
+    patches = [patch for patch in spec.runtime_patches if patch.manager == KUEUE_MANAGER]
+    if queue_of(body):
+        return bool(patches) or (spec.suspend and not context.has_started)
+    return any(each.training_runtime_spec.template.spec.replicated_jobs for each in patches)
 
 
 def without_empty_lists(spec: JobSpec) -> JobSpec:

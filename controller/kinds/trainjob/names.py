@@ -4,14 +4,13 @@ from collections.abc import Mapping
 from hashlib import sha256
 
 from shunter.controller.api.description import JobRef, PodRevision, ReplicaId
+from shunter.controller.api.owned_objects import POSITION_LABEL
 from shunter.controller.api.values import parse_count
 from shunter.controller.frameworks.policies.policy import INDEX_KEY
 
 JOBSET = "jobset.sigs.k8s.io/"
 """The prefix of the labels that SDKs, Kueue and runtimes already select by."""
 NAME_LABEL = f"{JOBSET}jobset-name"
-POSITION_LABEL = "shunter.dev/position"
-"""Takes the place of the completion index on a NonIndexed group's pods."""
 
 SUFFIX_LENGTH = 5
 # Kubernetes' own alphabet for generated names, in which no word can be spelt.

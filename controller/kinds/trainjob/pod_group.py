@@ -5,6 +5,7 @@ from dataclasses import dataclass
 from functools import partial
 
 from shunter.controller.api.description import DependentObject, Lifetime
+from shunter.controller.api.events import Event
 from shunter.controller.api.gang import (
     COSCHEDULING,
     GANG_PROVIDERS,
@@ -22,6 +23,7 @@ from shunter.controller.api.owned_objects import ObjectKey
 from shunter.controller.api.values import JsonObject, Problem
 from shunter.controller.kinds.trainjob.layout import Layout, RuntimeRole
 from shunter.controller.kinds.trainjob.names import locate, role_of
+from shunter.informers.resources import CONFIG_MAPS
 
 POD_GROUPS = tuple(provider.resource for provider in GANG_PROVIDERS.values())
 _MEMBER_LABEL = "shunter.dev/pod-group"
@@ -50,6 +52,8 @@ class PodGroup:
         roles = [role for role in layout.roles.values() if role.pod_count]
         main = next((role for role in roles if role.name == layout.policy.main_role()), roles[0] if roles else None)
         if main is None or (provider := _provider(layout, main)) is None:
+            return None
+        if provider is KAI and _kai_is_out_of_reach(context):
             return None
         if provider is KAI:
             roles = list(filter(_is_left_to_kai, roles))
@@ -126,6 +130,17 @@ def _provider(layout: Layout, main: RuntimeRole) -> GangProvider | None:
         return VOLCANO if policy.volcano else COSCHEDULING
     # `podGroupPolicy` has no field for KAI. Its users only name it as the scheduler, and expect a gang.
     return KAI if _is_left_to_kai(main) else None
+
+
+def _kai_is_out_of_reach(context: Context) -> bool:
+    """A job has not asked for KAI's gang, so it does not wait for one. With no cluster at all, the gang is rendered."""
+    return context.can_see(CONFIG_MAPS) and not context.can_see(KAI.resource)
+
+
+def missing_gang_warnings(layout: Layout, context: Context) -> Iterator[Event]:
+    if _kai_is_out_of_reach(context) and any(map(_is_left_to_kai, layout.roles.values())):
+        message = f"The pods form no gang: the cluster has no podgroups of {KAI.resource.api_version} that we may list"
+        yield Event("NoPodGroup", message, warning=True)
 
 
 def _is_left_to_kai(role: RuntimeRole) -> bool:

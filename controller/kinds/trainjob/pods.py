@@ -5,14 +5,14 @@ from hashlib import sha1
 from shunter.controller.api.description import PodRevision
 from shunter.controller.api.gang import priority_of
 from shunter.controller.api.kind import Context
-from shunter.controller.api.owned_objects import KIND_LABEL
+from shunter.controller.api.owned_objects import KIND_LABEL, POSITION_LABEL
 from shunter.controller.api.pod_spec import all_containers, append, container_named, env_vars, field_env, upsert
 from shunter.controller.api.values import JsonObject, deep_copy
 from shunter.controller.frameworks.policies.policy import INDEX_KEY, NODE, plain_env
 from shunter.controller.kinds.progress_injection import inject_status_server
 from shunter.controller.kinds.trainjob.dependents import claim_volumes
 from shunter.controller.kinds.trainjob.layout import Layout, RuntimeRole
-from shunter.controller.kinds.trainjob.names import JOBSET, POSITION_LABEL
+from shunter.controller.kinds.trainjob.names import JOBSET
 from shunter.controller.kinds.trainjob.pod_group import PodGroup
 
 _INDEX_VARIABLE = "JOB_COMPLETION_INDEX"

@@ -31,8 +31,7 @@ from shunter.controller.api.state import JobState, ReplicaCounts
 from shunter.controller.api.values import MAX_LABEL_LENGTH, JsonObject, Problem, is_dns_1035_label, parse_count
 from shunter.controller.frameworks.base import Framework, Role, Workload
 from shunter.controller.kinds.progress_injection import blocked_by, tls_config_maps
-from shunter.controller.kinds.v1 import labels, status
-from shunter.controller.kinds.v1.kueue import at_admitted_size, is_queued, uncounted_roles
+from shunter.controller.kinds.v1 import kueue, labels, status
 from shunter.controller.kinds.v1.pod_group import SchedulingPolicy
 from shunter.controller.kinds.v1.pods import render_pod, render_service
 from shunter.controller.kinds.v1.roles import read_replica_map
@@ -94,7 +93,7 @@ def read_job(framework_type: type[F], body: JsonObject, context: Context) -> tup
     problems: list[Problem] = []
     spec = Fields(body, "", problems).section("spec")
     roles, usable = read_replica_map(framework_type, spec, context)
-    roles = at_admitted_size(roles, context.state, spec, framework_type.replica_map)
+    roles = kueue.at_admitted_size(roles, ref.generation, context, spec, framework_type.replica_map)
     main_containers = {role.main_container for role in roles.values()}
     settings, bad = read_settings(annotations, context.options, context.state.ledger.settings, main_containers)
     problems += bad
@@ -130,12 +129,12 @@ def describe(framework: Framework, usable: bool) -> Job:
         blocked_reason = Waiting(
             reason="InvalidSpec", message=f"no pod is created until {spec.path_of(framework.replica_map)} is mended"
         )
-    queued = is_queued(workload)
-    if queued and (uncounted := uncounted_roles(framework)):
+    suspend = policy.get("suspend", bool) or False
+    if uncounted := kueue.uncounted_roles(framework, suspend=suspend):
         problems += uncounted
         blocked_reason = Waiting(reason="InvalidSpec", message=str(uncounted[0]))
 
-    suspend = policy.get("suspend", bool) or False
+    admitted = kueue.is_admitted(roles)
     deadline = policy.integer("activeDeadlineSeconds")
     ttl = policy.integer("ttlSecondsAfterFinished")
     return Job(
@@ -157,7 +156,9 @@ def describe(framework: Framework, usable: bool) -> Job:
         deadline=deadline,
         clean_pod_policy=CleanPodPolicy(clean_pod_policy),
         # Kueue gives a job's quota to others as soon as the job has ended.
-        stops_pods_at_end=queued,
+        stops_pods_on_failure=admitted or kueue.names_a_queue(workload),
+        stops_pods_after_success=framework.seconds_to_finish if admitted else None,
+        admitted_generation=kueue.admitted_generation(workload),
         # As under Training Operator, suspending a job that has ended keeps it from being deleted.
         ttl=None if suspend else ttl,
         event_reasons=framework.event_reasons,

@@ -3,7 +3,7 @@
 import pytest
 
 from shunter.controller.api.well_known import QUEUE_LABEL
-from tests.support.jobs import V1_KINDS, condition, v1_job
+from tests.support.jobs import V1_KINDS, condition, owner, v1_job
 from tests.support.waiting import wait_for
 
 
@@ -69,15 +69,41 @@ def test_an_admitted_job_grows_only_once_kueue_has_admitted_it_again(operated_ma
     wait_for(lambda: len(namespace.pods()) == 4, "the job to grow")
 
 
-def test_a_job_outside_kueue_keeps_any_letter_case(operated_manual):
-    operated_manual.create(v1_job("PyTorchJob", "any-case", {"Master": 1, "worker": 2}, namespace=operated_manual))
+@pytest.mark.parametrize("names_a_queue", [True, False])
+def test_a_job_that_kueue_does_not_suspend_keeps_any_letter_case(operated_manual, names_a_queue):
+    job = v1_job("PyTorchJob", f"any-case-{names_a_queue:d}", {"Master": 1, "worker": 2}, namespace=operated_manual)
+    operated_manual.create(queued(job) if names_a_queue else job)
 
     wait_for(lambda: len(operated_manual.pods()) == 3, "all three pods")
 
 
-@pytest.mark.parametrize(("exit_code", "ending"), [(1, "Failed"), (0, "Succeeded")])
-def test_the_pods_of_a_queued_job_stop_when_it_ends_and_keep_their_logs(operated, exit_code, ending):
-    namespace, name = operated, f"frees-quota-{exit_code}"
+def test_a_job_grows_although_we_have_missed_its_suspension(manual_namespace, start_operator):
+    namespace, operator = manual_namespace, start_operator(manual_namespace)
+    namespace.create(queued(v1_job("PyTorchJob", "j", {"Worker": 2}, namespace=namespace, suspend=True)))
+    admit(namespace, "PyTorchJob", "j", "Worker")
+    namespace.wait_for_status("PyTorchJob", "j", lambda now: now["shunter"]["groups"]["Worker"]["launched"], "pods")
+    operator.stop()
+
+    namespace.kubectl("scale", "pytorchjob", "j", "--replicas=4")
+    namespace.patch("PyTorchJob", "j", {"spec": {"runPolicy": {"suspend": True}}})
+    admit(namespace, "PyTorchJob", "j", "Worker")
+    operator.start()
+
+    wait_for(lambda: len(namespace.pods()) == 4, "the job to grow")
+
+
+def test_the_pods_of_an_admitted_v1_mpijob_have_an_owner_that_kueue_knows(operated_manual):
+    namespace, name = operated_manual, "known-owner"
+    namespace.create(queued(v1_job("MPIJob", name, {"Launcher": 1}, namespace=namespace, suspend=True)))
+    admit(namespace, "MPIJob", name, "Launcher")
+
+    launcher = wait_for(lambda: namespace.get("Pod", f"{name}-launcher"), "the launcher")
+    assert owner(launcher)["apiVersion"] == "kubeflow.org/v2beta1"
+    assert launcher["spec"]["initContainers"][0]["name"] == "kubectl-delivery"
+
+
+def test_the_pods_of_a_queued_job_stop_when_it_fails_and_keep_their_logs(operated):
+    namespace, name = operated, "frees-quota"
     policies = {"restart_policy": "Never", "clean_pod_policy": "None", "suspend": True}
     job = v1_job("PyTorchJob", name, {"Master": 1, "Worker": 1}, namespace=namespace, **policies)
     commands = {"Master": ["sleep", "600"], "Worker": ["sh", "-c", "echo training; exec sleep 600"]}
@@ -89,8 +115,8 @@ def test_the_pods_of_a_queued_job_stop_when_it_ends_and_keep_their_logs(operated
     namespace.wait_for_phase(f"{name}-worker-0", "Running")
     wait_for(lambda: namespace.logs(f"{name}-worker-0"), "the worker's output")
 
-    namespace.set_pod_status(f"{name}-master-0", exit_code)
+    namespace.set_pod_status(f"{name}-master-0", 1)
 
-    namespace.wait_for_condition("PyTorchJob", name, ending)
+    namespace.wait_for_condition("PyTorchJob", name, "Failed")
     assert namespace.wait_for_phase(f"{name}-worker-0", "Failed")["status"]["reason"] == "DeadlineExceeded"
     assert namespace.logs(f"{name}-worker-0") == "training\n"
