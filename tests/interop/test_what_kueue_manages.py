@@ -5,6 +5,7 @@ import pytest
 from tests.interop.manifests import KINDS, QUEUE_LABEL, Manifests
 from tests.interop.queues import QUEUE, WORKLOADS
 from tests.interop.submitted_job import submit
+from tests.support.waiting import wait_for
 
 
 @pytest.mark.parametrize("kind", KINDS)
@@ -29,6 +30,20 @@ def test_pods_that_repeat_their_jobs_queue_label_get_no_workloads_of_their_own(n
     job = submit(namespace, manifests)
 
     job.wait_until_running(2)
+    assert namespace.objects(WORKLOADS).keys() == job.workloads().keys()
+
+
+def test_the_pods_of_a_v1_mpijob_are_not_queued_a_second_time(namespace, queue):
+    queue.create(pods=2, name="default")
+    manifests = Manifests("MPIJob", "train", namespace, queue=None)
+    manifests.job["apiVersion"] = "kubeflow.org/v1"
+
+    job = submit(namespace, manifests)
+
+    # Its launcher needs volumes, which a sandbox lacks, so only the worker can run.
+    wait_for(lambda: len(job.pods()) == 2, "both pods")
+    namespace.wait_for_phase("train-worker-0", "Running")
+    assert [pod["spec"].get("schedulingGates") for pod in job.pods().values()] == [None, None]
     assert namespace.objects(WORKLOADS).keys() == job.workloads().keys()
 
 
