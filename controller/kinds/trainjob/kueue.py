@@ -43,7 +43,9 @@ def is_queued(body: JsonObject, spec: JobSpec, context: Context) -> bool:
     """
     patches = [patch for patch in spec.runtime_patches if patch.manager == KUEUE_MANAGER]
     if queue_of(body):
-        return bool(patches) or (spec.suspend and not context.has_started)
+        # A file has not been through Kueue's webhook yet, and `lint` should say what would happen to it in the queue.
+        is_a_file = not (body.get("metadata") or {}).get("resourceVersion")
+        return bool(patches) or is_a_file or (spec.suspend and not context.has_started)
     return any(each.training_runtime_spec.template.spec.replicated_jobs for each in patches)
 
 
