@@ -53,6 +53,10 @@ class MpiV2beta1(Framework):
         asked_to_wait = spec.choice("launcherCreationPolicy", CREATION_POLICIES) == WAIT_FOR_WORKERS
         # Where the job restarts as a whole, a launcher that came too early would cost a restart each time.
         self.launcher_waits = asked_to_wait or workload.settings.restart_scope is not RestartScope.POD
+        # Intel MPI and MPICH have the workers call the launcher back by name. A launcher that fails for lack of that
+        # name is never ready long enough to get it, unless names are published early.
+        called_back = self.implementation is not ssh.Implementation.OPEN_MPI
+        self.awaits_own_name = self.launcher_trains or (called_back and self.launcher_waits)
         self.launcher, self.config_map, self.secret = f"{name}-launcher", f"{name}-config", f"{name}-ssh"
 
     @property
@@ -117,7 +121,7 @@ class MpiV2beta1(Framework):
         volume = config_volume(self.config_map, [ssh.HOSTFILE, DISCOVER_HOSTS])
         append(spec, "volumes", [volume])
         append(main, "volumeMounts", [{"name": volume["name"], "mountPath": ssh.CONFIG_FOLDER}])
-        if self.launcher_trains:
+        if self.awaits_own_name:
             append(spec, "initContainers", [deep_copy(ssh.name_waiter(main, self._address(self.launcher)))])
 
     def _domain(self, cluster_domain: str) -> str:
@@ -132,9 +136,9 @@ class MpiV2beta1(Framework):
             "training.kubeflow.org/operator-name": OPERATOR_NAME,
             "training.kubeflow.org/job-name": self.workload.ref.name,
         }
-        # Launchers' scripts wait for a worker's name as the sign that it is ready, so names are not published early.
-        # The exception is a launcher that has to find itself before it can be ready.
-        return {"spec": {"clusterIP": "None", "selector": selector, "publishNotReadyAddresses": self.launcher_trains}}
+        # A launcher that starts with its workers may wait for their names as the sign that they are ready.
+        # So names are published early only where the launcher has to find itself before it can be ready.
+        return {"spec": {"clusterIP": "None", "selector": selector, "publishNotReadyAddresses": self.awaits_own_name}}
 
     def _files(self) -> JsonObject:
         launcher, workers = [self.launcher] if self.launcher_trains else [], self.workload.addresses(WORKER)

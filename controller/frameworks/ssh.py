@@ -98,7 +98,7 @@ def key_files(private_mode: int) -> list[JsonObject]:
 
 
 def name_waiter(launcher: JsonObject, address: str) -> JsonObject:
-    """Return the init container for a launcher that is in its own hostfile.
+    """Return the init container for a launcher whose own name must be in DNS before it starts.
 
     It borrows from the launcher, so it needs no other image, passes the same policies, and keeps the QoS class.
     """

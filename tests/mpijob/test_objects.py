@@ -129,11 +129,24 @@ def test_a_launcher_that_trains_comes_first_keeps_its_gpus_and_waits_for_its_own
     )
 
 
-@pytest.mark.parametrize("launcher_trains", [False, True])
-def test_names_are_published_early_only_for_a_launcher_that_trains(launcher_trains):
-    service = render(mpi_job(spec={"runLauncherAsWorker": launcher_trains}), "Service")["pi"]
+@pytest.mark.parametrize(
+    ("spec", "early"),
+    [
+        ({}, False),
+        ({"runLauncherAsWorker": True}, True),
+        ({"launcherCreationPolicy": "WaitForWorkersReady"}, False),
+        ({"mpiImplementation": "Intel"}, False),
+        ({"mpiImplementation": "Intel", "launcherCreationPolicy": "WaitForWorkersReady"}, True),
+        ({"mpiImplementation": "MPICH", "launcherCreationPolicy": "WaitForWorkersReady"}, True),
+    ],
+)
+def test_names_are_published_early_only_for_a_launcher_that_waits_for_its_own(spec, early):
+    job = mpi_job(spec=spec)
 
-    assert service["spec"] == {"clusterIP": "None", "selector": OWN_LABELS, "publishNotReadyAddresses": launcher_trains}
+    service = render(job, "Service")["pi"]
+
+    assert service["spec"] == {"clusterIP": "None", "selector": OWN_LABELS, "publishNotReadyAddresses": early}
+    assert ("initContainers" in render(job)["pi-launcher"]["spec"]) == early
 
 
 def test_discover_hosts_lists_the_workers_that_run():
