@@ -133,9 +133,9 @@ def test_a_drain_moves_the_job_and_is_not_held_against_the_node(namespace, spare
 
 
 @pytest.mark.parametrize("tolerates_taints", [False, True], ids=["tolerating-no-taint", "tolerating-taints"])
-@pytest.mark.parametrize(("fault", "rejection"), [(Node.shut_down, "NodeShutdown"), (Node.fill_disk, "Evicted")])
+@pytest.mark.parametrize(("fault", "rejection"), [(Node.begin_shutdown, "NodeShutdown"), (Node.fill_disk, "Evicted")])
 def test_a_pod_with_a_sidecar_that_the_kubelet_stops_has_not_succeeded_by_exiting_0(
-    namespace, spare_node, fault, rejection, tolerates_taints
+    namespace, spare_node, fault, rejection, tolerates_taints, request
 ):
     """The job has one pod, so a mistake about that pod would end it.
 
@@ -152,6 +152,9 @@ def test_a_pod_with_a_sidecar_that_the_kubelet_stops_has_not_succeeded_by_exitin
     pod = namespace.wait_for_phase(f"{JOB}-master-0", "Running")
     wait_for(lambda: job.steps(0, spare_node.name), "training on the spare node")
 
+    if fault is Node.begin_shutdown:
+        # If the power went off before the kubelet had reported a rejection, that pod would wait on a dead node.
+        request.addfinalizer(spare_node.kill)
     fault(spare_node)
 
     job.wait_for("a later attempt trained", lambda ledger: ledger.get("attempt") and job.trains(ledger["attempt"]))

@@ -30,13 +30,17 @@ class Node:
 
     def shut_down(self):
         """Shut down gracefully. The power stays on until the kubelet has stopped its pods and reported their end."""
+        self.begin_shutdown()
+        self.kill()
+
+    def begin_shutdown(self):
+        """The kubelet stops its pods, and rejects new ones until `kill` cuts the power."""
         self._state.shutdown_request.touch()
         wait_for(lambda: not self._state.inhibitor_lock.exists(), f"the kubelet of {self.name} to allow the shutdown")
         wait_for(
             lambda: all(pod["status"]["phase"] != "Running" for pod in self.pods()),
             f"the kubelet of {self.name} to report its pods' end",
         )
-        self.kill()
 
     def kill(self):
         """Cut the power. Every process ends at once, and no peer is told."""
