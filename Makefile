@@ -1,7 +1,7 @@
 PYTHON ?= python3
 VENV := .venv
 BIN := $(VENV)/bin
-SOURCE := cli controller informers metrics queue sandbox
+SOURCE := agent cli controller informers metrics queue sandbox
 # mypy and import-linter need the folders under a real `shunter/`; a tree of links gives them one.
 TREE := $(VENV)/tree
 

@@ -68,6 +68,8 @@ class PodRevision(NamedTuple):
     """Rises with each replacement, restart and suspension, and never repeats for a replica."""
     attempt: int = 0
     """Whole-job restarts so far."""
+    waits_at_barrier: bool = False
+    """Whether the pod joins others that restart in place, so that its agent must wait until it is told to run."""
 
 
 class PodFailureAction(Enum):

@@ -75,6 +75,17 @@ class Failure(_Stored, frozen=True, kw_only=True):
         return self.cause in (Cause.DISRUPTION, Cause.VANISHED)
 
 
+class Stack(_Stored, frozen=True, kw_only=True):
+    """Where some ranks stood when the job hung."""
+
+    ranks: str
+    """Such as `0-3,7`, or the names of pods that have no rank."""
+    note: str = ""
+    """What is unusual about these ranks, such as that they did not answer."""
+    frames: tuple[str, ...] = ()
+    """Innermost first."""
+
+
 class Incident(_Stored, frozen=True, kw_only=True):
     """The end of one attempt, of a pod or of the whole job."""
 
@@ -89,6 +100,10 @@ class Incident(_Stored, frozen=True, kw_only=True):
     """What we did, in words."""
     policy: str = ""
     """The failure policy's reason, if one ordered the restart."""
+    stacks: tuple[Stack, ...] = ()
+    """For a hang, the suspect's first."""
+    checkpoint: str = ""
+    """For a planned stop, what came of the checkpoint signal, in words."""
 
 
 class Waiting(_Stored, frozen=True, kw_only=True):
@@ -107,6 +122,8 @@ class ReplicaRecord(_Stored, frozen=True, kw_only=True):
     generation: int
     retries: int = 0
     backoff: Backoff | None = None
+    attempt: int = 0
+    """The restart in place for which its pod was last replaced."""
 
 
 class GroupRecord(_Stored, frozen=True, kw_only=True):
@@ -130,6 +147,34 @@ class GroupRecord(_Stored, frozen=True, kw_only=True):
         return replica.generation if replica else self.generation
 
 
+class InPlaceRestart(_Stored, frozen=True, kw_only=True):
+    """The present attempt runs in pods that an earlier one has used."""
+
+    released_at: datetime | None = None
+    """When the agents were allowed to start. Until this is stored, no process of the attempt exists."""
+    streak: int = 1
+    """Restarts in place since the job last made progress, this one included."""
+    furthest: int = 0
+    """The highest step, or else percentage, that an earlier attempt has reported."""
+
+
+class StopReason(StrEnum):
+    HANG = "Hang"
+    DISRUPTION = "Disruption"
+    DEADLINE = "Deadline"
+
+
+class PendingStop(_Stored, frozen=True, kw_only=True):
+    """The attempt is to end, once its ranks have given their stacks or saved a checkpoint."""
+
+    reason: StopReason
+    since: datetime
+    until: datetime
+    message: str
+    uncaught: bool = False
+    """No process handles the checkpoint signal, so nothing is waited for."""
+
+
 class Ledger(_Stored, frozen=True, kw_only=True):
     phase: Phase | None = None
     """None until our first status write."""
@@ -150,6 +195,10 @@ class Ledger(_Stored, frozen=True, kw_only=True):
     restarts: dict[Cause, int] = {}
     """Every replacement and whole-job restart, whether or not it was charged."""
     node_faults: dict[str, int] = {}
+    in_place: InPlaceRestart | None = None
+    pending_stop: PendingStop | None = None
+    non_finite_loss: str = ""
+    """Says which loss is NaN or infinite, for as long as the reports show one."""
 
     waiting: Waiting | None = None
     refusal: Waiting | None = None

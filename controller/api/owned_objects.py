@@ -17,6 +17,8 @@ POSITION_LABEL = "shunter.dev/position"
 """A pod's index in its group, where Kubeflow's own labels do not give that."""
 GENERATION_ANNOTATION = "shunter.dev/generation"
 """On a pod that is not its replica's first."""
+AGENT_ANNOTATION = "shunter.dev/agent"
+"""On a pod whose command runs under the agent. Its value is an `AgentMode`."""
 DIGEST_ANNOTATION = "shunter.dev/digest"
 """On a dependent object that we keep up to date: identifies the content that we last wrote."""
 
@@ -117,6 +119,8 @@ class Pod(OwnedObject, frozen=True, gc=False, kw_only=True):
     created_at: datetime | None = None
     grace_seconds: int = 0
     """Above zero only while a pod that was deleted alive is being given time to stop."""
+    termination_grace_seconds: int = 30
+    agent_mode: str = ""
     node: str = ""
     restart_policy: str = "Never"
     deadline_seconds: int | None = None
@@ -152,6 +156,7 @@ class _OwnerReference(_Wire, frozen=True):
 
 class _Annotations(_Wire, frozen=True):
     generation: str = field(name=GENERATION_ANNOTATION, default="")
+    agent: str = field(name=AGENT_ANNOTATION, default="")
     digest: str = field(name=DIGEST_ANNOTATION, default="")
 
 
@@ -192,6 +197,7 @@ class _PodSpec(_Wire, frozen=True):
     node_name: str = ""
     restart_policy: str = "Always"
     active_deadline_seconds: int | None = None
+    termination_grace_period_seconds: int = 30
     init_containers: tuple[_ContainerSpec, ...] | None = None
     containers: tuple[_ContainerSpec, ...] | None = None
     volumes: tuple[_Volume, ...] | None = None
@@ -250,6 +256,8 @@ def decode_pod(raw: bytes | msgspec.Raw) -> Pod:
         generation=parse_count(generation) or 0,
         created_at=metadata.creation_timestamp,
         grace_seconds=metadata.deletion_grace_period_seconds or 0,
+        termination_grace_seconds=spec.termination_grace_period_seconds,
+        agent_mode=metadata.annotations.agent if metadata.annotations else "",
         node=spec.node_name,
         restart_policy=spec.restart_policy,
         deadline_seconds=spec.active_deadline_seconds,

@@ -18,6 +18,7 @@ FREE_DISRUPTIONS_OF_A_GANG = 100
 class RestartScope(StrEnum):
     POD = "pod"
     JOB = "job"
+    IN_PLACE = "in-place"
 
 
 @dataclass(frozen=True, slots=True, kw_only=True)
@@ -29,6 +30,13 @@ class JobSettings:
     startup_timeout: float | None = None
     progress_timeout: float | None = None
     report_progress: bool = False
+    max_restarts: int | None = None
+    restart_grace: float | None = None
+    silence_timeout: float | None = None
+    progress_pattern: str = ""
+    checkpoint_signal: str = ""
+    checkpoint_notice: float = 60
+    node_timeout: float | None = None
     in_effect: Mapping[str, str] = field(default_factory=dict, compare=False)
     """The text of each annotation that these settings come from, by its name without the prefix."""
 

@@ -1,12 +1,13 @@
 """The plan: from a snapshot of one job to its next status and the writes that follow from it."""
 
 from collections.abc import Iterator, Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from dataclasses import replace as evolve
 from typing import Any
 
 from msgspec.structs import replace
 
+from shunter.controller.api.agents import Directive
 from shunter.controller.api.events import Event
 from shunter.controller.api.ledger import Phase, Waiting
 from shunter.controller.api.state import JobState, ReplicaCounts
@@ -57,6 +58,8 @@ class Plan:
     """None if there is nothing to store yet."""
     accounted_pods: frozenset[str] = frozenset()
     """The UIDs in `Snapshot.deleted_pods` that may be forgotten once the status is stored."""
+    directives: Mapping[str, Directive] = field(default_factory=dict)
+    """By the UID of its pod, what an agent is told. Any other agent keeps the directive that it has."""
     delete_job: bool = False
     deletes: tuple[Delete, ...] = ()
     creates: tuple[Batch, ...] = ()

@@ -105,6 +105,7 @@ class RecreateAllPods:
 STRATEGIES: Mapping[RestartScope, RestartStrategy] = {
     RestartScope.POD: ReplaceFailedPods(),
     RestartScope.JOB: RecreateAllPods(),
+    RestartScope.IN_PLACE: RecreateAllPods(),
 }
 
 

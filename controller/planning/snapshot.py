@@ -6,6 +6,7 @@ from dataclasses import dataclass, field
 from datetime import datetime
 from typing import Any, ClassVar, Generic, NamedTuple, TypeVar, cast
 
+from shunter.controller.api.agents import Agent
 from shunter.controller.api.description import Job
 from shunter.controller.api.events import Event
 from shunter.controller.api.kind import StatusEndpoint
@@ -13,6 +14,7 @@ from shunter.controller.api.ledger import Waiting
 from shunter.controller.api.options import Options
 from shunter.controller.api.owned_objects import ObjectKey, OwnedObject, Pod
 from shunter.controller.api.state import JobState
+from shunter.controller.api.values import JsonObject
 from shunter.controller.planning.log_tail import LogTail
 from shunter.informers.resources import Resource
 
@@ -159,6 +161,9 @@ class Snapshot:
     """Identifies the stored progress report, if there is one."""
     progressed_at: datetime | None = None
     """When this process last saw that report advance."""
+    report: JsonObject = field(default_factory=dict)
+    agents: Mapping[str, Agent] = field(default_factory=dict)
+    """By the UID of its pod, each agent that this process has heard since it became the leader."""
 
     def seconds_since(self, moment: datetime) -> float:
         return (self.now - moment).total_seconds()

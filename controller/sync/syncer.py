@@ -11,7 +11,7 @@ from shunter.controller.api.events import Event
 from shunter.controller.api.kind import Context, StatusEndpoint
 from shunter.controller.api.ledger import UnreadableLedgerError
 from shunter.controller.api.options import Options
-from shunter.controller.api.state import report_id
+from shunter.controller.api.state import progress_report, report_id
 from shunter.controller.planning.plan import plan_job
 from shunter.controller.planning.snapshot import Snapshot
 from shunter.controller.sync.caches import Caches
@@ -111,6 +111,7 @@ class Syncer:
             outages=self.monitor.outages,
             status_endpoint=context.status_endpoint,
             report_id=report_id(job.body),
+            report=progress_report(job.body),
         )
         return tracker.add_memory(snapshot)
 
