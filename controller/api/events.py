@@ -26,6 +26,9 @@ class EventReason(Enum):
     NAME_TAKEN = "ErrResourceExists"
     STOPPED = "StoppedPod"
     FORCED = "ForceDeletedPod"
+    CHECKPOINTING = "Checkpointing"
+    SIGNAL_UNCAUGHT = "CheckpointSignalUncaught"
+    NON_FINITE_LOSS = "NonFiniteLoss"
 
     def text(self, kind: str, overrides: "Mapping[EventReason, str]", object_kind: str = "Pod") -> str:
         template = overrides.get(self, self.value if isinstance(self.value, str) else "")

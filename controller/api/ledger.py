@@ -207,7 +207,7 @@ class Ledger(_Stored, frozen=True, kw_only=True):
     settings: dict[str, str] = {}
     """The last valid value of each `shunter.dev/` annotation, which holds while an edit has made it invalid."""
     incidents: tuple[Incident, ...] = ()
-    """The last few, oldest first. Only the last keeps its log."""
+    """The last few, oldest first. Only the last keeps its log and stacks."""
 
     unexplained_since: datetime | None = None
     """Since when every failed pod has only lost its connection to a peer, while no peer is known to have failed."""
@@ -226,6 +226,16 @@ class Ledger(_Stored, frozen=True, kw_only=True):
 
     def group(self, name: str) -> GroupRecord:
         return self.groups.get(name, _NO_RECORD)
+
+    @property
+    def at_barrier(self) -> bool:
+        """Whether a restart in place is waiting for its agents."""
+        return self.in_place is not None and self.in_place.released_at is None
+
+    @property
+    def stopping(self) -> PendingStop | None:
+        """The stop that the ranks have been asked to prepare for, if there is one."""
+        return None if self.pending_stop is None or self.pending_stop.uncaught else self.pending_stop
 
 
 _NO_RECORD = GroupRecord()

@@ -23,6 +23,8 @@ from shunter.controller.api.quantity import parse_quantity
 from shunter.controller.api.state import JobState
 from shunter.controller.api.values import JsonObject
 from shunter.controller.planning.ledger_updates import is_backing_off
+from shunter.controller.planning.pod_phases import ReplicaPhase
+from shunter.controller.planning.pod_status import NODE_LOST
 from shunter.controller.planning.rendering import (
     Create,
     CreateDependent,
@@ -32,7 +34,7 @@ from shunter.controller.planning.rendering import (
     owner_reference,
     render_dependent,
 )
-from shunter.controller.planning.replicas import ReplicaPhase, ReplicaStates, exists_live
+from shunter.controller.planning.replicas import ReplicaStates, exists_live
 from shunter.controller.planning.restart_strategies import strategy_of
 from shunter.controller.planning.snapshot import ReadReused, Refusal, Snapshot
 from shunter.informers.resources import SERVICES
@@ -157,7 +159,10 @@ def _missing_pods_and_services(snapshot: Snapshot, replicas: ReplicaStates, ledg
     with_services = (each for group in groups if group.render_service for each in replicas.groups[group.name])
     unserved = [each for each in with_services if each.id not in served]
     blocked = strategy_of(job).blocked_groups(job, replicas, ledger)
-    faulty = (node for node, faults in ledger.node_faults.items() if faults >= FAULTS_TO_AVOID_NODE)
+    faulty = {node for node, faults in ledger.node_faults.items() if faults >= FAULTS_TO_AVOID_NODE}
+    if job.settings.node_timeout:
+        # We may notice a dead node before the scheduler does, and it would look like the emptiest one.
+        faulty |= {each.first.node for each in ledger.incidents[-1:] if each.first.reason == NODE_LOST}
     avoided = () if job.settings.max_disruptions is None else tuple(sorted(faulty))
 
     yield from (CreateService(each.id) for each in unserved if each.occupied)

@@ -1,5 +1,6 @@
 """Which objects a job should be rid of, and which pods should only be stopped."""
 
+import math
 from collections.abc import Iterator
 from datetime import datetime
 from enum import Enum, auto
@@ -9,11 +10,16 @@ from typing import NamedTuple
 from shunter.controller.api.description import CleanPodPolicy, Job, Lifetime, ReplicaId
 from shunter.controller.api.owned_objects import ObjectKey, OwnedObject, Pod
 from shunter.controller.api.state import JobState
+from shunter.controller.planning.agents import restart_grace
+from shunter.controller.planning.clocks import is_over
 from shunter.controller.planning.creation import MAX_WRITES_PER_SYNC, blocking_pods
-from shunter.controller.planning.replicas import LIVE, ReplicaPhase, ReplicaStates, pod_phase
+from shunter.controller.planning.node_timeout import pods_on_dead_nodes
+from shunter.controller.planning.pod_phases import LIVE, ReplicaPhase, pod_phase
+from shunter.controller.planning.pod_status import has_exited
+from shunter.controller.planning.replicas import ReplicaStates
 from shunter.controller.planning.restart_strategies import strategy_of
 from shunter.controller.planning.snapshot import ReadNodeLost, Snapshot
-from shunter.controller.planning.timeouts import is_over, until_stop_after_success
+from shunter.controller.planning.timeouts import until_stop_after_success
 from shunter.informers.resources import SERVICES
 
 STOP_DEADLINE_SECONDS = 1
@@ -32,6 +38,8 @@ class Delete(NamedTuple):
     key: ObjectKey
     uid: str
     mode: DeleteMode = DeleteMode.GRACEFUL
+    grace_seconds: int | None = None
+    """For a GRACEFUL delete, if the pod gets less time than its own grace period."""
 
 
 class _CleanUp(NamedTuple):
@@ -56,13 +64,25 @@ def plan_deletes(snapshot: Snapshot, replicas: ReplicaStates, state: JobState, *
     )
     deleted = {each.uid: each for each in unwanted if not each.terminating}
     stopped = (pod for pod in clean_up.stop if _can_stop(pod) and pod.uid not in deleted)
-    forced = (pod for pod in overdue_pods(snapshot, replicas) if snapshot.result_of(ReadNodeLost(pod.node), False))
+    overdue = (pod for pod in overdue_pods(snapshot, replicas) if snapshot.result_of(ReadNodeLost(pod.node), False))
+    forced = iter({pod.uid: pod for pod in chain(overdue, pods_on_dead_nodes(snapshot, replicas))}.values())
+    grace = _shortened_grace(snapshot.job, replicas, state)
     by_mode = {DeleteMode.GRACEFUL: iter(deleted.values()), DeleteMode.STOP: stopped, DeleteMode.FORCE: forced}
     return tuple(
-        Delete(each.key, each.uid, mode)
+        Delete(each.key, each.uid, mode, grace.get(each.uid) if mode is DeleteMode.GRACEFUL else None)
         for mode, objects in by_mode.items()
         for each in islice(objects, MAX_WRITES_PER_SYNC)
     )
+
+
+def _shortened_grace(job: Job, replicas: ReplicaStates, state: JobState) -> dict[str, int]:
+    """`restart-grace` is for pods that a failure has retired, and not for a suspension or a smaller size."""
+    if job.settings.restart_grace is None:
+        return {}
+    replaced = (pod for (name, index), pod in replicas.retired if index in state.ledger.group(name).replacing)
+    # With no time at all, the pod's object would be gone before its processes were.
+    allowed = ((pod, max(math.ceil(restart_grace(job, state.ledger, pod)), 1)) for pod in replaced)
+    return {pod.uid: seconds for pod, seconds in allowed if seconds < pod.termination_grace_seconds}
 
 
 def _can_stop(pod: Pod) -> bool:
@@ -97,7 +117,7 @@ def _after_end(snapshot: Snapshot, state: JobState, *, expired: bool) -> _CleanU
     groups, fail_fast = {group.name: group for group in job.groups}, strategy_of(job).fail_fast
     failed = state.terminal is not None and not state.terminal.succeeded
     stop_all = state.ledger.stop_pods or (failed and snapshot.options.stop_failed_pods)
-    others, kept = [], []
+    others, kept, exiting = [], [], set()
     for pod in snapshot.pods:
         place = job.locate(pod.labels)
         group = groups.get(place.group) if place else None
@@ -105,15 +125,23 @@ def _after_end(snapshot: Snapshot, state: JobState, *, expired: bool) -> _CleanU
             group and pod_phase(pod, group, job.settings.sidecars, fail_fast=fail_fast) not in LIVE
         )
         exempt = group is not None and group.exempt_from_clean_up
-        if exempt or ((finished or stop_all) and job.clean_pod_policy is not CleanPodPolicy.ALL):
+        if group and _is_about_to_exit(snapshot, pod, group.main_container):
+            exiting.add(pod.uid)
+        if exempt or ((finished or stop_all or pod.uid in exiting) and job.clean_pod_policy is not CleanPodPolicy.ALL):
             kept.append((place, pod))
         else:
             others.append(pod)
-    stop = [pod for _, pod in kept]
+    stop = [pod for _, pod in kept if pod.uid not in exiting]
     if job.clean_pod_policy is CleanPodPolicy.NONE:
         is_due = job.stops_pods_on_failure if failed else is_over(until_stop_after_success(snapshot, state))
         return _CleanUp([], stop + others if is_due else stop, None)
     return _CleanUp(others, stop, {place for place, pod in kept if place and not pod.terminating})
+
+
+def _is_about_to_exit(snapshot: Snapshot, pod: Pod, main_container: str) -> bool:
+    """An agent whose command has exited only waits for our word. Its pod then ends with the command's own code."""
+    agent = snapshot.agents.get(pod.uid)
+    return agent is not None and agent.exit is not None and not has_exited(pod, main_container)
 
 
 def _is_unwanted(job: Job, state: JobState, owned: OwnedObject, clean_up: _CleanUp, *, expired: bool) -> bool:

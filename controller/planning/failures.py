@@ -7,17 +7,22 @@ from typing import NamedTuple
 
 from msgspec.structs import replace
 
+from shunter.controller.api.agents import Agent
 from shunter.controller.api.description import Group
 from shunter.controller.api.ledger import Cause, Failure
 from shunter.controller.api.options import FailureLog
 from shunter.controller.api.owned_objects import Exit, Pod
 from shunter.controller.api.symptoms import names_hardware_fault
 from shunter.controller.api.values import shorten
-from shunter.controller.planning.log_tail import LogTail, one_line, read_tail, was_cut_short
+from shunter.controller.planning.log_tail import LogTail, one_line, read_agent_log, read_tail, was_cut_short
 from shunter.controller.planning.pod_status import (
+    AGENT_NOT_STARTED,
     BY_KUBELET,
+    NO_PYTHON,
+    NODE_LOST,
     disrupted_at,
     is_unreachable,
+    lacks_python,
     was_failed_by_node,
     was_told_to_stop,
     working_containers,
@@ -87,6 +92,8 @@ def describe_failure(
     failure = Failure(cause=cause, pod=pod.name, group=group.name, index=index, rank=rank, node=pod.node)
     if crash:
         failure = _with_crash(failure, crash, log, show_log=show_log)
+        if crash.exit.reason == "StartError" and lacks_python(pod, crash.exit.message):
+            failure = replace(failure, reason=AGENT_NOT_STARTED, message=NO_PYTHON)
     if failure.is_disruption:
         target = pod.condition("DisruptionTarget")
         source = target or pod
@@ -147,15 +154,28 @@ def failed_replica(snapshot: Snapshot, replica: Replica, *, restarted: bool = Fa
         return FailedReplica(replica, lost)
     crash = first_crash(pod, group, snapshot.job.settings.sidecars, restarted=restarted)
     log = snapshot.result_of(ReadPodLog(pod.name, pod.uid, crash.container), None) if crash else None
+    if crash and (agent := witness_of(replica, crash)) and agent.exit:
+        # The agent knows the time to a fraction of a second, and its log holds nothing of earlier attempts.
+        crash = Crash(crash.container, replace(crash.exit, finished_at=agent.exit.at))
+        log = read_agent_log(agent.log) if agent.log else log
     show_log = snapshot.options.failure_log is not FailureLog.OFF
     return FailedReplica(replica, describe_failure(pod, group, index, crash, log=log, show_log=show_log))
 
 
+def witness_of(replica: Replica, crash: Crash) -> Agent | None:
+    """Return the replica's agent if it has reported this very crash."""
+    agent = replica.agent
+    if agent is None or agent.exit is None or crash.container != replica.group.main_container:
+        return None
+    return agent if agent.exit.code == crash.exit.exit_code and not agent.terminating else None
+
+
 def unreachable_replica(snapshot: Snapshot, running: Iterable[Replica]) -> FailedReplica | None:
     """Return a replica whose node has stopped responding. Kubernetes takes minutes to call that a disruption."""
-    for replica in running:
-        if replica.pod and is_unreachable(replica.pod):
-            failure = failed_replica(snapshot, replica).failure
-            details = {"reason": "NodeLost", "message": "its node stopped responding", "node_fault": True, "at": None}
-            return FailedReplica(replica, replace(failure, cause=Cause.DISRUPTION, **details))
-    return None
+    return next((on_lost_node(snapshot, each) for each in running if each.pod and is_unreachable(each.pod)), None)
+
+
+def on_lost_node(snapshot: Snapshot, replica: Replica) -> FailedReplica:
+    failure = failed_replica(snapshot, replica).failure
+    details = {"reason": NODE_LOST, "message": "its node stopped responding", "node_fault": True, "at": None}
+    return FailedReplica(replica, replace(failure, cause=Cause.DISRUPTION, **details))

@@ -12,8 +12,9 @@ from msgspec.structs import replace
 
 from shunter.controller.api.description import Group
 from shunter.controller.api.ledger import Backoff, Cause, GroupRecord, Incident, Ledger, ReplicaRecord
+from shunter.controller.planning.pod_phases import ReplicaPhase
 from shunter.controller.planning.pod_status import failed_in_added_container
-from shunter.controller.planning.replicas import Replica, ReplicaPhase, ReplicaStates
+from shunter.controller.planning.replicas import Replica, ReplicaStates
 from shunter.controller.planning.snapshot import Snapshot
 
 MAX_BACKOFF_SECONDS = 300
@@ -123,6 +124,10 @@ def record_replacements(record: GroupRecord, failed: Collection[tuple[Replica, b
         retired[replica.index] = ReplicaRecord(
             generation=_next_generation(replica), retries=old.retries + charged, backoff=next_backoff(old.backoff, now)
         )
+    return _with_replacements(record, retired)
+
+
+def _with_replacements(record: GroupRecord, retired: dict[int, ReplicaRecord]) -> GroupRecord:
     return replace(
         record,
         launched=record.launched.difference(retired),
@@ -140,6 +145,11 @@ def record_abandonment(record: GroupRecord, indexes: Collection[int]) -> GroupRe
     )
 
 
+def record_new_pods(ledger: Ledger, states: ReplicaStates, names: Iterable[str], now: datetime) -> Ledger:
+    groups = {name: record_restart(ledger.group(name), states.groups[name], now) for name in names}
+    return replace(ledger, groups=ledger.groups | groups, in_place=None)
+
+
 def record_restart(record: GroupRecord, replicas: list[Replica], now: datetime) -> GroupRecord:
     """Retire every pod of a group and forget what it had achieved."""
     return GroupRecord(
@@ -152,6 +162,27 @@ def record_restart(record: GroupRecord, replicas: list[Replica], now: datetime) 
         ),
         backoff=next_backoff(record.backoff, now),
     )
+
+
+def record_restart_in_place(
+    record: GroupRecord, replaced: Collection[Replica], attempt: int, now: datetime
+) -> GroupRecord:
+    """Forget what a group had achieved, and retire only the pods that cannot run the next attempt."""
+    record = replace(
+        record,
+        succeeded=frozenset(),
+        abandoned=frozenset(),
+        replicas={index: replace(each, retries=0, backoff=None) for index, each in record.replicas.items()},
+        started_at=None,
+        backoff=next_backoff(record.backoff, now),
+    )
+    return record_replacements_at_barrier(record, replaced, attempt)
+
+
+def record_replacements_at_barrier(record: GroupRecord, replaced: Collection[Replica], attempt: int) -> GroupRecord:
+    """These cost no retry and no backoff of their own, since the restart has paid for them."""
+    retired = {each.index: ReplicaRecord(generation=_next_generation(each), attempt=attempt) for each in replaced}
+    return _with_replacements(record, retired)
 
 
 def record_suspension(record: GroupRecord, replicas: list[Replica], *, keep_outcomes: bool) -> GroupRecord:
@@ -169,7 +200,8 @@ def record_suspension(record: GroupRecord, replicas: list[Replica], *, keep_outc
 
 def record_incident(ledger: Ledger, incident: Incident, restarts: Iterable[Cause] = ()) -> Ledger:
     """`restarts` has the cause of each replacement or restart that the incident led to."""
-    earlier = [replace(old, first=replace(old.first, log="")) for old in ledger.incidents[1 - INCIDENTS_KEPT :]]
+    kept = ledger.incidents[1 - INCIDENTS_KEPT :]
+    earlier = [replace(old, first=replace(old.first, log=""), stacks=()) for old in kept]
     first, faults = incident.first, dict(ledger.node_faults)
     # An incident may take over the last one's cause. Two rejections by one node look equal too, but are two faults.
     repeated = bool(ledger.incidents) and first is ledger.incidents[-1].first
@@ -184,6 +216,11 @@ def record_incident(ledger: Ledger, incident: Incident, restarts: Iterable[Cause
         node_faults=faults,
         unexplained_since=None,
     )
+
+
+def amend_last_incident(ledger: Ledger, **fields: object) -> Ledger:
+    amended = (replace(last, **fields) for last in ledger.incidents[-1:])
+    return replace(ledger, incidents=(*ledger.incidents[:-1], *amended))
 
 
 def _next_generation(replica: Replica) -> int:

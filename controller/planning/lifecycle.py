@@ -1,32 +1,36 @@
-"""A job's next state, and the Events that announce the change."""
+"""A job's next state."""
 
-from collections.abc import Iterator
 from dataclasses import replace as evolve
 from typing import Any
 
 from msgspec.structs import replace
 
 from shunter.controller.api.description import Job
-from shunter.controller.api.events import Event, EventReason
-from shunter.controller.api.ledger import Cause, Ledger, Phase, format_indexes
+from shunter.controller.api.ledger import Phase, StopReason
 from shunter.controller.api.state import EndReason, JobState, TerminalCondition
 from shunter.controller.api.values import shorten
+from shunter.controller.planning.agents import current_attempt, until_finished
+from shunter.controller.planning.checkpoints import await_checkpoint, planned_stop
 from shunter.controller.planning.failures import failed_replica, unreachable_replica
+from shunter.controller.planning.hangs import await_stacks
+from shunter.controller.planning.in_place import advance_barrier
 from shunter.controller.planning.ledger_updates import record_observations, record_suspension
+from shunter.controller.planning.node_timeout import has_silent_agent, longest_verdict, lost_replicas
+from shunter.controller.planning.pod_phases import ReplicaPhase
 from shunter.controller.planning.recovery import fail_job
-from shunter.controller.planning.replicas import ReplicaPhase, ReplicaStates
+from shunter.controller.planning.replicas import ReplicaStates, meets_success_rule
+from shunter.controller.planning.reports import non_finite_loss
 from shunter.controller.planning.restart_strategies import strategy_of
 from shunter.controller.planning.root_cause import logs_to_read, may_be_aftermath, sort_by_root_cause
 from shunter.controller.planning.snapshot import LiveRead, Snapshot
-from shunter.controller.planning.timeouts import enforce_timeouts
-from shunter.controller.planning.waiting import EXPECTED_REASONS
+from shunter.controller.planning.timeouts import enforce_deadline, enforce_timeouts
 
 MAX_PROBLEMS = 10
 WAIT_FOR_CAUSE_SECONDS = 10
 
 
 def next_state(snapshot: Snapshot, replicas: ReplicaStates) -> JobState:
-    """Consider validity, suspension, failed pods, success and timeouts, in that order."""
+    """Consider validity, suspension, a stop or restart under way, failed pods, success and timeouts, in that order."""
     job, state = snapshot.job, snapshot.state
     if state.terminal:
         return state
@@ -38,17 +42,29 @@ def next_state(snapshot: Snapshot, replicas: ReplicaStates) -> JobState:
     elif problems:
         return _fail_as_invalid(snapshot, state, "; ".join(problems))
 
-    state = evolve(state, ledger=record_observations(snapshot, replicas, state.ledger))
+    ledger = record_observations(snapshot, replicas, state.ledger)
+    loss = "" if snapshot.report_id == ledger.stale_report else non_finite_loss(snapshot.report)
+    state = evolve(state, ledger=replace(ledger, attempt=current_attempt(replicas, ledger), non_finite_loss=loss))
     if refused := _invalid_object(snapshot):
         return _fail_as_invalid(snapshot, state, refused, stop_pods=True)
-    succeeded = _has_succeeded(job, replicas) and not state.suspended
+    succeeded = meets_success_rule(job, replicas, replicas.complete) and not state.suspended
     # This comes even before a suspension, which would throw the finished training away and run it again later.
     if succeeded and job.success_beats_failure:
         return _succeed(snapshot, state)
+    if not succeeded and (until_finished(snapshot, replicas) or 0) > 0:
+        return state
     if job.suspend:
         return _suspend(snapshot, replicas, state)
     if state.suspended:
         state = _resume(snapshot, state)
+
+    if stop := state.ledger.stopping:
+        wait = await_stacks if stop.reason is StopReason.HANG else await_checkpoint
+        return enforce_deadline(snapshot, wait(snapshot, replicas, state, stop))
+    if not succeeded and (stop := planned_stop(snapshot, replicas, state)):
+        return evolve(state, ledger=replace(state.ledger, pending_stop=stop))
+    if (advanced := advance_barrier(snapshot, replicas, state)) is not state:
+        return advanced
 
     recovered = _recover(snapshot, replicas, state)
     if _ends_attempt(state, recovered):
@@ -92,11 +108,6 @@ def _fail_as_invalid(snapshot: Snapshot, state: JobState, why: str, *, stop_pods
     return fail_job(snapshot, state, reason, message, detail=EndReason.INVALID, stop_pods=stop_pods)
 
 
-def _has_succeeded(job: Job, replicas: ReplicaStates) -> bool:
-    done = [name in replicas.complete for name in job.success_groups if replicas.groups.get(name)]
-    return bool(done) and (all(done) if job.success_needs_all else any(done))
-
-
 def _succeed(snapshot: Snapshot, state: JobState) -> JobState:
     message = "The job has succeeded"
     terminal = TerminalCondition(succeeded=True, reason=EndReason.COMPLETED, message=message, at=snapshot.now)
@@ -110,7 +121,8 @@ def _suspend(snapshot: Snapshot, replicas: ReplicaStates, state: JobState) -> Jo
         for name, members in replicas.groups.items()
     }
     clocks = {"starting_since": None, "all_started": False, "unexplained_since": None}
-    return evolve(state, ledger=replace(state.ledger, groups=state.ledger.groups | groups, **clocks), suspended=True)
+    ledger = replace(state.ledger, groups=state.ledger.groups | groups, in_place=None, pending_stop=None, **clocks)
+    return evolve(state, ledger=ledger, suspended=True)
 
 
 def _resume(snapshot: Snapshot, state: JobState) -> JobState:
@@ -128,10 +140,15 @@ def _recover(snapshot: Snapshot, replicas: ReplicaStates, state: JobState) -> Jo
     if any(read not in snapshot.live_results for read in recovery_reads(snapshot, replicas)):
         return state
     failed = sort_by_root_cause(failed_replica(snapshot, each) for each in replicas.in_phase(ReplicaPhase.FAILED))
+    # A dead node breaks its peers' connections, so it comes before whatever has happened to them.
+    failed = [*lost_replicas(snapshot, replicas), *failed]
     # If even the first has only lost its connection, then so have all, and the real cause is among the other pods.
     unexplained = bool(failed) and may_be_aftermath(failed[0].failure)
     if unexplained and (unreachable := unreachable_replica(snapshot, replicas.in_phase(ReplicaPhase.RUNNING))):
         failed, unexplained = [unreachable, *failed], False
+    if failed and not failed[0].failure.is_disruption:
+        # The kubelet is stopping another pod, and will say why only once that has ended.
+        unexplained |= any(each.agent and each.agent.terminating for each in replicas.in_phase(ReplicaPhase.RUNNING))
 
     decided = strategy_of(snapshot.job).recover(snapshot, replicas, state, failed)
     if not failed and decided.ledger.incidents != state.ledger.incidents:
@@ -141,9 +158,13 @@ def _recover(snapshot: Snapshot, replicas: ReplicaStates, state: JobState) -> Jo
     if unexplained and _ends_attempt(state, decided) and any(still_running):
         # The pod that really failed may still be exiting. Its failure can change the decision, so we wait a little.
         since = state.ledger.unexplained_since or snapshot.now
-        if snapshot.seconds_since(since) < WAIT_FOR_CAUSE_SECONDS:
+        if snapshot.seconds_since(since) < wait_for_cause(snapshot, replicas):
             return evolve(state, ledger=replace(state.ledger, unexplained_since=since))
     return evolve(decided, ledger=replace(decided.ledger, unexplained_since=None))
+
+
+def wait_for_cause(snapshot: Snapshot, replicas: ReplicaStates) -> float:
+    return longest_verdict(snapshot) if has_silent_agent(snapshot, replicas) else WAIT_FOR_CAUSE_SECONDS
 
 
 def _ends_attempt(before: JobState, after: JobState) -> bool:
@@ -155,47 +176,8 @@ def job_phase(job: Job, replicas: ReplicaStates, state: JobState) -> Phase:
         return Phase.SUCCEEDED if state.terminal.succeeded else Phase.FAILED
     if state.suspended:
         return Phase.SUSPENDED
-    if any(state.ledger.group(name).replacing for name in replicas.groups if name not in replicas.complete):
+    unfinished = (state.ledger.group(name) for name in replicas.groups if name not in replicas.complete)
+    if state.ledger.at_barrier or any(record.replacing for record in unfinished):
         return Phase.RESTARTING
     unstarted = replicas.in_phase(ReplicaPhase.ABSENT, ReplicaPhase.PENDING) if job.running_awaits_all else ()
     return Phase.RUNNING if replicas.is_running(job) and not any(unstarted) else Phase.WAITING
-
-
-def events_between(job: Job, before: JobState, after: JobState) -> Iterator[Event]:
-    """Events follow from the change of the stored state, so each is sent once, however often a sync is repeated."""
-    old, new = before.ledger, after.ledger
-    if before.terminal:
-        return
-    if new.problems and new.problems != old.problems:
-        consequence = "" if after.terminal else ". The job goes on without what is invalid"
-        yield job.event(EventReason.INVALID, "; ".join(new.problems) + consequence, warning=True)
-    if new.attempt_started_at and not old.attempt_started_at:
-        yield from job.warnings
-    if after.suspended != before.suspended:
-        reason, verb = (EventReason.SUSPENDED, "suspended") if after.suspended else (EventReason.RESUMED, "resumed")
-        yield job.event(reason, f"The job is {verb}")
-    if new.waiting and new.waiting != old.waiting and new.waiting.reason not in EXPECTED_REASONS:
-        yield Event(new.waiting.reason, new.waiting.message, warning=True)
-    inherited = old.phase is None and before.started_at is not None
-    if new.phase is Phase.RUNNING and old.phase is not Phase.RUNNING and not inherited:
-        yield job.event(EventReason.RUNNING, "The job is running")
-    yield from _pod_events(job, old, new)
-    if new.restarts != old.restarts:
-        incident = new.incidents[-1]
-        restarting = job.event(EventReason.RESTARTING, f"{incident.response}. {incident.summary}", warning=True)
-        yield evolve(restarting, reason=incident.policy or restarting.reason)
-    if terminal := after.terminal:
-        reason = EventReason.SUCCEEDED if terminal.succeeded else EventReason.FAILED
-        yield job.event(reason, terminal.message, warning=not terminal.succeeded and job.failure_is_warning(terminal))
-
-
-def _pod_events(job: Job, old: Ledger, new: Ledger) -> Iterator[Event]:
-    finished = {name: record.succeeded - old.group(name).succeeded for name, record in new.groups.items()}
-    if replicas := [f"{name} {format_indexes(indexes)}" for name, indexes in finished.items() if indexes]:
-        yield job.event(EventReason.EXITED, f"{', '.join(replicas)} exited with code 0")
-    if new.incidents != old.incidents:
-        incident = new.incidents[-1]
-        if incident.first.exit_code is not None:
-            yield job.event(EventReason.EXITED, f"Pod {incident.first.pod} exited with code {incident.first.exit_code}")
-        if incident.first.cause is Cause.DISRUPTION:
-            yield job.event(EventReason.DISRUPTED, incident.summary, warning=True)

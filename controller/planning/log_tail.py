@@ -2,12 +2,15 @@
 
 import re
 from collections import defaultdict
+from functools import lru_cache
 from itertools import takewhile
 from signal import SIGABRT, SIGTERM
 from typing import NamedTuple
 
 MAX_LOG_CHARACTERS = 2048
 MAX_LOG_LINES = 40
+LINES_READ = 150
+MAX_AGENT_LOGS_CACHED = 1024
 # The kubelet cuts a termination message at 2,048 bytes or 80 lines.
 _NEARLY_FULL_BYTES, _FULL_LINES = 1900, 80
 _LINES_TO_SEARCH = 60
@@ -79,6 +82,12 @@ def read_tail(log: str) -> LogTail:
         error = _Error("", lost_connection=False)
     text = "\n".join(lines[-MAX_LOG_LINES:])[-MAX_LOG_CHARACTERS:]
     return LogTail(text, error.line, error.lost_connection, signal)
+
+
+@lru_cache(maxsize=MAX_AGENT_LOGS_CACHED)
+def read_agent_log(log: str) -> LogTail:
+    """Each sync during a large job's failure looks at the same logs again, so they are read only once."""
+    return read_tail("\n".join(log.split("\n")[-LINES_READ:]))
 
 
 def _uncaught_errors(lines: list[str]) -> dict[str, _Error]:

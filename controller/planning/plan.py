@@ -7,24 +7,27 @@ from typing import Any
 
 from msgspec.structs import replace
 
-from shunter.controller.api.agents import Directive
+from shunter.controller.api.agents import HEARTBEAT_SECONDS, Directive
 from shunter.controller.api.events import Event
-from shunter.controller.api.ledger import Phase, Waiting
+from shunter.controller.api.ledger import Ledger, Phase, Waiting
 from shunter.controller.api.state import JobState, ReplicaCounts
-from shunter.controller.planning import pod_waits, timeouts, waiting
+from shunter.controller.planning import agents, checkpoints, hangs, in_place, node_timeout, pod_waits, timeouts, waiting
+from shunter.controller.planning.clocks import is_over
 from shunter.controller.planning.creation import Batch, plan_creates, reuse_reads
 from shunter.controller.planning.deletion import Delete, overdue_pods, plan_deletes, terminating_pods
+from shunter.controller.planning.directives import plan_directives
+from shunter.controller.planning.job_events import events_between
 from shunter.controller.planning.ledger_updates import backoff_ends, until_init_retry
 from shunter.controller.planning.lifecycle import (
-    WAIT_FOR_CAUSE_SECONDS,
-    events_between,
     job_phase,
     mark_started,
     next_state,
     recovery_reads,
+    wait_for_cause,
 )
+from shunter.controller.planning.pod_phases import ReplicaPhase
 from shunter.controller.planning.recovery import until_group_deadline
-from shunter.controller.planning.replicas import ReplicaPhase, ReplicaStates, replica_states
+from shunter.controller.planning.replicas import ReplicaStates, replica_states
 from shunter.controller.planning.restart_strategies import strategy_of
 from shunter.controller.planning.snapshot import LiveRead, ReadFormerOwner, ReadNodeLost, Snapshot
 from shunter.controller.planning.storage_evictions import eviction_reads, with_evictions
@@ -83,25 +86,31 @@ def plan_job(snapshot: Snapshot) -> Plan:
     fail_fast = strategy_of(job).fail_fast
     replicas = replica_states(snapshot, before.ledger, fail_fast=fail_fast)
     state = failed or next_state(snapshot, replicas)
-    if state.ledger.groups != before.ledger.groups and (snapshot.pods or snapshot.deleted_pods or before.ledger.groups):
+    changed = _what_replicas_depend_on(state.ledger) != _what_replicas_depend_on(before.ledger)
+    if changed and (snapshot.pods or snapshot.deleted_pods or before.ledger.groups):
         # The decision may have retired pods, and the writes must follow from the replicas as they are after it.
         replicas = replica_states(snapshot, state.ledger, fail_fast=fail_fast)
 
     creates = plan_creates(snapshot, replicas, state)
     status = _status_update(snapshot, replicas, state, refusal=_last_refusal(snapshot) if creates else None)
-    expired = timeouts.is_over(timeouts.until_ttl(snapshot, state))
+    expired = is_over(timeouts.until_ttl(snapshot, state))
     delete_job = expired and job.ttl_deletes_job
     deletes = () if delete_job else plan_deletes(snapshot, replicas, state, expired=expired)
     return Plan(
         live_reads=(*ownership, *evictions, *_live_reads(snapshot, replicas, state)),
         status=None if creates and not deletes and _can_start_unrecorded(snapshot, state) else status,
         accounted_pods=_accounted_pods(snapshot, replicas, state),
+        directives=plan_directives(snapshot, replicas, state),
         delete_job=delete_job,
         deletes=deletes,
         creates=creates,
         pods_to_start=_pods_to_start(replicas, status),
         requeue_after=_requeue_after(snapshot, replicas, status.state),
     )
+
+
+def _what_replicas_depend_on(ledger: Ledger) -> object:
+    return ledger.groups, ledger.attempt, ledger.at_barrier, ledger.stopping
 
 
 def _can_start_unrecorded(snapshot: Snapshot, state: JobState) -> bool:
@@ -135,6 +144,7 @@ def _status_update(
 
 def _live_reads(snapshot: Snapshot, replicas: ReplicaStates, state: JobState) -> Iterator[LiveRead[Any]]:
     yield from dict.fromkeys(ReadNodeLost(pod.node) for pod in overdue_pods(snapshot, replicas))
+    yield from node_timeout.lease_reads(snapshot, replicas)
     if state.active:
         yield from recovery_reads(snapshot, replicas)
         yield from waiting.slow_setup_reads(snapshot, replicas)
@@ -174,15 +184,24 @@ def _timers(snapshot: Snapshot, replicas: ReplicaStates, state: JobState) -> Ite
         yield waiting.OVERDUE_SECONDS - since(due)
         if snapshot.options.force_delete_after is not None:
             yield snapshot.options.force_delete_after - since(due)
+    yield from node_timeout.node_timers(snapshot, replicas)
     if not state.active:
         return
 
     yield timeouts.until_deadline(snapshot, state)
     yield timeouts.until_startup_timeout(snapshot, ledger)
-    yield timeouts.until_progress_timeout(snapshot, replicas, ledger)
+    yield hangs.until_progress_timeout(snapshot, replicas, ledger)
+    yield hangs.until_silence_timeout(snapshot, replicas, ledger)
+    yield checkpoints.until_checkpoint_notice(snapshot, state)
+    yield agents.until_finished(snapshot, replicas)
+    yield from (agents.until_unreachable(snapshot, each) for each in agents.with_agents(replicas))
+    yield from in_place.barrier_timers(snapshot, replicas, ledger)
+    if ledger.stopping:
+        # Several things end the wait, of which an agent's falling silent comes with no event.
+        yield from (-since(ledger.stopping.until), HEARTBEAT_SECONDS)
     yield from (until_group_deadline(snapshot, ledger, group) for group in snapshot.job.groups)
     if ledger.unexplained_since:
-        yield WAIT_FOR_CAUSE_SECONDS - since(ledger.unexplained_since)
+        yield wait_for_cause(snapshot, replicas) - since(ledger.unexplained_since)
     if ledger.waiting and ledger.waiting.reason == "CrashLoopBackOff":
         yield pod_waits.RECENT_CRASH_SECONDS
     for replica in replicas.in_phase(ReplicaPhase.ABSENT, ReplicaPhase.PENDING):

@@ -1,5 +1,6 @@
 """What a pod's status says about who stopped the pod, and when. The kubelet tells this in several different ways."""
 
+import re
 from collections.abc import Collection
 from datetime import datetime, timedelta
 
@@ -8,11 +9,32 @@ from shunter.controller.api.owned_objects import Container, Exit, Pod
 
 EVICTED = "Evicted"
 BY_KUBELET = "TerminationByKubelet"
+NODE_LOST, AGENT_LOST, AGENT_NOT_STARTED = "NodeLost", "AgentLost", "AgentNotStarted"
+NO_PYTHON = (
+    "Shunter's agent needs Python 3.8 or later, and the image has none where it was looked for. "
+    "Add Python to the image, or remove the settings that need the agent"
+)
+_NO_SUCH_PROGRAM = re.compile(r"python[\d.]*\W.*(not found|no such file)", re.IGNORECASE)
 _NANOSECONDS = 10**9
 
 
 def working_containers(pod: Pod, group: Group, sidecars: Collection[str]) -> list[Container]:
     return [each for each in pod.containers if each.name == group.main_container or each.name not in sidecars]
+
+
+def container_started_at(pod: Pod, name: str) -> datetime | None:
+    """None unless the container is running."""
+    running = next((each.state.running for each in pod.containers if each.name == name), None)
+    return running.started_at or pod.created_at if running else None
+
+
+def has_exited(pod: Pod, container: str) -> bool:
+    return any(each.state.terminated for each in pod.containers if each.name == container)
+
+
+def lacks_python(pod: Pod, runtime_error: str) -> bool:
+    """Whether this is why the container runtime could not start the pod's agent."""
+    return bool(pod.agent_mode and _NO_SUCH_PROGRAM.search(runtime_error))
 
 
 def restart_count(pod: Pod, group: Group, sidecars: Collection[str]) -> int:

@@ -6,7 +6,7 @@ from typing import NamedTuple
 from shunter.controller.api.description import Group
 from shunter.controller.api.events import Event
 from shunter.controller.api.owned_objects import Container, Exit, Pod
-from shunter.controller.planning.pod_status import is_unreachable
+from shunter.controller.planning.pod_status import AGENT_NOT_STARTED, NO_PYTHON, NODE_LOST, is_unreachable, lacks_python
 from shunter.controller.planning.snapshot import Snapshot
 
 SLOW_START_SECONDS = 10
@@ -36,7 +36,9 @@ def trouble_of(snapshot: Snapshot, pod: Pod, group: Group, warning: Event | None
             "Unschedulable", "unschedulable", _NODE_COUNTS.sub("", _NODE_COUNTS.sub("", causes)).rstrip(".,")
         )
     if is_unreachable(pod):
-        return PodWait("NodeLost", "on a node that does not respond", pod.node)
+        return PodWait(NODE_LOST, "on a node that does not respond", pod.node)
+    if any(lacks_python(pod, _start_error(each)) for each in pod.containers if each.name == group.main_container):
+        return PodWait(AGENT_NOT_STARTED, "cannot start the agent", NO_PYTHON)
     for container in pod.all_containers:
         # Our init containers give up now and then while they wait for other pods, and it is those pods that matter.
         crashes = None if container.name in group.added_init_containers else _crash_loop(snapshot, container)
@@ -45,6 +47,14 @@ def trouble_of(snapshot: Snapshot, pod: Pod, group: Group, warning: Event | None
     if warning and (held := _unstarted_sidecar(pod)):
         return PodWait(warning.reason, f"cannot start container {held.name}", warning.message)
     return PodWait(warning.reason, "cannot be set up", warning.message) if warning and _is_setting_up(pod) else None
+
+
+def _start_error(container: Container) -> str:
+    """containerd gives a container that it cannot start an exit, and CRI-O leaves it waiting."""
+    exit_, waiting = container.state.terminated or container.last_state.terminated, container.state.waiting
+    if exit_ and exit_.reason == "StartError" and not container.state.running:
+        return exit_.message
+    return waiting.message if waiting and waiting.reason in ("CreateContainerError", "RunContainerError") else ""
 
 
 def _cannot_start(container: Container) -> PodWait | None:

@@ -24,14 +24,16 @@ from shunter.controller.api.ledger import Cause, Failure, Ledger
 from shunter.controller.api.state import EndReason, JobState, TerminalCondition
 from shunter.controller.api.values import counted, format_duration
 from shunter.controller.planning.failures import FailedReplica, failed_replica
+from shunter.controller.planning.in_place import restart_in_place
 from shunter.controller.planning.ledger_updates import (
     record_abandonment,
     record_incident,
+    record_new_pods,
     record_replacements,
-    record_restart,
 )
+from shunter.controller.planning.pod_phases import LIVE, ReplicaPhase
 from shunter.controller.planning.pod_status import restart_count, was_restarted_by_node
-from shunter.controller.planning.replicas import LIVE, Replica, ReplicaPhase, ReplicaStates
+from shunter.controller.planning.replicas import Replica, ReplicaStates
 from shunter.controller.planning.root_cause import RootCause, latest_crashes, new_incident, sort_by_root_cause
 from shunter.controller.planning.snapshot import Snapshot
 
@@ -243,17 +245,16 @@ def restart_groups(
     whole_job: bool,
     policy: str = "",
 ) -> JobState:
-    ledger = state.ledger
-    response = "Restarted the job" if whole_job else f"Restarted {', '.join(names)}"
+    ledger, in_place, response = state.ledger, None, f"Restarted {', '.join(names)}"
+    if whole_job:
+        in_place, response = restart_in_place(snapshot, replicas, ledger, names, cause)
     incident = replace(new_incident(snapshot, ledger, cause, response), policy=policy)
     refilled = {group.budget for group in snapshot.job.groups if group.name in names} - {JOB_BUDGET}
     retries = {budget: spent for budget, spent in ledger.retries.items() if budget not in refilled}
     if charged:
         retries[JOB_BUDGET] = retries.get(JOB_BUDGET, 0) + 1
-    groups = {name: record_restart(ledger.group(name), replicas.groups[name], snapshot.now) for name in names}
-    ledger = replace(
-        record_incident(ledger, incident, [incident.first.cause]), groups=ledger.groups | groups, retries=retries
-    )
+    ledger = in_place or record_new_pods(ledger, replicas, names, snapshot.now)
+    ledger = replace(record_incident(ledger, incident, [incident.first.cause]), retries=retries)
     if whole_job:
         ledger = replace(
             ledger,
@@ -262,6 +263,8 @@ def restart_groups(
             starting_since=None,
             all_started=False,
             stale_report=snapshot.report_id,
+            pending_stop=None,
+            non_finite_loss="",
         )
     return evolve(state, ledger=ledger)
 
@@ -279,7 +282,8 @@ def fail_job(
 ) -> JobState:
     """`detail` is a more specific reason than the one that the job's condition shows."""
     reasons = tuple(dict.fromkeys(filter(None, (detail, reason))))
-    ledger = replace(state.ledger, stop_pods=stop_pods, failure_reasons=reasons, failed_by_incident=bool(cause))
+    verdict = {"stop_pods": stop_pods, "failure_reasons": reasons, "failed_by_incident": bool(cause)}
+    ledger = replace(state.ledger, pending_stop=None, **verdict)
     if cause:
         incident = new_incident(snapshot, ledger, cause, "Failed the job")
         ledger = record_incident(ledger, incident)

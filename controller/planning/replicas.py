@@ -3,95 +3,15 @@
 from collections import Counter, defaultdict
 from collections.abc import Collection, Iterator, Mapping
 from dataclasses import dataclass
-from enum import Enum, auto
 
+from shunter.controller.api.agents import Agent
 from shunter.controller.api.description import Group, Job, PodRevision, ReplicaId
 from shunter.controller.api.ledger import GroupRecord, Ledger
-from shunter.controller.api.owned_objects import Exit, Pod
+from shunter.controller.api.owned_objects import Pod
 from shunter.controller.api.state import ReplicaCounts
-from shunter.controller.planning.pod_status import (
-    disrupted_at,
-    failed_in_added_container,
-    was_told_to_stop,
-    working_containers,
-)
+from shunter.controller.planning.command_exits import command_succeeded, with_failed_command
+from shunter.controller.planning.pod_phases import LIVE, ReplicaPhase, pod_phase
 from shunter.controller.planning.snapshot import ReadPod, Snapshot
-
-
-class ReplicaPhase(Enum):
-    ABSENT = auto()
-    """Its pod is still to be created."""
-    UNSEEN = auto()
-    """Its pod was created and is not in the cache, which may only be behind."""
-    PENDING = auto()
-    """Its pod has not started the training code yet."""
-    RUNNING = auto()
-    STOPPING = auto()
-    """Its pod was deleted from outside, and what to do about that is decided once the pod has ended."""
-    SUCCEEDED = auto()
-    FAILED = auto()
-    """Its pod failed or was lost, and the ledger does not account for that yet."""
-    ABANDONED = auto()
-    """It failed and gets no replacement."""
-
-
-LIVE = (ReplicaPhase.PENDING, ReplicaPhase.RUNNING)
-
-
-def pod_phase(
-    pod: Pod, group: Group, sidecars: Collection[str], *, fail_fast: bool, gone: bool = False
-) -> ReplicaPhase:
-    """With `fail_fast`, a pod has failed as soon as one working container has, even while others run."""
-    working = working_containers(pod, group, sidecars)
-    exits = [container.state.terminated for container in working]
-    # When the kubelet stops a pod itself, it publishes the exits first, and the phase and the cause a moment later.
-    # So we wait for the phase. Only while a sidecar keeps the pod Running for ever do the exits have to decide.
-    sidecar_runs = any(not each.state.terminated for each in pod.containers if each not in working)
-    exits_decide = pod.ended or (sidecar_runs and pod.restart_policy != "Always")
-
-    if failed_in_added_container(pod, group):
-        return ReplicaPhase.PENDING
-    if _exited_cleanly(pod, exits) and (exits_decide or pod.terminating) and not _was_interrupted(pod, exits):
-        return ReplicaPhase.SUCCEEDED
-    if pod.ended or gone:
-        return ReplicaPhase.FAILED
-    if pod.terminating:
-        return ReplicaPhase.STOPPING if group.waits_for_exit and not fail_fast else ReplicaPhase.FAILED
-    crashed = pod.restart_policy == "Never" and any(exit_ and exit_.exit_code for exit_ in exits)
-    # Failing fast matters only while another container keeps the pod alive. Once all have exited, the kubelet's
-    # next write is a moment away, and it may tell us that the exits were caused by a disruption.
-    kept_alive = any(not container.state.terminated for container in pod.containers)
-    if crashed and ((fail_fast and kept_alive) or (exits_decide and all(exits))):
-        return ReplicaPhase.FAILED
-    return ReplicaPhase.RUNNING if pod.phase == "Running" else ReplicaPhase.PENDING
-
-
-def _exited_cleanly(pod: Pod, exits: list[Exit | None]) -> bool:
-    if pod.phase == "Succeeded":
-        return True
-    if pod.phase == "Failed" and (pod.reason or len(exits) == len(pod.containers)):
-        # It was not a sidecar's exit that failed this pod. If the others exited 0, then the kubelet stopped them.
-        return False
-    return bool(exits) and all(exit_ and exit_.exit_code == 0 for exit_ in exits)
-
-
-def _was_interrupted(pod: Pod, exits: list[Exit | None]) -> bool:
-    """Training that saves a checkpoint on SIGTERM exits 0 without having finished, so only an earlier exit counts."""
-    if not was_told_to_stop(pod):
-        return False
-    told_at = disrupted_at(pod)
-    return not (
-        told_at and exits and all(exit_ and exit_.finished_at and exit_.finished_at < told_at for exit_ in exits)
-    )
-
-
-def state_to_remember(kept: Pod | None, seen: Pod, *, gone: bool) -> Pod | None:
-    """Choose which state of a deleted pod says most about it, since it may be gone before a sync looks."""
-    if seen.grace_seconds:
-        # A pod that is deleted before it ran is marked Failed on its way out, though nothing in it failed.
-        return kept if kept and kept.phase == "Pending" else seen
-    # The kubelet's last delete wipes the grace period, which is the only sign that the pod was deleted alive.
-    return kept or (seen if gone and (seen.terminating or seen.ended) else None)
 
 
 @dataclass(slots=True)
@@ -105,6 +25,11 @@ class Replica:
     pod: Pod | None = None
     """Its current pod. If that failed, it may be gone already."""
     phase: ReplicaPhase = ReplicaPhase.ABSENT
+    agent: Agent | None = None
+    command_failed: bool = False
+    """Its agent lives on after the failure, and `pod` shows the command's exit as the container's."""
+    command_succeeded: bool = False
+    """Its agent says so, and the kubelet does not yet."""
 
     @property
     def id(self) -> ReplicaId:
@@ -133,6 +58,8 @@ class ReplicaStates:
     phases: Mapping[str, Counter[ReplicaPhase]]
     complete: frozenset[str]
     """Groups whose success rule is met."""
+    complete_with_commands: frozenset[str]
+    """The groups that will be complete once the agents whose commands have succeeded exit."""
     retired: list[tuple[ReplicaId, Pod]]
     """Pods of an older generation than their replica's. The ledger has accounted for them, and they are to go."""
     duplicates: list[Pod]
@@ -212,7 +139,8 @@ def replica_states(snapshot: Snapshot, ledger: Ledger, *, fail_fast: bool) -> Re
 
     def replica_at(group: Group, record: GroupRecord, index: int) -> Replica:
         place = ReplicaId(group.name, index)
-        replica = Replica(group, index, PodRevision(record.generation_of(index), ledger.attempt), place in occupied)
+        revision = PodRevision(record.generation_of(index), ledger.attempt, ledger.at_barrier)
+        replica = Replica(group, index, revision, place in occupied)
         if pods := claimants.get(place):
             replica.pod = pods[0]
         cached = replica.pod
@@ -223,6 +151,8 @@ def replica_states(snapshot: Snapshot, ledger: Ledger, *, fail_fast: bool) -> Re
         elif pod := (snapshot.deleted_pods.get(cached.uid, cached) if cached else deleted.get(place)):
             replica.pod = pod
             replica.phase = pod_phase(pod, group, job.settings.sidecars, fail_fast=fail_fast, gone=cached is None)
+            if pod.agent_mode:
+                _add_agent(replica, pod, snapshot.agents.get(pod.uid), ledger)
         elif index in record.launched:
             lost = replica.read_pod in snapshot.live_results and not exists_live(snapshot, replica)
             replica.phase = ReplicaPhase.FAILED if lost and place not in adoptable else ReplicaPhase.UNSEEN
@@ -234,11 +164,30 @@ def replica_states(snapshot: Snapshot, ledger: Ledger, *, fail_fast: bool) -> Re
     }
     phases = {name: Counter(replica.phase for replica in replicas) for name, replicas in groups.items()}
     complete = frozenset(group.name for group in job.groups if _is_complete(group, groups[group.name]))
+    will_complete = (each.name for each in job.groups if _is_complete(each, groups[each.name], with_commands=True))
+    with_commands = frozenset(will_complete) if snapshot.agents else complete
     # A replica adopts one pod at a time, the one that counts first, so that no other is ever taken for it.
     foremost = dict(sorted(ownerless, key=lambda located: _seniority(located[1]), reverse=True))
     orphans = [(groups[name][index], pod) for (name, index), pod in foremost.items() if index < sizes.get(name, 0)]
     beyond = [pod for (name, index), pod in ownerless if name in sizes and index >= sizes[name] and not pod.ended]
-    return ReplicaStates(groups, phases, complete, retired, duplicates, orphans, surplus, beyond)
+    return ReplicaStates(groups, phases, complete, with_commands, retired, duplicates, orphans, surplus, beyond)
+
+
+def _add_agent(replica: Replica, pod: Pod, agent: Agent | None, ledger: Ledger) -> None:
+    replica.agent = agent
+    if replica.phase is ReplicaPhase.SUCCEEDED:
+        # This attempt has not begun, or its ranks were told to stop, so no exit can mean that its work is done.
+        if ledger.at_barrier or ledger.stopping:
+            replica.phase = ReplicaPhase.FAILED
+    elif failed := with_failed_command(pod, replica.group.main_container, agent, ledger):
+        replica.pod, replica.phase, replica.command_failed = failed, ReplicaPhase.FAILED, True
+    else:
+        replica.command_succeeded = replica.phase in LIVE and command_succeeded(agent, ledger)
+
+
+def meets_success_rule(job: Job, replicas: ReplicaStates, complete: Collection[str]) -> bool:
+    done = [name in complete for name in job.success_groups if replicas.groups.get(name)]
+    return bool(done) and (all(done) if job.success_needs_all else any(done))
 
 
 def _adoptable_pods(snapshot: Snapshot) -> list[Pod]:
@@ -265,8 +214,10 @@ def _seniority(pod: Pod) -> tuple[bool, float, str]:
     return (failed, -created if failed else created, pod.name)
 
 
-def _is_complete(group: Group, replicas: list[Replica]) -> bool:
+def _is_complete(group: Group, replicas: list[Replica], *, with_commands: bool = False) -> bool:
     succeeded = {replica.index for replica in replicas if replica.phase is ReplicaPhase.SUCCEEDED}
+    if with_commands:
+        succeeded |= {replica.index for replica in replicas if replica.command_succeeded}
     # At least one replica must have succeeded, because a group that is scaled to zero is paused rather than done.
     return bool(succeeded) and (
         len(succeeded) == group.size

@@ -14,7 +14,8 @@ from shunter.controller.api.state import EndReason, JobState
 from shunter.controller.api.values import JsonObject
 from shunter.controller.planning import recovery
 from shunter.controller.planning.failures import FailedReplica
-from shunter.controller.planning.replicas import ReplicaPhase, ReplicaStates
+from shunter.controller.planning.pod_phases import ReplicaPhase
+from shunter.controller.planning.replicas import ReplicaStates
 from shunter.controller.planning.snapshot import Snapshot
 
 ATTEMPT_VARIABLE = "SHUNTER_ATTEMPT"
@@ -102,10 +103,18 @@ class RecreateAllPods:
         return set(replicas.groups) if old_attempt_remains or undecided else set()
 
 
+class RestartInPlace(RecreateAllPods):
+    """Scope `in-place`: the same decisions as scope `job`, but a restart keeps every pod that it can."""
+
+    def blocked_groups(self, job: Job, replicas: ReplicaStates, ledger: Ledger) -> set[str]:
+        # A pod that is created now waits at the barrier, so it may pull its image while the old pods stop.
+        return set() if ledger.at_barrier else super().blocked_groups(job, replicas, ledger)
+
+
 STRATEGIES: Mapping[RestartScope, RestartStrategy] = {
     RestartScope.POD: ReplaceFailedPods(),
     RestartScope.JOB: RecreateAllPods(),
-    RestartScope.IN_PLACE: RecreateAllPods(),
+    RestartScope.IN_PLACE: RestartInPlace(),
 }
 
 

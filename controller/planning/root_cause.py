@@ -17,6 +17,7 @@ from shunter.controller.planning.failures import (
     time_key,
     was_aborted,
     was_killed,
+    witness_of,
 )
 from shunter.controller.planning.log_tail import was_cut_short
 from shunter.controller.planning.replicas import Replica
@@ -27,7 +28,9 @@ LOGS_READ_FIRST = 64
 MAX_LOGS_READ = 1024
 AFTERMATH_SECONDS = 120
 """For how long after one pod's failure we expect its peers to fall too."""
-_CLOCK_RESOLUTION_SECONDS = 1
+_KUBELET_RESOLUTION_SECONDS = 1
+_AGENT_RESOLUTION_SECONDS = 0.05
+"""An agent's report is timed by its arrival, so this allows for the network."""
 
 RootCause = Sequence[FailedReplica] | Failure
 """Failed replicas, the likeliest cause first; or a failure that no one replica stands for, such as a hang."""
@@ -45,7 +48,7 @@ def logs_to_read(snapshot: Snapshot, failed: Iterable[Replica]) -> list[ReadPodL
     for replica in failed:
         pod = replica.pod
         crash = first_crash(pod, replica.group, snapshot.job.settings.sidecars) if pod else None
-        if pod and crash and was_cut_short(crash.exit.message):
+        if pod and crash and was_cut_short(crash.exit.message) and not witness_of(replica, crash):
             read = ReadPodLog(pod.name, pod.uid, crash.container)
             unread[read] = describe_failure(pod, replica.group, replica.index, crash)
     alike = Counter(map(_manner_of_exit, unread.values()))
@@ -110,9 +113,10 @@ def latest_crashes(crashes: Sequence[Failure]) -> list[Failure]:
 
 
 def _other_candidates(ordered: Sequence[FailedReplica]) -> tuple[str, ...]:
-    """Name the pods that may have failed first instead, since the kubelet gives exit times in whole seconds."""
+    """Name the pods that may have failed first instead, since their exits were too close to tell apart."""
     first = ordered[0].failure
-    latest = time_key(first.at) + _CLOCK_RESOLUTION_SECONDS
+    by_agents = all(replica.agent and replica.agent.exit for replica, _ in ordered)
+    latest = time_key(first.at) + (_AGENT_RESOLUTION_SECONDS if by_agents else _KUBELET_RESOLUTION_SECONDS)
     evidence = first.lost_connection, first.log_unread
     others = (each for _, each in ordered[1:] if (each.lost_connection, each.log_unread) == evidence)
     return tuple(each.pod for each in others if time_key(each.at) <= latest)[:MAX_CANDIDATES]
@@ -146,7 +150,9 @@ def new_incident(snapshot: Snapshot, ledger: Ledger, cause: RootCause, response:
 def summarize(failure: Failure, candidates: Sequence[str] = ()) -> str:
     if not failure.pod:
         return failure.message
-    place = [f"rank {failure.rank}"] * (failure.rank is not None) + [f"node {failure.node}"] * bool(failure.node)
+    # The message of a hang names the rank of the very process, which differs where a pod has several.
+    ranked = failure.rank is not None and failure.cause is not Cause.HANG
+    place = [f"rank {failure.rank}"] * ranked + [f"node {failure.node}"] * bool(failure.node)
     subject = f"Pod {failure.pod} ({', '.join(place)})" if place else f"Pod {failure.pod}"
     notes = ", ".join(filter(None, (failure.reason, failure.signal)))
     ended = f"container {failure.container} exited with code {failure.exit_code}" if failure.container else ""
@@ -155,6 +161,8 @@ def summarize(failure: Failure, candidates: Sequence[str] = ()) -> str:
             what = "was deleted"
         case Cause.DISRUPTION:
             what = "was disrupted" if failure.reason else "was deleted from outside"
+        case Cause.HANG:
+            what = "hung"
         case _:
             what = "lost its connection to a peer" if failure.lost_connection else "failed"
     text = f"{subject} {what}" + (f": {ended}" if ended else "") + (f" ({notes})" if notes else "")

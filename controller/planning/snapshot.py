@@ -87,6 +87,14 @@ class ReadNodeLost(LiveRead[bool]):
 
 
 @dataclass(frozen=True)
+class ReadLeaseStale(LiveRead[bool]):
+    """Whether a node's kubelet has been seen to miss a renewal of its Lease. Each look takes about 12 seconds."""
+
+    node: str
+    refresh_seconds = 3
+
+
+@dataclass(frozen=True)
 class ReadOwnerUids(LiveRead[frozenset[str] | None]):
     """The owners of the object that has the job's name, or None if we may not read it. Each job version asks anew."""
 

@@ -5,16 +5,20 @@ The messages hold no times and no counts that tick, so that the status is writte
 
 from collections import defaultdict
 from collections.abc import Iterable
+from datetime import datetime
 
 from shunter.controller.api.events import Event
 from shunter.controller.api.ledger import Waiting
 from shunter.controller.api.owned_objects import Pod
 from shunter.controller.api.state import JobState
 from shunter.controller.api.values import counted, format_time, shorten
+from shunter.controller.planning.agents import until_unreachable, with_agents
+from shunter.controller.planning.clocks import is_over
 from shunter.controller.planning.creation import blocking_dependent, blocking_pods, still_being_deleted
 from shunter.controller.planning.deletion import terminating_pods
 from shunter.controller.planning.ledger_updates import backoff_ends
 from shunter.controller.planning.log_tail import one_line
+from shunter.controller.planning.pod_phases import LIVE, ReplicaPhase
 from shunter.controller.planning.pod_waits import (
     PodWait,
     is_explained_by_events,
@@ -22,12 +26,12 @@ from shunter.controller.planning.pod_waits import (
     next_step_of,
     trouble_of,
 )
-from shunter.controller.planning.replicas import LIVE, ReplicaPhase, ReplicaStates
+from shunter.controller.planning.replicas import ReplicaStates
 from shunter.controller.planning.snapshot import ReadPodWarnings, Snapshot
 
 OVERDUE_SECONDS = 30
 EXPECTED_REASONS = frozenset(
-    {"Terminating", "BackOff", "Dependency", "SchedulingGated", "GangNotAdmitted"}
+    {"Terminating", "BackOff", "Barrier", "Dependency", "SchedulingGated", "GangNotAdmitted"}
     | {"NotScheduled", "PodInitializing", "ContainerCreating"}
 )
 """Waits that are part of normal life, and get no Warning event."""
@@ -47,6 +51,8 @@ def why_waiting(snapshot: Snapshot, replicas: ReplicaStates, state: JobState) ->
         or _why_pods_are_in_trouble(snapshot, replicas, state.ledger.waiting)
         or (_why_pods_are_missing(snapshot, replicas, state) if lacks_pods else None)
         or _why_pods_are_slow(snapshot, replicas)
+        or _why_agents_are_unheard(snapshot, replicas)
+        or (_why_at_barrier(snapshot, state) if state.ledger.at_barrier else None)
     )
 
 
@@ -69,6 +75,24 @@ def _why_pods_are_slow(snapshot: Snapshot, replicas: ReplicaStates) -> Waiting |
     """This comes last, because pods with no trouble of their own are often only waiting for one that has some."""
     pending = (replica.pod for replica in replicas.in_phase(ReplicaPhase.PENDING))
     return _summed_up((next_step_of(pod) for pod in pending if pod and is_slow_to_start(snapshot, pod)), replicas)
+
+
+def _why_agents_are_unheard(snapshot: Snapshot, replicas: ReplicaStates) -> Waiting | None:
+    unheard = (each for each in with_agents(replicas) if is_over(until_unreachable(snapshot, each)))
+    predicate = "with an agent that does not reach the operator"
+    return _summed_up((PodWait("AgentUnreachable", predicate, each.pod_name) for each in unheard), replicas)
+
+
+def _why_at_barrier(snapshot: Snapshot, state: JobState) -> Waiting:
+    ends = (record.backoff.until for record in state.ledger.groups.values() if record.backoff)
+    message = "the ranks start again once every process of the last attempt has stopped, and every pod is there"
+    return _backing_off(snapshot, ends) or Waiting(reason="Barrier", message=message)
+
+
+def _backing_off(snapshot: Snapshot, ends: Iterable[datetime | None]) -> Waiting | None:
+    if until := min((end for end in ends if end and end > snapshot.now), default=None):
+        return Waiting(reason="BackOff", message=f"after repeated failures, the next try is at {format_time(until)}")
+    return None
 
 
 def _summed_up(waits: Iterable[PodWait], replicas: ReplicaStates) -> Waiting | None:
@@ -125,8 +149,8 @@ def _why_pods_are_missing(snapshot: Snapshot, replicas: ReplicaStates, state: Jo
     ends = (
         backoff_ends(state.ledger.group(each.group.name), each.index) for each in replicas.in_phase(ReplicaPhase.ABSENT)
     )
-    if until := min((end for end in ends if end and end > snapshot.now), default=None):
-        return Waiting(reason="BackOff", message=f"after repeated failures, the next try is at {format_time(until)}")
+    if backing_off := _backing_off(snapshot, ends):
+        return backing_off
     for group in snapshot.job.groups:
         if not replicas.is_unblocked(group):
             names = shorten(", ".join(name for name, _ in group.after), _MAX_DETAIL)

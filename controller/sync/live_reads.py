@@ -14,12 +14,13 @@ from shunter.controller.api.events import Event
 from shunter.controller.api.owned_objects import KIND_LABEL, ObjectKey, OwnedObject, decode_owned_object
 from shunter.controller.api.values import JsonObject
 from shunter.controller.concurrency import MAX_IN_FLIGHT_PER_JOB, concurrently
-from shunter.controller.planning.log_tail import LogTail, read_tail
+from shunter.controller.planning.log_tail import LINES_READ, LogTail, read_tail
 from shunter.controller.planning.pod_status import EVICTED
 from shunter.controller.planning.snapshot import (
     LiveRead,
     ReadEvictions,
     ReadFormerOwner,
+    ReadLeaseStale,
     ReadNodeLost,
     ReadOwnerUids,
     ReadPod,
@@ -30,6 +31,7 @@ from shunter.controller.planning.snapshot import (
 )
 from shunter.controller.sync.caches import Caches
 from shunter.controller.sync.errors import REPORT_AFTER_SECONDS, sync_failed, unforeseen
+from shunter.controller.sync.node_leases import stale_leases
 from shunter.controller.sync.recorder import EventRecorder
 from shunter.controller.sync.tracker import TIMEOUT_SECONDS, JobKey, JobTracker
 from shunter.informers.client import ApiClient
@@ -83,8 +85,8 @@ class LiveReader:
 
     def start(self, tracker: JobTracker, reads: Iterable[LiveRead[Any]]) -> None:
         # Reads of one type share one sync. Different types do not wait for each other.
-        for _, alike in groupby(tracker.begin_reads(reads), type):
-            self.tasks.start_soon(self._read_all, tracker, list(alike))
+        for kind, alike in groupby(tracker.begin_reads(reads), type):
+            self.tasks.start_soon(self._read_leases if kind is ReadLeaseStale else self._read_all, tracker, list(alike))
 
     def start_checking_creates(self, tracker: JobTracker) -> None:
         """If the job's expectations have timed out, find out whether the objects that it waits for exist at all."""
@@ -120,6 +122,13 @@ class LiveReader:
             tracker.retry_reads(unfinished, self._retry_delay(tracker, type(reads[0]).__name__, error))
         else:
             tracker.record_success(type(reads[0]).__name__)
+        self._requeue(tracker, 0 if any(news) else tracker.seconds_until_due())
+
+    async def _read_leases(self, tracker: JobTracker, reads: Sequence[LiveRead[Any]]) -> None:
+        """These are read together, since most of their time is spent waiting, which must hold up no other read."""
+        by_node = {read.node: read for read in reads if isinstance(read, ReadLeaseStale)}
+        stale = await stale_leases(self.client, self._others, list(by_node))
+        news = [tracker.finish_read(read, node in stale) for node, read in by_node.items()]
         self._requeue(tracker, 0 if any(news) else tracker.seconds_until_due())
 
     async def _read(self, job: JobKey, read: LiveRead[Any]) -> object:
@@ -164,7 +173,7 @@ class LiveReader:
         return decode_owned_object(key.resource, msgspec.json.encode(body)) if body else None
 
     async def _pod_log(self, namespace: str, name: str, container: str) -> LogTail | None:
-        query = {"container": container, "tailLines": "150", "limitBytes": str(_LOG_BYTES_FETCHED)}
+        query = {"container": container, "tailLines": str(LINES_READ), "limitBytes": str(_LOG_BYTES_FETCHED)}
         body = await self.client.send(Request("GET", PODS.path(namespace, name, "log"), query, accept="*/*"))
         # A log that reaches the limit has lost its end, which is the part that matters.
         return (

@@ -11,12 +11,12 @@ import anyio
 from shunter.controller.api.events import Event
 from shunter.controller.api.kind import Kind
 from shunter.controller.api.owned_objects import ObjectKey, OwnedObject, Pod
-from shunter.controller.api.state import without_report
+from shunter.controller.api.state import progress_report, without_report
 from shunter.controller.api.values import JsonObject
 from shunter.controller.planning.plan import Plan
-from shunter.controller.planning.replicas import state_to_remember
+from shunter.controller.planning.pod_phases import state_to_remember
+from shunter.controller.planning.reports import made_progress, non_finite_loss
 from shunter.controller.planning.snapshot import CreateResult, LiveRead, ReadReused, Snapshot
-from shunter.controller.planning.timeouts import made_progress
 from shunter.informers.objects import Document, is_newer_or_same
 from shunter.informers.resources import GroupKind
 from shunter.queue.rate_limiters import SharedBucket
@@ -178,7 +178,8 @@ class JobTracker:
         own_write = self._sent_status is not None and after == _planned_from(old.body | {"status": self._sent_status})
         if own_write:
             self._sent_status = None
-        return self._conflicted or not (own_write or after == before)
+        loss_changed = non_finite_loss(progress_report(old.body)) != non_finite_loss(progress_report(new.body))
+        return self._conflicted or loss_changed or not (own_write or after == before)
 
     def observe_owned(self, seen: OwnedObject, *, gone: bool) -> None:
         self.expectations.observe(seen, gone=gone)

@@ -45,7 +45,7 @@ async def delete_objects(context: SyncContext, plan: Plan) -> None:
 
 async def _send(context: SyncContext, delete: Delete) -> bool:
     """Return whether the request had an effect."""
-    key, uid, mode = delete
+    key, uid, mode, grace = delete
     cached, expectations = context.cached(key), context.tracker.expectations
     # If the cache has shown the object's end since the plan was made, no further event would meet our expectation.
     if cached is None or cached.uid != uid or (cached.terminating and mode is not DeleteMode.FORCE):
@@ -60,7 +60,7 @@ async def _send(context: SyncContext, delete: Delete) -> bool:
                 patch = {"metadata": {"uid": uid}, "spec": {"activeDeadlineSeconds": STOP_DEADLINE_SECONDS}}
                 await context.client.patch(*address, patch, patch_type=PatchType.MERGE, metadata_only=True)
             else:
-                await context.client.delete(*address, uid=uid, grace_seconds=0 if mode is DeleteMode.FORCE else None)
+                await context.client.delete(*address, uid=uid, grace_seconds=0 if mode is DeleteMode.FORCE else grace)
             sent = True
     except ApiError as error:
         # A patch that reaches a newer pod of the same name is refused as an attempt to change that pod's UID.
@@ -75,7 +75,7 @@ async def _send(context: SyncContext, delete: Delete) -> bool:
 
 async def _orphan(context: SyncContext, delete: Delete) -> bool:
     """No cache holds this object, so there is nothing to expect. The plan reads it again until it is gone."""
-    key, uid, _ = delete
+    key, uid = delete.key, delete.uid
     try:
         await context.client.delete(key.resource, context.document.namespace, key.name, uid=uid, propagation="Orphan")
     except (NotFoundError, ConflictError):

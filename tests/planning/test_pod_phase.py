@@ -5,7 +5,7 @@ from dataclasses import replace as evolve
 import pytest
 from msgspec.structs import replace
 
-from shunter.controller.planning.replicas import ReplicaPhase, pod_phase, state_to_remember
+from shunter.controller.planning.pod_phases import ReplicaPhase, pod_phase, state_to_remember
 from tests.planning.snapshots import ago, crashed, deleted, described, disrupted, exited, pod, running
 
 [GROUP] = described().groups

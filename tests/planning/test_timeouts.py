@@ -7,8 +7,8 @@ import pytest
 from shunter.controller.api.kind import StatusEndpoint
 from shunter.controller.api.state import TerminalCondition
 from shunter.controller.planning.plan import plan_job
+from shunter.controller.planning.reports import made_progress
 from shunter.controller.planning.snapshot import Outage, ReadPodPending
-from shunter.controller.planning.timeouts import made_progress
 from tests.planning.snapshots import ago, described, pod, snapshot, started
 
 TRAINING, STUCK = [pod(), pod(index=1)], [pod("Pending"), pod(index=1)]

@@ -1,0 +1,41 @@
+"""Whether kubelets still renew their Leases. Each is read twice, so that no two machines' clocks are compared."""
+
+from collections.abc import Sequence
+
+import anyio
+import structlog
+
+from shunter.controller.api.values import JsonObject
+from shunter.controller.concurrency import concurrently
+from shunter.informers.client import ApiClient
+from shunter.informers.errors import ApiError
+from shunter.informers.resources import LEASES
+from shunter.informers.transport import TransportError
+
+log = structlog.get_logger()
+
+NODE_LEASE_NAMESPACE = "kube-node-lease"
+_RENEWALS_PER_DURATION = 4
+_SLACK_SECONDS = 2.0
+_USUAL_DURATION_SECONDS, _LONGEST_DURATION_SECONDS = 40, 600
+
+
+async def stale_leases(client: ApiClient, limiter: anyio.CapacityLimiter, nodes: Sequence[str]) -> set[str]:
+    """Return the nodes that have missed a renewal. A Lease that cannot be read proves nothing."""
+
+    async def read(node: str) -> JsonObject:
+        try:
+            async with limiter:
+                return (await client.get(LEASES, NODE_LEASE_NAMESPACE, node)).get("spec") or {}
+        except (ApiError, TransportError) as error:
+            log.info("node_lease_unavailable", node=node, error=str(error))
+            return {}
+
+    before = {node: spec for node, spec in zip(nodes, await concurrently(nodes, read), strict=True) if spec}
+    if not before:
+        return set()
+    durations = (spec.get("leaseDurationSeconds") or _USUAL_DURATION_SECONDS for spec in before.values())
+    duration = min(max(durations), _LONGEST_DURATION_SECONDS)
+    await anyio.sleep(duration / _RENEWALS_PER_DURATION + _SLACK_SECONDS)
+    after = await concurrently(list(before), read)
+    return {node for (node, old), new in zip(before.items(), after, strict=True) if old == new}
