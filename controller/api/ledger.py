@@ -12,6 +12,7 @@ from itertools import groupby
 import msgspec
 from msgspec import Struct
 
+from shunter.controller.api.settings import Defaults
 from shunter.controller.api.values import JsonObject
 
 VERSION = 1
@@ -206,6 +207,10 @@ class Ledger(_Stored, frozen=True, kw_only=True):
     problems: tuple[str, ...] = ()
     settings: dict[str, str] = {}
     """The last valid value of each `shunter.dev/` annotation, which holds while an edit has made it invalid."""
+    inherited_settings: tuple[Defaults, ...] = ()
+    """The nearest source first. They are fixed once the job has started."""
+    fallbacks: dict[str, str] = {}
+    """By its name, why a setting does not hold for this job."""
     incidents: tuple[Incident, ...] = ()
     """The last few, oldest first. Only the last keeps its log and stacks."""
 

@@ -1,7 +1,7 @@
 """The operator's flags that bear on what it decides."""
 
-from collections.abc import Callable
-from dataclasses import dataclass
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass, field
 from enum import StrEnum
 
 from shunter.controller.api.values import JsonObject
@@ -18,6 +18,8 @@ class FailureLog(StrEnum):
 class Options:
     worker_services: bool = False
     sidecars: frozenset[str] = frozenset({"istio-proxy", "linkerd-proxy"})
+    job_defaults: Mapping[str, str] = field(default_factory=dict)
+    """The settings that every job inherits, by their names without the prefix."""
     max_replicas: int = 10_000
     stop_failed_pods: bool = False
     force_delete_after: float | None = None

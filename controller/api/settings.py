@@ -1,24 +1,63 @@
-"""The `shunter.dev/` annotations that a job of any kind may carry."""
+"""The `shunter.dev/` annotations that a job of any kind may carry, and the values that each of them takes."""
 
 import re
-from collections.abc import Callable, Collection, Mapping
-from contextlib import suppress
+import warnings
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field
-from difflib import get_close_matches
 from enum import StrEnum
-from typing import Any
+from typing import NamedTuple
 
-from shunter.controller.api.options import Options
-from shunter.controller.api.values import Problem, is_dns_label, parse_duration, shorten, suggestion
+from msgspec import Struct
+
+from shunter.controller.api.progress_patterns import PATTERNS
+from shunter.controller.api.values import format_duration, is_dns_label, parse_duration, shorten, suggestion
 
 PREFIX = "shunter.dev/"
+NONE = "none"
+"""The value that hides whatever a setting would inherit."""
 FREE_DISRUPTIONS_OF_A_GANG = 100
+RESTART_GRACE_IN_PLACE = 5.0
+MAX_PATTERN_LENGTH = 1024
+
+# A job's ledger holds a profile by its name, so changing one of these would change the jobs that are running.
+PROFILES: Mapping[str, Mapping[str, str]] = {
+    "resilient": {"restart-scope": "in-place", "max-restarts": "10", "silence-timeout": "30m", "node-timeout": "60s"},
+}
+AGENT_SETTINGS = ("restart-scope", "silence-timeout", "progress-pattern", "checkpoint-signal", "node-timeout")
+"""The settings that switch the agent on. Of the scopes, only `in-place` does."""
+
+# The others cannot be caught, or the kernel sends them for reasons of its own, such as a fault or a closed pipe.
+_SIGNALS = ("USR1", "USR2", "TERM", "INT", "HUP", "QUIT", "ALRM", "URG", "XCPU", "WINCH")
+_ESCAPE_OR_SET = re.compile(r"\\[^z]|\[\^?\]?(?:\\.|[^\]\\])*\]", re.DOTALL)
+_NEWER_SYNTAX = re.compile(r"\(\?>|[*+?]\+|\{[0-9,]+\}\+|\\z")
 
 
 class RestartScope(StrEnum):
     POD = "pod"
     JOB = "job"
     IN_PLACE = "in-place"
+
+
+class Defaults(Struct, frozen=True):
+    """The settings that jobs inherit from one source. This is also how the ledger stores them."""
+
+    source: str
+    """Such as `namespace team-a`."""
+    settings: dict[str, str]
+    """As they were written, by their names without the prefix."""
+
+
+class Restriction(NamedTuple):
+    """Settings that one job cannot have. Scope `in-place` then becomes `job`, and any other setting is off."""
+
+    settings: Sequence[str]
+    reason: str
+    """Follows a setting's name, as in `needs the status server`."""
+    refuses: bool = True
+    """Whether a job that asks for such a setting itself is invalid. One that only inherits it gets a warning."""
+
+
+NO_AGENT_UNDER_MPI = Restriction(AGENT_SETTINGS, "needs the agent, which cannot supervise ranks that mpirun starts")
 
 
 @dataclass(frozen=True, slots=True, kw_only=True)
@@ -38,7 +77,16 @@ class JobSettings:
     checkpoint_notice: float = 60
     node_timeout: float | None = None
     in_effect: Mapping[str, str] = field(default_factory=dict, compare=False)
-    """The text of each annotation that these settings come from, by its name without the prefix."""
+    """The text of each of the job's own annotations that these settings come from, by its name without the prefix."""
+    inherited: tuple[Defaults, ...] = field(default=(), compare=False)
+    """The nearest source first."""
+    fallbacks: Mapping[str, str] = field(default_factory=dict, compare=False)
+    """By its name, why a setting does not hold for this job."""
+
+    @property
+    def needs_agent(self) -> bool:
+        watches = self.silence_timeout or self.progress_pattern or self.checkpoint_signal or self.node_timeout
+        return self.restart_scope is RestartScope.IN_PLACE or bool(watches)
 
 
 def _one_of(choices: Mapping[str, object]) -> Callable[[str], object]:
@@ -64,65 +112,75 @@ def _count(text: str) -> int:
     return int(text)
 
 
-def _timeout(text: str) -> float:
-    seconds = parse_duration(text)
-    if seconds < 1:
-        raise ValueError("must be at least 1s; remove the annotation to have no timeout")
-    return seconds
+def _at_least(shortest: float, otherwise: str = "write none to have no timeout") -> Callable[[str], float]:
+    def parse(text: str) -> float:
+        seconds = parse_duration(text)
+        if seconds < shortest:
+            raise ValueError(f"must be at least {format_duration(shortest)}; {otherwise}")
+        return seconds
+
+    return parse
+
+
+def _signal(text: str) -> str:
+    name = text.removeprefix("SIG")
+    if name not in _SIGNALS:
+        allowed = ", ".join(f"SIG{each}" for each in _SIGNALS)
+        raise ValueError(f"{shorten(text, 40)!r} is not a signal that training code can act on; use one of {allowed}")
+    return f"SIG{name}"
+
+
+def _progress_pattern(text: str) -> str:
+    if text in PATTERNS:
+        return PATTERNS[text]
+    if len(text) > MAX_PATTERN_LENGTH:
+        raise ValueError(f"must have at most {MAX_PATTERN_LENGTH} characters")
+    try:
+        # Python's warnings about a user's pattern have no place in the operator's log.
+        with warnings.catch_warnings(action="ignore"):
+            groups = re.compile(text).groupindex
+    except (re.error, OverflowError, RecursionError) as error:
+        raise ValueError(f"is not a regular expression: {shorten(str(error), 100)}") from error
+    if "step" not in groups:
+        hint = suggestion(text, PATTERNS)
+        raise ValueError(rf"needs a group such as (?P<step>\d+), or must be one of {', '.join(PATTERNS)}{hint}")
+    if newer := _NEWER_SYNTAX.search(_ESCAPE_OR_SET.sub("x", text)):
+        raise ValueError(f"must not use {shorten(newer[0], 20)}, since the pod's Python may be as old as 3.8")
+    return text
 
 
 _boolean = _one_of({"true": True, "false": False})
 
 PARSERS: Mapping[str, Callable[[str], object]] = {
-    "worker-services": _boolean,
-    "sidecars": parse_container_names,
+    "profile": _one_of(PROFILES),
     "restart-scope": _one_of({scope.value: scope for scope in RestartScope}),
+    "max-restarts": _count,
     "max-disruptions": _count,
-    "startup-timeout": _timeout,
-    "progress-timeout": _timeout,
+    "restart-grace": parse_duration,
+    "startup-timeout": _at_least(1),
+    "silence-timeout": _at_least(1),
+    "progress-timeout": _at_least(1),
+    "progress-pattern": _progress_pattern,
     "report-progress": _boolean,
+    "checkpoint-signal": _signal,
+    "checkpoint-notice": _at_least(1, "it is the time that a checkpoint may take"),
+    "node-timeout": _at_least(10),
+    "sidecars": parse_container_names,
+    "worker-services": _boolean,
 }
+
+
+def parse_setting(name: str, text: str) -> object:
+    """Return None for a setting that is switched off. Raises ValueError for a bad name or value."""
+    if name not in PARSERS:
+        raise ValueError(f"unknown annotation{suggestion(name, PARSERS)}")
+    # `sidecars: none` has always been a list of one name, which replaces the operator's list.
+    return None if text == NONE and name != "sidecars" else PARSERS[name](text)
+
+
+def settings_in(annotations: Mapping[str, object] | None) -> dict[str, str]:
+    return {key.removeprefix(PREFIX): str(text) for key, text in (annotations or {}).items() if key.startswith(PREFIX)}
 
 
 def annotation_path(name: str) -> str:
     return f"metadata.annotations[{PREFIX}{name}]"
-
-
-def read_settings(
-    annotations: Mapping[str, str] | None,
-    options: Options,
-    last_valid: Mapping[str, str] | None = None,
-    main_containers: Collection[str] = (),
-) -> tuple[JobSettings, list[Problem]]:
-    """Return the settings and what was bad. A bad value gives way to the `last_valid` one, or to the default."""
-    written = {
-        key.removeprefix(PREFIX): str(text) for key, text in (annotations or {}).items() if key.startswith(PREFIX)
-    }
-    values: dict[str, Any] = {"worker_services": options.worker_services, "sidecars": options.sidecars}
-    in_effect, problems = {}, []
-
-    def accept(name: str, text: str) -> None:
-        value: Any = PARSERS[name](text)
-        if name == "sidecars" and (training := sorted((value - options.sidecars).intersection(main_containers))):
-            raise ValueError(f"must not name {training[0]}, which trains")
-        values[name.replace("-", "_")], in_effect[name] = value, text
-
-    spoilt = []
-    for name, text in written.items():
-        if name not in PARSERS:
-            problems.append(Problem(annotation_path(name), f"unknown annotation{suggestion(name, PARSERS)}"))
-            # An edit may have put a typo into the name, rather than into the value.
-            spoilt += get_close_matches(shorten(name, 100), PARSERS, n=1)
-            continue
-        try:
-            accept(name, text)
-        except ValueError as error:
-            problems.append(Problem(annotation_path(name), str(error)))
-            spoilt.append(name)
-    for name in spoilt:
-        if last_valid and name in last_valid and name not in in_effect:
-            with suppress(ValueError):
-                accept(name, last_valid[name])
-    if values.get("restart_scope") is RestartScope.JOB:
-        values.setdefault("max_disruptions", FREE_DISRUPTIONS_OF_A_GANG)
-    return JobSettings(**values, in_effect=in_effect), problems

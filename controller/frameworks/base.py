@@ -10,7 +10,7 @@ from shunter.controller.api.events import Event, EventReason
 from shunter.controller.api.fields import Fields
 from shunter.controller.api.kind import Context
 from shunter.controller.api.pod_spec import append
-from shunter.controller.api.settings import JobSettings
+from shunter.controller.api.settings import JobSettings, Restriction
 from shunter.controller.api.values import JsonObject
 from shunter.informers.resources import Resource
 
@@ -53,6 +53,7 @@ class Workload:
     selector_of: Callable[[str], str]
     """Gives the label selector for a role's pods."""
     metadata: JsonObject = field(default_factory=dict)
+    setting_warnings: Sequence[Event] = ()
 
     @property
     def total_replicas(self) -> int:
@@ -155,6 +156,11 @@ class Framework(ABC):
         """Amend `status.replicaStatuses`."""
         return counts
 
+    @classmethod
+    def restrictions(cls, spec: Fields) -> Sequence[Restriction]:
+        """Name the settings that a job with this spec cannot have."""
+        return ()
+
     @property
     @abstractmethod
     def leading_role(self) -> str:
@@ -163,6 +169,9 @@ class Framework(ABC):
     @abstractmethod
     def configure_pod(self, role: Role, index: int, spec: JsonObject) -> None:
         """Add the framework's environment to a pod's spec."""
+
+    def configure_restarted_pod(self, role: Role, spec: JsonObject) -> None:  # noqa: B027 (it is optional)
+        """Amend what `configure_pod` has done, for a pod that a restart of the whole job creates."""
 
     def pod_name(self, role: Role, index: int) -> str:
         if role.name in self.unindexed_roles:

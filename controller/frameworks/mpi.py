@@ -6,6 +6,7 @@ from typing import ClassVar
 
 from shunter.controller.api.description import CleanPodPolicy, DependentObject, Lifetime
 from shunter.controller.api.events import Event, EventReason
+from shunter.controller.api.fields import Fields
 from shunter.controller.api.pod_spec import (
     append,
     container_named,
@@ -13,6 +14,7 @@ from shunter.controller.api.pod_spec import (
     guaranteed_resources,
     restricted_security_context,
 )
+from shunter.controller.api.settings import NO_AGENT_UNDER_MPI, Restriction
 from shunter.controller.api.values import JsonObject, deep_copy, shorten, suggestion
 from shunter.controller.frameworks.base import TRAINING_OPERATOR, Framework, Role, Workload
 from shunter.controller.frameworks.ssh import CONFIG_FOLDER, HOSTFILE, Implementation, hostfile
@@ -94,6 +96,10 @@ class Mpi(Framework):
         # Workers only idle, so once the launcher has finished they have neither succeeded nor failed.
         finished = ended and (launcher.get("succeeded") or launcher.get("failed"))
         return {"Launcher": launcher, "Worker": {} if finished else counts.get("Worker", {})}
+
+    @classmethod
+    def restrictions(cls, spec: Fields) -> Sequence[Restriction]:
+        return [NO_AGENT_UNDER_MPI]
 
     @property
     def leading_role(self) -> str:

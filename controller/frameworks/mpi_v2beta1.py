@@ -6,8 +6,9 @@ from typing import ClassVar
 
 from shunter.controller.api.description import DependentObject, Lifetime
 from shunter.controller.api.events import EventReason
+from shunter.controller.api.fields import Fields
 from shunter.controller.api.pod_spec import append, env_vars
-from shunter.controller.api.settings import RestartScope
+from shunter.controller.api.settings import NO_AGENT_UNDER_MPI, RestartScope, Restriction
 from shunter.controller.api.values import JsonObject, deep_copy
 from shunter.controller.frameworks import ssh
 from shunter.controller.frameworks.base import Framework, Role, Workload
@@ -58,6 +59,10 @@ class MpiV2beta1(Framework):
         called_back = self.implementation is not ssh.Implementation.OPEN_MPI
         self.awaits_own_name = self.launcher_trains or (called_back and self.launcher_waits)
         self.launcher, self.config_map, self.secret = f"{name}-launcher", f"{name}-config", f"{name}-ssh"
+
+    @classmethod
+    def restrictions(cls, spec: Fields) -> Sequence[Restriction]:
+        return [NO_AGENT_UNDER_MPI]
 
     @property
     def leading_role(self) -> str:

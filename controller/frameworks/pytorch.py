@@ -4,7 +4,9 @@ from collections.abc import Collection, Sequence
 
 from shunter.controller.api.description import DependentObject, EarlySuccess
 from shunter.controller.api.events import Event
+from shunter.controller.api.fields import Fields
 from shunter.controller.api.pod_spec import append, env_vars, guaranteed_resources, restricted_security_context
+from shunter.controller.api.settings import Restriction
 from shunter.controller.api.values import JsonObject, parse_count
 from shunter.controller.frameworks.base import Framework, Port, Role, Workload, add_to_every_container
 from shunter.controller.frameworks.elastic import AUTOSCALERS, Rendezvous, read_elastic_policy
@@ -43,6 +45,11 @@ class PyTorch(Framework):
         if self.rendezvous and self.processes_per_node:
             self.rendezvous.refuse_processes_per_node()
 
+    @classmethod
+    def restrictions(cls, spec: Fields) -> Sequence[Restriction]:
+        reason = "does not suit a job with an elasticPolicy, in which torchrun restarts the ranks"
+        return [Restriction(["restart-scope"], reason)] if isinstance(spec.raw.get("elasticPolicy"), dict) else []
+
     @property
     def leading_role(self) -> str:
         return "Master" if self.master else "Worker"
@@ -78,6 +85,12 @@ class PyTorch(Framework):
         add_to_every_container(spec, env_vars(variables))
         if self.master and role.name == "Worker":
             append(spec, "initContainers", self._wait_for_master(spec))
+
+    def configure_restarted_pod(self, role: Role, spec: JsonObject) -> None:
+        # The Master's name has resolved before, and PyTorch retries until it does again. But an administrator's own
+        # init containers may do more than wait.
+        if self.added_init_containers(role) and not self.workload.context.options.pytorch_init_template:
+            append(spec, "initContainers", spec.pop("initContainers")[:-1])
 
     def _static_rendezvous(self, rank: int) -> dict[str, object]:
         if not self.master:

@@ -18,11 +18,25 @@ def _config_map_name(ref: JobRef) -> str:
     return f"{ref.name}-tls-config"
 
 
+def _audience(ref: JobRef) -> str:
+    return token_audience(ref.api_version, ref.kind, ref.namespace, ref.name)
+
+
+def report_url(ref: JobRef, endpoint: StatusEndpoint) -> str:
+    return f"{endpoint.base_url}/apis/{_audience(ref)}"
+
+
+def credential_sources(ref: JobRef) -> list[JsonObject]:
+    """Return the sources of a projected volume that has the job's token and our CA."""
+    token = {"audience": _audience(ref), "expirationSeconds": _TOKEN_SECONDS, "path": _TOKEN_FILE}
+    ca = {"name": _config_map_name(ref), "items": [{"key": _CA_FILE, "path": _CA_FILE}]}
+    return [{"serviceAccountToken": token}, {"configMap": ca}]
+
+
 def inject_status_server(pod_spec: JsonObject, ref: JobRef, endpoint: StatusEndpoint) -> None:
     """Equip every regular container, sidecars included, to report. Init containers get nothing."""
-    audience = token_audience(ref.api_version, ref.kind, ref.namespace, ref.name)
     variables = {
-        "KUBEFLOW_TRAINER_SERVER_URL": f"{endpoint.base_url}/apis/{audience}",
+        "KUBEFLOW_TRAINER_SERVER_URL": report_url(ref, endpoint),
         "KUBEFLOW_TRAINER_SERVER_CA_CERT": f"{_MOUNT_PATH}/{_CA_FILE}",
         "KUBEFLOW_TRAINER_SERVER_TOKEN": f"{_MOUNT_PATH}/{_TOKEN_FILE}",
     }
@@ -30,11 +44,7 @@ def inject_status_server(pod_spec: JsonObject, ref: JobRef, endpoint: StatusEndp
         upsert(container, "env", env_vars(variables))
         mount = {"name": _VOLUME, "mountPath": _MOUNT_PATH, "readOnly": True}
         upsert(container, "volumeMounts", [mount], by="mountPath")
-    sources = [
-        {"serviceAccountToken": {"audience": audience, "expirationSeconds": _TOKEN_SECONDS, "path": _TOKEN_FILE}},
-        {"configMap": {"name": _config_map_name(ref), "items": [{"key": _CA_FILE, "path": _CA_FILE}]}},
-    ]
-    upsert(pod_spec, "volumes", [{"name": _VOLUME, "projected": {"sources": sources}}])
+    upsert(pod_spec, "volumes", [{"name": _VOLUME, "projected": {"sources": credential_sources(ref)}}])
 
 
 def tls_config_maps(ref: JobRef, endpoint: StatusEndpoint, context: Context) -> list[DependentObject]:

@@ -36,6 +36,7 @@ def next_state(snapshot: Snapshot, replicas: ReplicaStates) -> JobState:
         return state
     problems = tuple(shorten(str(problem), 400) for problem in job.problems[:MAX_PROBLEMS])
     described = {"settings": dict(job.settings.in_effect), "admitted_generation": job.admitted_generation}
+    described |= {"inherited_settings": job.settings.inherited, "fallbacks": dict(job.settings.fallbacks)}
     state = evolve(state, ledger=replace(state.ledger, problems=problems, **described))
     if _has_started(snapshot):
         state = mark_started(snapshot, state)

@@ -115,6 +115,8 @@ def _what_replicas_depend_on(ledger: Ledger) -> object:
 
 def _can_start_unrecorded(snapshot: Snapshot, state: JobState) -> bool:
     """A new job has no outcome that could be lost, so its first status can wait for the result of its first creates."""
+    if state.ledger.inherited_settings:
+        return False  # A job that has pods inherits only what its ledger holds.
     has_outcome = state.ledger.incidents or any(record.succeeded for record in state.ledger.groups.values())
     return not (snapshot.has_status or snapshot.state.ledger.phase or snapshot.last_create or has_outcome)
 

@@ -8,6 +8,7 @@ from msgspec import Meta
 from shunter.controller.api.description import DependentObject, Lifetime
 from shunter.controller.api.pod_spec import append, container_named, env_vars, upsert
 from shunter.controller.api.quantity import device_count
+from shunter.controller.api.settings import NO_AGENT_UNDER_MPI
 from shunter.controller.api.values import JsonObject, Problem
 from shunter.controller.frameworks import ssh
 from shunter.controller.frameworks.policies.policy import NODE, EnvVar, Overrides, Policy, Positive, StrictStruct
@@ -49,6 +50,7 @@ class MpiPolicy(Policy):
     settings_type = MpiSettings
     reserved = frozenset(ssh.launcher_variables(_OPEN_MPI, 1))
     ranks_by_index = False
+    restrictions = (NO_AGENT_UNDER_MPI,)
 
     def size(self, role: str) -> int:
         training = self.training

@@ -9,6 +9,7 @@ from msgspec import Meta, Struct
 
 from shunter.controller.api.description import DependentObject
 from shunter.controller.api.pod_spec import append, container_named
+from shunter.controller.api.settings import Restriction
 from shunter.controller.api.values import JsonObject, Problem
 
 Positive = Annotated[int, Meta(ge=1, le=2**31 - 1)]
@@ -95,6 +96,8 @@ class Policy:
     reserved: ClassVar[frozenset[str]] = frozenset()
     """Variables that `spec.trainer.env` may not set."""
     ranks_by_index: ClassVar[bool] = True
+    restrictions: ClassVar[Sequence[Restriction]] = ()
+    """The settings that its jobs cannot have."""
 
     def __init__(self, training: Training, settings: Any) -> None:
         self.training = training

@@ -14,10 +14,12 @@ from shunter.controller.api.ledger import Waiting
 from shunter.controller.api.options import Options
 from shunter.controller.api.owned_objects import KIND_LABEL
 from shunter.controller.api.pod_spec import container_named
-from shunter.controller.api.settings import JobSettings, annotation_path, read_settings
+from shunter.controller.api.settings import JobSettings
 from shunter.controller.api.state import EndReason, JobState, ReplicaCounts
 from shunter.controller.api.values import JsonObject, Problem
 from shunter.controller.frameworks.policies.policy import NODE
+from shunter.controller.kinds.agent_injection import agent_config_maps
+from shunter.controller.kinds.job_settings import SettingsReader
 from shunter.controller.kinds.progress_injection import blocked_by, tls_config_maps
 from shunter.controller.kinds.trainjob.dependents import CLAIMS, claims, services
 from shunter.controller.kinds.trainjob.group_policies import failure_policy, pod_failure_policy, usable_rules
@@ -34,6 +36,7 @@ from shunter.controller.kinds.trainjob.pod_group import (
 )
 from shunter.controller.kinds.trainjob.pods import PodRenderer
 from shunter.controller.kinds.trainjob.runtime_spec import CONTAINER_OF_STEP, STEP_LABEL, FailurePolicy
+from shunter.controller.kinds.trainjob.settings import read_settings
 from shunter.controller.kinds.trainjob.snapshot import RuntimeSnapshot, find_snapshot, runtime_source
 from shunter.controller.kinds.trainjob.spec import (
     CLUSTER_TRAINING_RUNTIMES,
@@ -60,20 +63,14 @@ class TrainJob(Job):
 def describe(body: JsonObject, context: Context) -> TrainJob:
     ref = JobRef.of(TRAIN_JOBS, body)
     metadata = body.get("metadata") or {}
-    settings, problems = read_settings(
-        metadata.get("annotations"), context.options, context.state.ledger.settings, CONTAINER_OF_STEP.values()
-    )
-    if settings.progress_timeout and not context.options.status_server:
-        problems.append(Problem(annotation_path("progress-timeout"), "needs the status server, which is off"))
+    problems: list[Problem] = []
     spec = read(JobSpec, body.get("spec"), "spec", problems)
     # These fields do not depend on the runtime. They are enough to suspend the job, end it and clean up after it.
     outline = partial(
         TrainJob,
         ref=ref,
-        settings=settings,
         locate=locate,
         selector={NAME_LABEL: ref.name},
-        problems=problems,
         failure_policy=partial(failure_policy, None),
         suspend=spec.suspend,
         suspension_keeps_successes=True,
@@ -86,7 +83,10 @@ def describe(body: JsonObject, context: Context) -> TrainJob:
     def blocked(cause: Waiting | Problem, invalid_reason: str = EndReason.INVALID) -> TrainJob:
         """A problem fails only a job that never started. Any other keeps its pods, and gets no new ones."""
         blocked_reason = cause if isinstance(cause, Waiting) else Waiting(reason=EndReason.INVALID, message=str(cause))
+        reader = read_settings(metadata, context)
         return outline(
+            settings=reader.settings,
+            problems=[*reader.problems, *problems],
             blocked_reason=blocked_reason,
             groups=list(_remembered_groups(ref, context)),
             dependent_objects=tuple(remaining_pod_groups(context)),
@@ -120,7 +120,9 @@ def describe(body: JsonObject, context: Context) -> TrainJob:
         problems += pod_group.problems()
     over_quota, held = check_reservation(layout, spec.trainer, context) if queued else ([], None)
     problems += over_quota
-    job = _complete(outline, layout, snapshot, pod_group, settings, context)
+    reader = read_settings(metadata, context, layout)
+    outline = partial(outline, problems=[*reader.problems, *problems])
+    job = _complete(outline, layout, snapshot, pod_group, reader, context)
     return replace(job, blocked_reason=held) if held else job
 
 
@@ -147,34 +149,37 @@ def _complete(
     layout: Layout,
     snapshot: RuntimeSnapshot,
     pod_group: PodGroup | None,
-    settings: JobSettings,
+    reader: SettingsReader,
     context: Context,
 ) -> TrainJob:
-    template, endpoint = layout.template, context.status_endpoint
+    template, endpoint, settings = layout.template, context.status_endpoint, reader.settings
     blocked_reason = blocked_by(endpoint, context) if endpoint else None
     dependent_objects = [snapshot.dependent, *services(layout), *claims(layout), *layout.policy.dependent_objects()]
     if endpoint:
         dependent_objects += tls_config_maps(layout.ref, endpoint, context)
+        dependent_objects += agent_config_maps(layout.ref, settings, context)
     if pod_group:
         dependent_objects.append(pod_group.dependent_object())
     dependent_objects += remaining_pod_groups(context, {each.key for each in dependent_objects})
 
-    renderer = PodRenderer(layout, pod_group, context)
+    renderer = PodRenderer(layout, pod_group, settings, context)
     names = {name: role.group_names() for name, role in layout.roles.items()}
     groups = [group for role in layout.roles.values() for group in _groups(layout, role, names, renderer, settings)]
     restarts = template.failure_policy or FailurePolicy()
+    max_restarts = restarts.max_restarts if settings.max_restarts is None else settings.max_restarts
     limits = ((name, _backoff_limit(role)) for role in layout.roles.values() for name in names[role.name])
     return outline(
+        settings=settings,
         roles=layout.roles,
         groups=groups,
         dependent_objects=dependent_objects,
         blocked_reason=blocked_reason or (pod_group.blocked_reason() if pod_group else None),
-        warnings=[*_warnings(layout), *missing_gang_warnings(layout, context)],
+        warnings=[*_warnings(layout), *missing_gang_warnings(layout, context), *reader.warnings],
         running_groups=names.get(layout.runtime.trainer_role or "") or [group.name for group in groups],
         success_groups=[name for role in layout.success_roles() for name in names[role.name]],
         success_needs_all=template.success_policy.operator == "All",
-        budgets={JOB_BUDGET: restarts.max_restarts} | {name: limit for name, limit in limits if limit is not None},
-        failure_policy=partial(failure_policy, template.failure_policy),
+        budgets={JOB_BUDGET: max_restarts} | {name: limit for name, limit in limits if limit is not None},
+        failure_policy=partial(failure_policy, restarts if max_restarts else template.failure_policy),
         attempts_overlap=restarts.restart_strategy == "Recreate",
         ttl=template.ttl_seconds_after_finished,
     )

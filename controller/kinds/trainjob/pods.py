@@ -7,8 +7,10 @@ from shunter.controller.api.gang import priority_of
 from shunter.controller.api.kind import Context
 from shunter.controller.api.owned_objects import KIND_LABEL, POSITION_LABEL
 from shunter.controller.api.pod_spec import all_containers, append, container_named, env_vars, field_env, upsert
+from shunter.controller.api.settings import JobSettings
 from shunter.controller.api.values import JsonObject, deep_copy
 from shunter.controller.frameworks.policies.policy import INDEX_KEY, NODE, plain_env
+from shunter.controller.kinds.agent_injection import inject_agent
 from shunter.controller.kinds.progress_injection import inject_status_server
 from shunter.controller.kinds.trainjob.dependents import claim_volumes
 from shunter.controller.kinds.trainjob.layout import Layout, RuntimeRole
@@ -21,7 +23,8 @@ _INDEX_VARIABLE = "JOB_COMPLETION_INDEX"
 class PodRenderer:
     """Does no work until a pod is wanted, and then a role's share of it once."""
 
-    def __init__(self, layout: Layout, pod_group: PodGroup | None, context: Context) -> None:
+    def __init__(self, layout: Layout, pod_group: PodGroup | None, settings: JobSettings, context: Context) -> None:
+        self._settings = settings
         self._layout = layout
         self._pod_group = pod_group
         self._context = context
@@ -44,6 +47,8 @@ class PodRenderer:
             labels[POSITION_LABEL] = str(index)
         pod["metadata"]["labels"] |= identity | labels
         pod["metadata"]["annotations"] |= identity
+        if self._endpoint and self._settings.needs_agent and role.name == self._layout.runtime.trainer_role:
+            inject_agent(pod, NODE, ref, self._settings, self._endpoint, revision)
         return pod
 
     def _jobset_identity(self, role: RuntimeRole, replica: int, revision: PodRevision) -> dict[str, str]:

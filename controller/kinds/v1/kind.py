@@ -1,6 +1,6 @@
 """A framework as a kind of job, and the translation of its jobs into descriptions."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from datetime import datetime
 from functools import partial
 from typing import TypeVar
@@ -26,10 +26,13 @@ from shunter.controller.api.kind import MULTIKUEUE, Context, LabelRequirement, R
 from shunter.controller.api.ledger import Cause, Failure, Waiting
 from shunter.controller.api.options import Options
 from shunter.controller.api.owned_objects import Pod
-from shunter.controller.api.settings import annotation_path, read_settings
+from shunter.controller.api.pod_spec import container_named
+from shunter.controller.api.settings import Restriction
 from shunter.controller.api.state import JobState, ReplicaCounts
 from shunter.controller.api.values import MAX_LABEL_LENGTH, JsonObject, Problem, is_dns_1035_label, parse_count
 from shunter.controller.frameworks.base import Framework, Role, Workload
+from shunter.controller.kinds.agent_injection import agent_config_maps, without_command
+from shunter.controller.kinds.job_settings import SettingsReader
 from shunter.controller.kinds.progress_injection import blocked_by, tls_config_maps
 from shunter.controller.kinds.v1 import kueue, labels, status
 from shunter.controller.kinds.v1.pod_group import SchedulingPolicy
@@ -89,20 +92,32 @@ def read_job(framework_type: type[F], body: JsonObject, context: Context) -> tup
     """Return the framework's instance for this job, and whether we can tell which pods the user wants."""
     ref = JobRef.of(framework_type.resource(), body)
     metadata = body.get("metadata") or {}
-    annotations = metadata.get("annotations") or {}
     problems: list[Problem] = []
     spec = Fields(body, "", problems).section("spec")
     roles, usable = read_replica_map(framework_type, spec, context)
     roles = kueue.at_admitted_size(roles, ref.generation, context, spec, framework_type.replica_map)
-    main_containers = {role.main_container for role in roles.values()}
-    settings, bad = read_settings(annotations, context.options, context.state.ledger.settings, main_containers)
-    problems += bad
-    selector_of = partial(labels.role_selector, ref.kind, ref.name)
+    policy = spec.raw.get("runPolicy")
+    has_budget = isinstance(policy, dict) and policy.get("backoffLimit") is not None
+    reader = SettingsReader(
+        metadata,
+        context,
+        main_containers={role.main_container for role in roles.values()},
+        restrictions=[*framework_type.restrictions(spec), *_roles_without_command(roles)],
+        own_budget="spec.runPolicy.backoffLimit" if has_budget else "",
+    )
+    problems += reader.problems
     workload = Workload(
-        ref=ref, spec=spec, roles=roles, settings=settings, context=context, selector_of=selector_of, metadata=metadata
+        ref=ref,
+        spec=spec,
+        roles=roles,
+        settings=reader.settings,
+        context=context,
+        selector_of=partial(labels.role_selector, ref.kind, ref.name),
+        metadata=metadata,
+        setting_warnings=reader.warnings,
     )
     framework = framework_type(workload)
-    problems += _name_problems(framework) + _setting_problems(framework)
+    problems += _name_problems(framework)
     return framework, usable
 
 
@@ -118,13 +133,15 @@ def describe(framework: Framework, usable: bool) -> Job:
     problems, policy = spec.problems, spec.section("runPolicy")
     policy.choice("managedBy", (*framework.managers, MULTIKUEUE))
     backoff_limit = policy.integer("backoffLimit")
-    endpoint = context.status_endpoint if settings.report_progress else None
+    budget = backoff_limit if settings.max_restarts is None else settings.max_restarts
+    agent = agent_config_maps(ref, settings, context)
+    endpoint = context.status_endpoint if settings.report_progress or agent else None
     scheduling = SchedulingPolicy(framework, policy.section("schedulingPolicy"))
     clean_pod_policy = policy.choice("cleanPodPolicy", list(CleanPodPolicy)) or framework.default_clean_pod_policy
     leaders = [framework.leading_role] if framework.leading_role in roles else []
     dependent_objects = [*framework.dependent_objects(), *scheduling.dependent_objects()] if usable else []
     blocked_reason = blocked_by(endpoint, context) if endpoint else None
-    dependent_objects += tls_config_maps(ref, endpoint, context) if endpoint else []
+    dependent_objects += [*tls_config_maps(ref, endpoint, context), *agent] if endpoint else []
     if not usable:
         blocked_reason = Waiting(
             reason="InvalidSpec", message=f"no pod is created until {spec.path_of(framework.replica_map)} is mended"
@@ -146,11 +163,16 @@ def describe(framework: Framework, usable: bool) -> Job:
         dependent_objects=dependent_objects,
         problems=problems,
         blocked_reason=blocked_reason,
-        warnings=[*_restart_policy_warnings(framework), *framework.warnings(), *scheduling.warnings()],
+        warnings=[
+            *_restart_policy_warnings(framework),
+            *framework.warnings(),
+            *scheduling.warnings(),
+            *workload.setting_warnings,
+        ],
         running_groups=leaders,
         success_groups=leaders,
         success_beats_failure=True,
-        budgets={} if backoff_limit is None else {JOB_BUDGET: backoff_limit},
+        budgets={} if budget is None else {JOB_BUDGET: budget},
         failure_policy=_failure_policy,
         suspend=suspend,
         deadline=deadline,
@@ -173,7 +195,7 @@ def _group(framework: Framework, role: Role) -> Group:
         name=role.name,
         size=role.replicas,
         pod_name=lambda index, _: framework.pod_name(role, index),
-        render_pod=lambda index, _: render_pod(framework, role, index),
+        render_pod=partial(render_pod, framework, role),
         render_service=partial(render_service, framework, role) if framework.has_service(role) else None,
         main_container=role.main_container,
         first_rank=framework.first_rank(role),
@@ -237,14 +259,11 @@ def _name_problems(framework: Framework) -> list[Problem]:
     return []
 
 
-def _setting_problems(framework: Framework) -> list[Problem]:
-    settings, options = framework.workload.settings, framework.workload.context.options
-    problems = []
-    if settings.report_progress and not options.status_server:
-        problems.append(Problem(annotation_path("report-progress"), "needs the operator's status server, which is off"))
-    if settings.progress_timeout and not settings.report_progress:
-        problems.append(Problem(annotation_path("progress-timeout"), 'needs shunter.dev/report-progress: "true"'))
-    return problems
+def _roles_without_command(roles: Mapping[str, Role]) -> Iterator[Restriction]:
+    for role in roles.values():
+        main = container_named(role.template.get("spec") or {}, role.main_container)
+        if role.replicas and main and not main.get("command"):
+            yield without_command(role.main_container, role.name)
 
 
 def _restart_policy_warnings(framework: Framework) -> list[Event]:

@@ -2,16 +2,19 @@
 
 from dataclasses import replace
 
+from shunter.controller.api.description import PodRevision
 from shunter.controller.api.pod_spec import append, container_named
+from shunter.controller.api.settings import RestartScope
 from shunter.controller.api.values import JsonObject, deep_copy
 from shunter.controller.frameworks.base import API_VERSION, Framework, Role
+from shunter.controller.kinds.agent_injection import inject_agent
 from shunter.controller.kinds.progress_injection import inject_status_server
 from shunter.controller.kinds.v1 import labels
 from shunter.controller.kinds.v1.pod_group import add_to_pod_group
 
 
-def render_pod(framework: Framework, role: Role, index: int) -> JsonObject:
-    workload = framework.workload
+def render_pod(framework: Framework, role: Role, index: int, revision: PodRevision) -> JsonObject:
+    workload, settings = framework.workload, framework.workload.settings
     template = deep_copy(role.template)
     given = template.get("metadata") or {}
     metadata = {key: given[key] for key in framework.copied_metadata if given.get(key)}
@@ -24,11 +27,18 @@ def render_pod(framework: Framework, role: Role, index: int) -> JsonObject:
     if main := container_named(spec, role.main_container):
         append(main, "ports", _missing_port(framework, main))
     framework.configure_pod(role, index, spec)
+    if settings.restart_scope is not RestartScope.POD and (revision.attempt or revision.waits_at_barrier):
+        framework.configure_restarted_pod(role, spec)
     add_to_pod_group(framework, role, metadata, spec)
-    if workload.settings.report_progress and (endpoint := workload.context.status_endpoint):
+    pod = {"metadata": metadata, "spec": spec}
+    if endpoint := workload.context.status_endpoint:
         # The status server knows each kind by the version that it is stored in.
-        inject_status_server(spec, replace(workload.ref, api_version=API_VERSION), endpoint)
-    return {"metadata": metadata, "spec": spec}
+        ref = replace(workload.ref, api_version=API_VERSION)
+        if settings.report_progress:
+            inject_status_server(spec, ref, endpoint)
+        if settings.needs_agent:
+            inject_agent(pod, role.main_container, ref, settings, endpoint, revision)
+    return pod
 
 
 def render_service(framework: Framework, role: Role, index: int) -> JsonObject:

@@ -1,0 +1,129 @@
+"""One job's settings: what its layers ask for, less what this job cannot have."""
+
+from collections.abc import Collection, Iterator, Mapping, Sequence
+from difflib import get_close_matches
+from typing import Any
+
+from shunter.controller.api.events import Event
+from shunter.controller.api.kind import Context
+from shunter.controller.api.setting_layers import THE_JOB, Setting, bad_defaults, error_in, inherited_defaults, resolve
+from shunter.controller.api.settings import (
+    AGENT_SETTINGS,
+    FREE_DISRUPTIONS_OF_A_GANG,
+    NONE,
+    PARSERS,
+    PREFIX,
+    RESTART_GRACE_IN_PLACE,
+    Defaults,
+    JobSettings,
+    RestartScope,
+    Restriction,
+    annotation_path,
+    parse_container_names,
+    parse_setting,
+    settings_in,
+)
+from shunter.controller.api.values import JsonObject, Problem, shorten
+
+_NO_STATUS_SERVER = Restriction(
+    (*AGENT_SETTINGS, "report-progress", "progress-timeout"), "needs the operator's status server, which is off"
+)
+_NO_REPORTS = f'needs {PREFIX}report-progress: "true" or a {PREFIX}progress-pattern'
+_ALWAYS_POSSIBLE = (NONE, "false", RestartScope.POD, RestartScope.JOB)
+
+
+class SettingsReader:
+    """`settings` is usable whatever `problems` and `warnings` say, since a job that has started goes on."""
+
+    def __init__(
+        self,
+        metadata: JsonObject,
+        context: Context,
+        *,
+        main_containers: Collection[str],
+        restrictions: Sequence[Restriction] = (),
+        runtime: Defaults | None = None,
+        own_budget: str = "",
+        always_reports: bool = False,
+    ) -> None:
+        """`own_budget` is the path of a field in which the job limits its own restarts, if it does."""
+        self._context, self._main_containers = context, main_containers
+        self.problems: list[Problem] = []
+        own = self._read_own(settings_in(metadata.get("annotations")))
+        inherited = inherited_defaults(metadata.get("namespace") or "default", context, runtime)
+        self.warnings = [Event("InvalidDefault", message, warning=True) for message in bad_defaults(inherited)]
+        self._chosen = resolve(own, inherited)
+        self._fallbacks: dict[str, str] = {}
+
+        for restriction in (*restrictions, *([] if context.options.status_server else [_NO_STATUS_SERVER])):
+            self._restrict(restriction)
+        if not (always_reports or self._asks_for("report-progress") or self._asks_for("progress-pattern")):
+            never_asked = not self._fallbacks.keys() & {"report-progress", "progress-pattern"}
+            self._restrict(Restriction(["progress-timeout"], _NO_REPORTS, refuses=never_asked))
+        if "sidecars" in self._chosen and (error := self._error_in("sidecars", self._chosen["sidecars"].text)):
+            self._restrict(Restriction(["sidecars"], error))
+        if own_budget and "max-restarts" in self._chosen and "max-restarts" not in own:
+            del self._chosen["max-restarts"]
+            self._fallbacks["max-restarts"] = f"gives way to the job's own {own_budget}"
+        self.settings = JobSettings(**self._values(), in_effect=own, inherited=inherited, fallbacks=self._fallbacks)
+
+    def _read_own(self, written: Mapping[str, str]) -> dict[str, str]:
+        """A bad value gives way to the last valid one, if the ledger has one."""
+        errors = {name: error for name, text in written.items() if (error := self._error_in(name, text))}
+        self.problems += [Problem(annotation_path(name), error) for name, error in errors.items()]
+        own = {name: text for name, text in written.items() if name not in errors}
+        last_valid = self._context.state.ledger.settings
+        for name in _meant_names(errors):
+            if name in last_valid and not self._error_in(name, last_valid[name]):
+                own.setdefault(name, last_valid[name])
+        return own
+
+    def _error_in(self, name: str, text: str) -> str | None:
+        error = error_in(name, text)
+        if name == "sidecars" and not error:
+            added = parse_container_names(text) - self._context.options.sidecars
+            if training := sorted(added.intersection(self._main_containers)):
+                return f"must not name {training[0]}, which trains"
+        return error
+
+    def _asks_for(self, name: str) -> bool:
+        return name in self._chosen and self._chosen[name].text not in _ALWAYS_POSSIBLE
+
+    def _restrict(self, restriction: Restriction) -> None:
+        for name in filter(self._asks_for, restriction.settings):
+            setting, reason = self._chosen.pop(name), restriction.reason
+            outcome = "it is off"
+            if name == "restart-scope":
+                self._chosen[name], outcome = setting._replace(text=RestartScope.JOB), "scope job applies"
+            self._fallbacks[name] = f"{reason}; {outcome}"
+            if restriction.refuses and setting.source == THE_JOB:
+                self.problems.append(_refusal(name, setting, reason))
+            else:
+                message = f"{name}: {shorten(setting.text, 40)}, from {setting.origin}, {self._fallbacks[name]}"
+                self.warnings.append(Event("SettingNotApplied", message, warning=True))
+
+    def _values(self) -> dict[str, Any]:
+        options = self._context.options
+        values: dict[str, Any] = {"worker_services": options.worker_services, "sidecars": options.sidecars}
+        for name, setting in self._chosen.items():
+            if name != "profile" and (value := parse_setting(name, setting.text)) is not None:
+                values[name.replace("-", "_")] = value
+        scope = values.get("restart_scope", RestartScope.POD)
+        if scope is not RestartScope.POD or values.keys() & {"checkpoint_signal", "node_timeout"}:
+            values.setdefault("max_disruptions", FREE_DISRUPTIONS_OF_A_GANG)
+        if scope is RestartScope.IN_PLACE:
+            values.setdefault("restart_grace", RESTART_GRACE_IN_PLACE)
+        return values
+
+
+def _meant_names(names: Collection[str]) -> Iterator[str]:
+    """An edit may have put a typo into the name, rather than into the value."""
+    for name in names:
+        yield from [name] if name in PARSERS else get_close_matches(shorten(name, 100), PARSERS, n=1)
+
+
+def _refusal(name: str, setting: Setting, reason: str) -> Problem:
+    if setting.profile:
+        override = f"{PREFIX}{name}: {RestartScope.JOB if name == 'restart-scope' else NONE}"
+        return Problem(annotation_path("profile"), f"its {name}: {setting.text} {reason}; add {override}")
+    return Problem(annotation_path(name), f"{setting.text} {reason}; use job" if name == "restart-scope" else reason)
