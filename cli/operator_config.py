@@ -5,6 +5,7 @@ import re
 from collections.abc import Callable, Iterable, Mapping
 from copy import deepcopy
 from functools import lru_cache
+from ipaddress import ip_address
 from pathlib import Path
 from typing import Any
 
@@ -39,7 +40,7 @@ def operator_config(flags: Flags, service_account_namespace: str | None) -> Oper
             workers=flags["controller_threads"],
             qps=flags["kube_api_qps"],
             burst=flags["kube_api_burst"],
-            leader_election=_election(flags, home),
+            leader_election=_election(flags, home, progress),
             progress=progress,
         )
     except ValueError as error:
@@ -122,7 +123,7 @@ def _init_template(path: Path, image: str, tries: int) -> Callable[[str], list[J
     return lambda address: deepcopy(parse(address))
 
 
-def _election(flags: Flags, home: str) -> LeaderElection | None:
+def _election(flags: Flags, home: str, progress: ProgressConfig | None) -> LeaderElection | None:
     if not flags["leader_elect"]:
         return None
     timings = LeaseTimings(
@@ -130,7 +131,23 @@ def _election(flags: Flags, home: str) -> LeaderElection | None:
         renew_deadline=flags["leader_election_renew_deadline"],
         retry=flags["leader_election_retry_period"],
     )
-    return LeaderElection(home, flags["leader_election_id"], timings)
+    return LeaderElection(home, flags["leader_election_id"], timings, address=_advertised(flags, progress))
+
+
+def _advertised(flags: Flags, progress: ProgressConfig | None) -> str:
+    if progress is None:
+        return ""
+    bound, port = progress.address
+    if given := flags["advertise_address"]:
+        try:
+            host = str(ip_address(given))
+        except ValueError:
+            raise ValueError(f"--advertise-address must be an IP address, not {given!r}") from None
+    elif bound and bound not in ("0.0.0.0", "::"):
+        host = bound
+    else:
+        return ""
+    return f"[{host}]:{port}" if ":" in host else f"{host}:{port}"
 
 
 def _progress(flags: Flags, home: str) -> ProgressConfig | None:

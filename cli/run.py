@@ -81,6 +81,12 @@ def _ignored_flags(command: F) -> F:
 )
 @switch("--status-server-secret-external", help="Someone else keeps that Secret; only read it.")
 @click.option(
+    "--advertise-address",
+    envvar="POD_IP",
+    default="",
+    help="The IP address at which standbys reach this replica to relay agents; by default $POD_IP.",
+)
+@click.option(
     "--log-format",
     "--zap-encoder",
     type=click.Choice(["auto", "json", "console"]),

@@ -9,9 +9,12 @@ from datetime import UTC, datetime
 import anyio
 import structlog
 
+from shunter.controller.agents.registry import AgentRegistry
+from shunter.controller.api.kind import StatusEndpoint
 from shunter.controller.api.ledger import Phase
 from shunter.controller.api.state import peek_ledger
 from shunter.controller.config import LeaderElection, OperatorConfig
+from shunter.controller.progress.protocol import ReportTarget
 from shunter.controller.progress.service import ProgressService
 from shunter.controller.sync.caches import Caches
 from shunter.controller.sync.discovery import Discovery
@@ -47,8 +50,15 @@ def _wall_clock() -> datetime:
 
 class Operator:
     def __init__(
-        self, config: OperatorConfig, transport: Transport, *, now: Callable[[], datetime] = _wall_clock
+        self,
+        config: OperatorConfig,
+        transport: Transport,
+        *,
+        now: Callable[[], datetime] = _wall_clock,
+        status_endpoint: StatusEndpoint | None = None,
     ) -> None:
+        """Without `config.progress` no socket is opened, and pods are given `status_endpoint`, if there is one."""
+        self._status_endpoint = status_endpoint
         self._config = config
         self._now = now
         self._ready, self._may_lead = anyio.Event(), anyio.Event()
@@ -71,7 +81,10 @@ class Operator:
         )
         self._recorder = EventRecorder(client, now=now)
         self._finalizers = FinalizerRemover(client)
-        self._handlers = Handlers(self.queue, caches, self._trackers, self._recorder, self._finalizers, metrics, now)
+        self.agents = AgentRegistry(self._enqueue_after, self._may_write, now)
+        self._handlers = Handlers(
+            self.queue, caches, self._trackers, self.agents, self._recorder, self._finalizers, metrics, now
+        )
         for reason in RestartReason:
             metrics.watch_restarted(PODS.plural, reason.value, 0)
         self._discovery = Discovery(
@@ -148,6 +161,7 @@ class Operator:
                     client=self._client,
                     caches=self._caches,
                     trackers=self._trackers,
+                    agents=self.agents,
                     queue=self.queue,
                     live_reader=self._live_reader,
                     recorder=self._recorder,
@@ -155,7 +169,7 @@ class Operator:
                     monitor=self._monitor,
                     options=replace(options, openshift=options.openshift or self._discovery.openshift),
                     foreign_owners=self._discovery.foreign_owners,
-                    status_endpoint=lambda: self._progress.endpoint if self._progress else None,
+                    status_endpoint=lambda: self._progress.endpoint if self._progress else self._status_endpoint,
                     now=self._now,
                 )
                 tasks.start_soon(self._monitor.run)
@@ -169,6 +183,12 @@ class Operator:
             if self._elector is None or self._elector.is_leader:
                 with anyio.move_on_after(_FLUSH_SECONDS, shield=True):
                     await self._recorder.flush()
+
+    def _may_write(self) -> bool:
+        return self.leading and (self._elector is None or self._elector.may_write)
+
+    def _enqueue_after(self, job: ReportTarget, seconds: float) -> None:
+        self.queue.add_after(JobKey(job.resource.group_kind, job.namespace, job.name), seconds)
 
     def _enqueue_everything(self) -> None:
         for kind in self._caches.enabled.values():

@@ -7,6 +7,7 @@ from datetime import datetime
 import anyio
 from msgspec.structs import replace
 
+from shunter.controller.agents.registry import AgentRegistry
 from shunter.controller.api.kind import Kind, Reference
 from shunter.controller.api.ledger import Phase
 from shunter.controller.api.owned_objects import OwnedObject, Pod
@@ -26,11 +27,17 @@ _BATCH_SECONDS_PER_POD = 0.0005
 _MIN_BATCH_SECONDS, _MAX_BATCH_SECONDS = 0.05, 1.0
 
 
+def is_managed(kind: Kind, job: Document) -> bool:
+    """False for a job that is being deleted, or is handed to another controller."""
+    return kind.is_ours(job.body) and not job.body["metadata"].get("deletionTimestamp")
+
+
 @dataclass
 class Handlers:
     queue: WorkQueue[JobKey]
     caches: Caches
     trackers: JobTrackers
+    agents: AgentRegistry
     recorder: EventRecorder
     finalizers: FinalizerRemover
     metrics: Metrics
@@ -57,10 +64,13 @@ class Handlers:
         if not self.active:
             return
         if new is not None:
+            if self.agents.knows(new) and not is_managed(kind, new):
+                self.agents.finish_job(new)
             tracker = self.trackers.find(new.namespace, new.uid)
             if old is None or tracker is None or tracker.observe_job(old, new, self.now()):
                 self.queue.add(JobKey.of(kind, new))
         elif old is not None:
+            self.agents.finish_job(old)
             self.trackers.drop(old)
             self.recorder.forget(old.uid)
             self.queue.forget(JobKey.of(kind, old))
@@ -71,6 +81,8 @@ class Handlers:
             return
         if old and (new is None or new.owner != old.owner):
             self._enqueue_owner(old, gone=new is None, changed=True)
+            if isinstance(old, Pod):
+                self.agents.release_pod(old, deleted=new is None)
         if new:
             changed = old is None or replace(old, resource_version=new.resource_version) != new
             self._enqueue_owner(new, gone=False, changed=changed)

@@ -24,6 +24,8 @@ from shunter.informers.transport import TransportError
 
 log = structlog.get_logger()
 
+ADDRESS_ANNOTATION = "shunter.dev/leader-address"
+"""On the Lease: the holder's identity, a space, and the host and port to which standbys relay agents."""
 _JITTER = 1.2
 # A standby reads the Lease several times in each retry period, because a hand-over waits for its next read.
 _POLLS_PER_RETRY = 4
@@ -68,6 +70,8 @@ class LeaderElection:
     name: str
     timings: LeaseTimings = field(default_factory=LeaseTimings)
     identity: str = field(default_factory=new_identity)
+    address: str = ""
+    """The host and port at which other replicas reach this one's status server."""
 
 
 class LeaderElector:
@@ -76,6 +80,8 @@ class LeaderElector:
         self._client = client
         self._namespace, self._name = election.namespace, election.name
         self._identity, self._timings = election.identity, election.timings
+        self._address = election.address
+        self._advertised = ""
         self._now = now
         self._log = log.bind(lease=f"{election.namespace}/{election.name}")
         self._leading = False
@@ -90,6 +96,21 @@ class LeaderElector:
     @property
     def is_leader(self) -> bool:
         return self._leading
+
+    @property
+    def may_write(self) -> bool:
+        try:
+            self.check()
+        except LeadershipLostError:
+            return False
+        return True
+
+    @property
+    def leader_address(self) -> str:
+        """Where another replica that holds the Lease takes agents' connections, or "" if none has said so."""
+        holder, _, address = self._advertised.rpartition(" ")
+        # An older release takes the Lease without touching the annotation, which then names the wrong holder.
+        return address if holder == self._other_holder else ""
 
     def check(self) -> None:
         """Raise LeadershipLostError unless the Lease was renewed so recently that nobody else can hold it."""
@@ -220,17 +241,23 @@ class LeaderElector:
             spec.update(holderIdentity=self._identity, acquireTime=stamp, leaseTransitions=transitions)
         spec.update(renewTime=stamp, leaseDurationSeconds=math.ceil(self._timings.lease))
 
+        metadata: Object = dict(lease["metadata"]) if lease else {"namespace": self._namespace, "name": self._name}
+        if self._address:
+            advertised = {ADDRESS_ANNOTATION: f"{self._identity} {self._address}"}
+            metadata["annotations"] = (metadata.get("annotations") or {}) | advertised
+
         self._may_hold = True
         if lease:
-            written = await self._client.replace(LEASES, self._namespace, self._name, lease | {"spec": spec})
+            body = lease | {"metadata": metadata, "spec": spec}
+            written = await self._client.replace(LEASES, self._namespace, self._name, body)
         else:
-            metadata = {"namespace": self._namespace, "name": self._name}
             body = {"apiVersion": LEASES.api_version, "kind": LEASES.kind, "metadata": metadata, "spec": spec}
             written = await self._client.create(LEASES, self._namespace, body)
         self._observe(written)
         self._written, self._renewed_at, self._renewed_at_wall = written, sent_at, sent_at_wall
 
     def _observe(self, lease: Object) -> None:
+        self._advertised = (lease["metadata"].get("annotations") or {}).get(ADDRESS_ANNOTATION, "")
         if (spec := lease.get("spec") or {}) != self._seen:
             self._seen, self._seen_at = spec, anyio.current_time()
 

@@ -7,16 +7,19 @@ from datetime import datetime
 import anyio
 import structlog
 
+from shunter.controller.agents.registry import AgentRegistry
 from shunter.controller.api.events import Event
 from shunter.controller.api.kind import Context, StatusEndpoint
 from shunter.controller.api.ledger import UnreadableLedgerError
 from shunter.controller.api.options import Options
 from shunter.controller.api.state import progress_report, report_id
-from shunter.controller.planning.plan import plan_job
+from shunter.controller.planning.plan import Plan, plan_job
 from shunter.controller.planning.snapshot import Snapshot
+from shunter.controller.progress.protocol import ReportTarget
 from shunter.controller.sync.caches import Caches
 from shunter.controller.sync.context import SyncContext
 from shunter.controller.sync.errors import REPORT_AFTER_SECONDS, REPORT_CONFLICTS_AFTER_SECONDS, sync_failed, unforeseen
+from shunter.controller.sync.handlers import is_managed
 from shunter.controller.sync.leader import LeadershipLostError
 from shunter.controller.sync.live_reads import LiveReader
 from shunter.controller.sync.monitor import ApiServerMonitor
@@ -39,6 +42,7 @@ class Syncer:
     client: ApiClient
     caches: Caches
     trackers: JobTrackers
+    agents: AgentRegistry
     queue: WorkQueue[JobKey]
     live_reader: LiveReader
     recorder: EventRecorder
@@ -68,6 +72,7 @@ class Syncer:
         context = SyncContext(tracker, job, snapshot, self.client, self.caches, self.recorder, self.metrics, self.now)
         written = await store_status(context, plan.status)
         tracker.record_stored(plan, written)
+        self._direct_agents(tracker, snapshot, plan)
         await delete_objects(context, plan)
         result = await create_objects(context, plan)
         retry_after = tracker.record_creates(result)
@@ -81,7 +86,7 @@ class Syncer:
     def _find(self, key: JobKey) -> tuple[JobTracker, Document] | None:
         """Return None for a job that is gone, is being deleted, or is handed to another controller."""
         cached, kind = self.caches.job_at(key), self.caches.enabled.get(key.group_kind)
-        if not (cached and kind and kind.is_ours(cached.body)) or cached.body["metadata"].get("deletionTimestamp"):
+        if not (cached and kind and is_managed(kind, cached)):
             return None
         tracker = self.trackers.track(kind, cached)
         return tracker, tracker.newest(cached)
@@ -112,8 +117,21 @@ class Syncer:
             status_endpoint=context.status_endpoint,
             report_id=report_id(job.body),
             report=progress_report(job.body),
+            agents=self.agents.agents_of(job),
         )
         return tracker.add_memory(snapshot)
+
+    def _direct_agents(self, tracker: JobTracker, snapshot: Snapshot, plan: Plan) -> None:
+        # If the job went while its status was being stored, its agents have been told to finish.
+        if (found := self._find(tracker.key)) is None or found[0] is not tracker:
+            return
+        job = found[1]
+        self.agents.publish(ReportTarget(tracker.kind.resource, job.namespace, job.name), job.uid, plan.directives)
+        if self.agents.knows(job):
+            # A finished job may be kept for months, and no plan will ask about its ended pods again.
+            pods = {pod.uid for pod in snapshot.pods if not (pod.ended and snapshot.state.terminal)}
+            pods |= snapshot.deleted_pods.keys() - plan.accounted_pods
+            self.agents.keep_only(job, pods, seen=snapshot.agents)
 
     def _requeue(self, key: JobKey, *seconds: float | None) -> None:
         delays = [each for each in seconds if each is not None]

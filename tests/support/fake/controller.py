@@ -98,10 +98,13 @@ def no_busy_loops(cluster):
 
 
 @asynccontextmanager
-async def running_controller(cluster, options=None, *, client="operator", wait_ready=True, **config):
+async def running_controller(
+    cluster, options=None, *, client="operator", wait_ready=True, status_endpoint=None, **config
+):
     """`config` holds further fields of OperatorConfig. Leaving the block stops the operator wherever it is."""
     transport = cluster.transport(client)
-    operator = Operator(OperatorConfig(options=options or Options(), **config), transport, now=cluster.now)
+    config = OperatorConfig(options=options or Options(), **config)
+    operator = Operator(config, transport, now=cluster.now, status_endpoint=status_endpoint)
     controller = RunningController(cluster, operator, transport)
     try:
         if wait_ready:
