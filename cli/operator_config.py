@@ -16,7 +16,7 @@ from shunter.cli.manifests.manifest import ParseError
 from shunter.cli.manifests.parsing import decode
 from shunter.controller.api.kind import Kind
 from shunter.controller.api.options import FailureLog, Options
-from shunter.controller.api.settings import parse_container_names
+from shunter.controller.api.settings import PREFIX, parse_container_names, parse_setting
 from shunter.controller.api.values import JsonObject, is_dns_label, suggestion
 from shunter.controller.config import LeaderElection, OperatorConfig
 from shunter.controller.kinds.registry import KINDS
@@ -76,6 +76,7 @@ def _options(flags: Flags, *, status_server: bool) -> Options:
     return Options(
         worker_services=flags["worker_services"],
         sidecars=parse_container_names(flags["sidecar_containers"]),
+        job_defaults=_job_defaults(flags["job_default"]),
         max_replicas=flags["max_replicas"],
         stop_failed_pods=flags["stop_failed_pods"],
         force_delete_after=flags["force_delete_after"],
@@ -88,6 +89,20 @@ def _options(flags: Flags, *, status_server: bool) -> Options:
         pytorch_init_template=_init_template(Path(flags["pytorch_init_container_template_file"]), init_image, tries),
         mpi_kubectl_image=flags["mpi_kubectl_delivery_image"] or defaults.mpi_kubectl_image,
     )
+
+
+def _job_defaults(values: Iterable[str]) -> dict[str, str]:
+    defaults = {}
+    for value in values:
+        name, equals, text = value.removeprefix(PREFIX).partition("=")
+        if not equals:
+            raise ValueError(f"--job-default: write {value!r} as NAME=VALUE, such as profile=resilient")
+        try:
+            parse_setting(name, text)
+        except ValueError as error:
+            raise ValueError(f"--job-default: {name}: {error}") from error
+        defaults[name] = text
+    return defaults
 
 
 def _init_template(path: Path, image: str, tries: int) -> Callable[[str], list[JsonObject]] | None:

@@ -49,6 +49,12 @@ def _ignored_flags(command: F) -> F:
 @click.option(
     "--sidecar-containers", default="istio-proxy,linkerd-proxy", help="Containers that never end by themselves."
 )
+@click.option(
+    "--job-default",
+    metavar="NAME=VALUE",
+    multiple=True,
+    help="A setting that every new job inherits, such as profile=resilient; repeat it for more.",
+)
 @switch("--stop-failed-pods", help="Stop the live pods of every failed job, keeping their logs.")
 @click.option(
     "--force-delete-after", type=DURATION, help="Force out a pod on an unreachable node once it is this long overdue."

@@ -4,9 +4,20 @@
 # left as it is, and only the others are installed. README.md also tells how to take them over.
 keepExisting: false
 
+# The size of /dev/shm in the containers that train, such as 8Gi. What is used of it counts against their memory limit.
+# Empty leaves the container runtime's 64 MiB. Under Kueue, a change restarts the running jobs.
+sharedMemory: ""
+
+# How often a job may restart as a whole. With null it may not, unless the job, its namespace or the operator says so.
+maxRestarts: null
+
+# Further settings that jobs inherit from their runtime, without the shunter.dev/ prefix, such as {profile: resilient}.
+jobDefaults: {}
+
 # Each key is a ClusterTrainingRuntime's name. Set `enabled: false` to leave one out, or add a key of your own.
 #   framework  the label by which the SDK decides how to launch a training function
 #   policy     torch, jax, xgboost, mpi or torchtune
+# A runtime may also have a sharedMemory, maxRestarts or jobDefaults of its own, which wins over the one above.
 runtimes:
   torch-distributed:
     framework: torch

@@ -35,6 +35,10 @@ rbac:
   create: true
   clusterScoped: true
   aggregatedRoles: true
+  # Without it, the annotations of a namespace give its jobs no defaults.
+  readNamespaces: true
+  # A Role in kube-node-lease. Without it, node-timeout forces no pod off a dead node.
+  readNodeLeases: true
 serviceAccount:
   create: true
   name: ""
@@ -57,6 +61,9 @@ operator:
   apiBurst: null
   logLevel: info
   logFormat: json
+
+# The settings that every new job inherits, without their shunter.dev/ prefix, such as {profile: resilient}.
+jobDefaults: {}
 
 leaderElection:
   id: ""

@@ -1,24 +1,30 @@
 """Which value of a setting holds: the job's, else its runtime's, else its namespace's, else the operator's."""
 
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Collection, Iterator, Mapping, Sequence
 from typing import NamedTuple
 
 from shunter.controller.api.kind import Context
 from shunter.controller.api.settings import (
+    CHECKPOINT_NOTICE,
+    FREE_DISRUPTIONS_OF_A_GANG,
     MAX_PATTERN_LENGTH,
+    NONE,
     PARSERS,
     PREFIX,
     PROFILES,
+    RESTART_GRACE_IN_PLACE,
     Defaults,
+    RestartScope,
     parse_setting,
     settings_in,
 )
-from shunter.controller.api.values import shorten
-from shunter.informers.resources import Resource
+from shunter.controller.api.values import format_duration, shorten
+from shunter.informers.resources import NAMESPACES
 
-NAMESPACES = Resource("v1", "Namespace", "namespaces", namespaced=False)
 THE_JOB = "the job"
 THE_OPERATOR = "the operator"
+BY_DEFAULT = "default"
+_ALWAYS_POSSIBLE = (NONE, "false", RestartScope.POD, RestartScope.JOB)
 _MAX_UNKNOWN_NAMES = 3
 
 
@@ -64,6 +70,33 @@ def resolve(own: Mapping[str, str], inherited: Sequence[Defaults]) -> dict[str, 
         implied = {name: Setting(text, layer.source, profile) for name, text in PROFILES.get(profile, {}).items()}
         chosen = implied | {name: Setting(text, layer.source) for name, text in valid.items()} | chosen
     return {name: chosen[name] for name in PARSERS if name in chosen}
+
+
+def asks_for(settings: Mapping[str, Setting], name: str) -> bool:
+    """Whether the setting has a value that some jobs cannot have."""
+    return name in settings and settings[name].text not in _ALWAYS_POSSIBLE
+
+
+def in_force(asked: Mapping[str, Setting], fallbacks: Collection[str]) -> dict[str, Setting]:
+    """Take away the settings that fell back, and add the defaults that follow from the rest."""
+    settings = {name: setting for name, setting in asked.items() if name not in fallbacks}
+    if "restart-scope" in fallbacks and "restart-scope" in asked:
+        settings["restart-scope"] = asked["restart-scope"]._replace(text=RestartScope.JOB.value)
+    texts = {name: setting.text for name, setting in settings.items() if setting.text != NONE}
+    scope, implied = texts.get("restart-scope", RestartScope.POD), {}
+    if scope != RestartScope.POD or texts.keys() & {"checkpoint-signal", "node-timeout"}:
+        implied["max-disruptions"] = str(FREE_DISRUPTIONS_OF_A_GANG)
+    if scope == RestartScope.IN_PLACE:
+        implied["restart-grace"] = format_duration(RESTART_GRACE_IN_PLACE)
+    if "checkpoint-signal" in texts:
+        implied["checkpoint-notice"] = format_duration(CHECKPOINT_NOTICE)
+    settings |= {name: Setting(text, BY_DEFAULT) for name, text in implied.items() if name not in texts}
+    return {name: settings[name] for name in PARSERS if name in settings}
+
+
+def fallback_message(name: str, asked: Setting, reason: str) -> str:
+    outcome = "; scope job applies" if name == "restart-scope" else ""
+    return f"{name}: {shorten(asked.text, 40)}, from {asked.origin}, is not applied: it {reason}{outcome}"
 
 
 def bad_defaults(inherited: Sequence[Defaults]) -> Iterator[str]:

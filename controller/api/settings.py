@@ -17,6 +17,7 @@ NONE = "none"
 """The value that hides whatever a setting would inherit."""
 FREE_DISRUPTIONS_OF_A_GANG = 100
 RESTART_GRACE_IN_PLACE = 5.0
+CHECKPOINT_NOTICE = 60.0
 MAX_PATTERN_LENGTH = 1024
 
 # A job's ledger holds a profile by its name, so changing one of these would change the jobs that are running.
@@ -74,7 +75,7 @@ class JobSettings:
     silence_timeout: float | None = None
     progress_pattern: str = ""
     checkpoint_signal: str = ""
-    checkpoint_notice: float = 60
+    checkpoint_notice: float = CHECKPOINT_NOTICE
     node_timeout: float | None = None
     in_effect: Mapping[str, str] = field(default_factory=dict, compare=False)
     """The text of each of the job's own annotations that these settings come from, by its name without the prefix."""

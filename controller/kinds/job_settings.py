@@ -6,14 +6,22 @@ from typing import Any
 
 from shunter.controller.api.events import Event
 from shunter.controller.api.kind import Context
-from shunter.controller.api.setting_layers import THE_JOB, Setting, bad_defaults, error_in, inherited_defaults, resolve
+from shunter.controller.api.setting_layers import (
+    THE_JOB,
+    Setting,
+    asks_for,
+    bad_defaults,
+    error_in,
+    fallback_message,
+    in_force,
+    inherited_defaults,
+    resolve,
+)
 from shunter.controller.api.settings import (
     AGENT_SETTINGS,
-    FREE_DISRUPTIONS_OF_A_GANG,
     NONE,
     PARSERS,
     PREFIX,
-    RESTART_GRACE_IN_PLACE,
     Defaults,
     JobSettings,
     RestartScope,
@@ -29,7 +37,6 @@ _NO_STATUS_SERVER = Restriction(
     (*AGENT_SETTINGS, "report-progress", "progress-timeout"), "needs the operator's status server, which is off"
 )
 _NO_REPORTS = f'needs {PREFIX}report-progress: "true" or a {PREFIX}progress-pattern'
-_ALWAYS_POSSIBLE = (NONE, "false", RestartScope.POD, RestartScope.JOB)
 
 
 class SettingsReader:
@@ -52,7 +59,7 @@ class SettingsReader:
         own = self._read_own(settings_in(metadata.get("annotations")))
         inherited = inherited_defaults(metadata.get("namespace") or "default", context, runtime)
         self.warnings = [Event("InvalidDefault", message, warning=True) for message in bad_defaults(inherited)]
-        self._chosen = resolve(own, inherited)
+        self._asked = resolve(own, inherited)
         self._fallbacks: dict[str, str] = {}
 
         for restriction in (*restrictions, *([] if context.options.status_server else [_NO_STATUS_SERVER])):
@@ -60,10 +67,9 @@ class SettingsReader:
         if not (always_reports or self._asks_for("report-progress") or self._asks_for("progress-pattern")):
             never_asked = not self._fallbacks.keys() & {"report-progress", "progress-pattern"}
             self._restrict(Restriction(["progress-timeout"], _NO_REPORTS, refuses=never_asked))
-        if "sidecars" in self._chosen and (error := self._error_in("sidecars", self._chosen["sidecars"].text)):
+        if "sidecars" in self._asked and (error := self._error_in("sidecars", self._asked["sidecars"].text)):
             self._restrict(Restriction(["sidecars"], error))
-        if own_budget and "max-restarts" in self._chosen and "max-restarts" not in own:
-            del self._chosen["max-restarts"]
+        if own_budget and self._asks_for("max-restarts") and "max-restarts" not in own:
             self._fallbacks["max-restarts"] = f"gives way to the job's own {own_budget}"
         self.settings = JobSettings(**self._values(), in_effect=own, inherited=inherited, fallbacks=self._fallbacks)
 
@@ -87,32 +93,23 @@ class SettingsReader:
         return error
 
     def _asks_for(self, name: str) -> bool:
-        return name in self._chosen and self._chosen[name].text not in _ALWAYS_POSSIBLE
+        return asks_for(self._asked, name) and name not in self._fallbacks
 
     def _restrict(self, restriction: Restriction) -> None:
         for name in filter(self._asks_for, restriction.settings):
-            setting, reason = self._chosen.pop(name), restriction.reason
-            outcome = "it is off"
-            if name == "restart-scope":
-                self._chosen[name], outcome = setting._replace(text=RestartScope.JOB), "scope job applies"
-            self._fallbacks[name] = f"{reason}; {outcome}"
+            setting, reason = self._asked[name], restriction.reason
+            self._fallbacks[name] = reason
             if restriction.refuses and setting.source == THE_JOB:
                 self.problems.append(_refusal(name, setting, reason))
             else:
-                message = f"{name}: {shorten(setting.text, 40)}, from {setting.origin}, {self._fallbacks[name]}"
-                self.warnings.append(Event("SettingNotApplied", message, warning=True))
+                self.warnings.append(Event("SettingNotApplied", fallback_message(name, setting, reason), warning=True))
 
     def _values(self) -> dict[str, Any]:
         options = self._context.options
         values: dict[str, Any] = {"worker_services": options.worker_services, "sidecars": options.sidecars}
-        for name, setting in self._chosen.items():
+        for name, setting in in_force(self._asked, self._fallbacks).items():
             if name != "profile" and (value := parse_setting(name, setting.text)) is not None:
                 values[name.replace("-", "_")] = value
-        scope = values.get("restart_scope", RestartScope.POD)
-        if scope is not RestartScope.POD or values.keys() & {"checkpoint_signal", "node_timeout"}:
-            values.setdefault("max_disruptions", FREE_DISRUPTIONS_OF_A_GANG)
-        if scope is RestartScope.IN_PLACE:
-            values.setdefault("restart_grace", RESTART_GRACE_IN_PLACE)
         return values
 
 

@@ -17,6 +17,7 @@ from shunter.controller.sync.finalizers import FinalizerRemover
 from shunter.controller.sync.recorder import EventRecorder
 from shunter.controller.sync.tracker import JobKey, JobTrackers
 from shunter.informers.objects import Document
+from shunter.informers.resources import NAMESPACES
 from shunter.metrics.collectors import Metrics
 from shunter.queue.work_queue import WorkQueue
 
@@ -121,6 +122,8 @@ class Handlers:
         self.finalizers.check(reference, new)
         for kind in self.caches.enabled.values() if self.active else ():
             for job in self.caches.jobs(kind):
+                if reference.resource == NAMESPACES and job.namespace != new.name:
+                    continue
                 # Only a job that has no pods yet, or lacks some, can be waiting for this object.
                 ledger = peek_ledger(job.body)
                 if not ledger or ledger.get("waiting") or ledger.get("phase") == Phase.SUSPENDED:

@@ -9,6 +9,7 @@ SMALLEST = {
     "kinds": NO_KINDS | {"jaxjob": True},
     "statusServer": {"enabled": False},
     "operator": {"failureLog": "off"},
+    "rbac": {"readNamespaces": False},
 }
 
 
@@ -54,6 +55,7 @@ def test_the_smallest_install_touches_only_its_jobs_pods_services_events_and_lea
         ("operator", {"forceDeleteAfter": "10m"}, "nodes"),
         ("operator", {"gangScheduler": "volcano"}, "podgroups.scheduling.volcano.sh priorityclasses.scheduling.k8s.io"),
         ("operator", {"gangScheduler": "other"}, "podgroups.scheduling.x-k8s.io priorityclasses.scheduling.k8s.io"),
+        ("rbac", {"readNamespaces": True}, "namespaces"),
         ("statusServer", {"enabled": True}, "configmaps secrets tokenreviews.authentication.k8s.io"),
     ],
 )
@@ -79,9 +81,17 @@ def test_listed_namespaces_leave_cluster_wide_only_what_has_no_namespace(render)
     assert {namespace for namespace, resource, _ in rights if resource == "pods"} == {"a", "123"}
     assert {resource for namespace, resource, _ in rights if namespace is None} == {
         "clustertrainingruntimes.trainer.kubeflow.org",
+        "namespaces",
         "priorityclasses.scheduling.k8s.io",
         "tokenreviews.authentication.k8s.io",
     }
+
+
+@pytest.mark.parametrize(("allowed", "rights"), [(True, {("leases.coordination.k8s.io", "get")}), (False, set())])
+def test_the_nodes_leases_can_only_be_read_one_by_one(render, allowed, rights):
+    granted = operators_rights(render(rbac={"readNodeLeases": allowed}))
+
+    assert {(resource, verb) for namespace, resource, verb in granted if namespace == "kube-node-lease"} == rights
 
 
 def test_an_install_can_do_without_any_cluster_wide_object(render):

@@ -6,7 +6,9 @@ import tomllib
 import pytest
 import yaml
 
+from shunter.cli.operator_config import operator_config
 from shunter.cli.run import command as run_command
+from shunter.controller.api.settings import PARSERS
 from shunter.controller.kinds.registry import KINDS
 from tests.support.helm import CHART
 
@@ -76,6 +78,20 @@ def test_the_operator_accepts_every_flag_that_the_chart_can_pass(render):
     assert parsed["status_server_secret_external"] is True
 
 
+def test_every_setting_can_be_a_job_default_and_keeps_its_text(render):
+    defaults = dict.fromkeys(PARSERS, "none")
+    defaults |= {"max-restarts": 0, "max-disruptions": 2_000_000, "report-progress": False, "node-timeout": "1m30s"}
+    defaults["progress-pattern"] = r'"a=b", $(HOME) (?P<step>\d+)$$'
+
+    # The kubelet turns each $$ of an argument into $, and expands nothing that follows it.
+    _, *flags = container(render(jobDefaults=defaults))["args"]
+    assert not any("$" in flag.replace("$$", "") for flag in flags)
+    parsed = run_command.make_context("run", [flag.replace("$$", "$") for flag in flags]).params
+
+    texts = {"max-restarts": "0", "max-disruptions": "2000000", "report-progress": "false"}
+    assert operator_config(parsed, None).options.job_defaults == defaults | texts
+
+
 def test_switches_that_are_off_reach_the_operator(render):
     _, *flags = container(render(operator={"pytorchInitContainer": False}, statusServer={"enabled": False}))["args"]
 
@@ -108,6 +124,8 @@ def test_the_longest_release_name_gives_legal_names(render):
         ({"kinds": dict.fromkeys(DEFAULTS["kinds"], False)}, "every kind is off"),
         ({"operator": {"forceDeleteAfter": "soon"}}, "forceDeleteAfter"),
         ({"operator": {"maxReplicas": 10_001}}, "maxReplicas"),
+        ({"jobDefaults": {"restart-scop": "job"}}, "restart-scop"),
+        ({"jobDefaults": {"silence-timeout": 600}}, "silence-timeout"),
         ({"watchNamespaces": ["a,b"]}, "watchNamespaces"),
         ({"rbac": {"clusterScoped": False}}, "needs watchNamespaces"),
         ({"rbac": {"clusterScoped": False}, "watchNamespaces": ["a"]}, "needs statusServer.enabled=false"),

@@ -3,8 +3,8 @@
 from shunter.controller.api.description import PodRevision
 from shunter.controller.api.kind import Context, StatusEndpoint
 from shunter.controller.api.options import Options
-from shunter.controller.api.setting_layers import NAMESPACES
 from shunter.controller.kinds.registry import KINDS
+from shunter.informers.resources import NAMESPACES
 from tests.frameworks.rendering import SMALL
 from tests.support.jobs import pod_specs, train_job, training_runtime, v1_job
 

@@ -203,7 +203,7 @@ def test_a_container_without_a_command_falls_back_even_if_the_job_asks(kind):
     job = describe(body, runtime=runtime)
 
     assert (job.problems, job.settings.restart_scope, job.settings.needs_agent) == ([], RestartScope.JOB, False)
-    assert warnings(job)[0].startswith("SettingNotApplied: restart-scope: in-place, from the job, needs the agent")
+    assert warnings(job)[0].startswith("SettingNotApplied: restart-scope: in-place, from the job, is not applied")
     assert warnings(job)[0].endswith("; scope job applies")
 
 

@@ -1,5 +1,6 @@
-{{/* A role's `template`, from its `pod` spec and the `step` of the TrainJob that feeds it, if any. */}}
+{{/* A role's `template`, from its `pod` spec, the `step` of the TrainJob that feeds it and its `sharedMemory`, if any. */}}
 {{- define "runtimes.group" -}}
+{{- include "runtimes.addSharedMemory" (dict "pod" .pod "size" .sharedMemory) }}
 {{- $group := dict "spec" (dict "template" (dict "spec" .pod)) }}
 {{- with .step }}
 {{- $_ := set $group "metadata" (dict "labels" (dict "trainer.kubeflow.org/trainjob-ancestor-step" .)) }}
@@ -17,7 +18,7 @@ template:
   spec:
     replicatedJobs:
       - name: node
-        template: {{ include "runtimes.group" (dict "step" "trainer" "pod" $pod) }}
+        template: {{ include "runtimes.group" (dict "step" "trainer" "pod" $pod "sharedMemory" .sharedMemory) }}
 {{- end }}
 
 {{/* Workers that only run sshd, and a launcher that starts once they all listen. The launcher decides the outcome. */}}
@@ -40,11 +41,11 @@ template:
     successPolicy: {operator: All, targetReplicatedJobs: [launcher]}
     replicatedJobs:
       - name: node
-        template: {{ include "runtimes.group" (dict "pod" (dict "securityContext" $group "containers" (list $worker))) }}
+        template: {{ include "runtimes.group" (dict "pod" (dict "securityContext" $group "containers" (list $worker)) "sharedMemory" .sharedMemory) }}
       - name: launcher
         dependsOn: [{name: node, status: Ready}]
         {{- $pod := dict "securityContext" $group "containers" (list $launcher) }}
-        template: {{ include "runtimes.group" (dict "step" "trainer" "pod" $pod) }}
+        template: {{ include "runtimes.group" (dict "step" "trainer" "pod" $pod "sharedMemory" .sharedMemory) }}
 {{- end }}
 
 {{/* Two initializers fill a volume, and the trainer starts when both are done. */}}
@@ -86,5 +87,5 @@ template:
           - {name: {{ $step }}, status: Complete}
           {{- end }}
         {{- $container := dict "name" "node" "image" .runtime.image "command" $command "resources" $shared.resources "volumeMounts" $mounts }}
-        template: {{ include "runtimes.group" (dict "step" "trainer" "pod" (dict "containers" (list $container))) }}
+        template: {{ include "runtimes.group" (dict "step" "trainer" "pod" (dict "containers" (list $container)) "sharedMemory" .sharedMemory) }}
 {{- end }}

@@ -6,6 +6,7 @@
 {{- fail (printf "runtimes.%s.policy: use one of %s" $name (keys $shapes | sortAlpha | join ", ")) }}
 {{- end }}
 {{- $_ := required (printf "runtimes.%s.image is required" $name) $runtime.image }}
+{{- $inputs := dict "runtime" $runtime "Values" $.Values "sharedMemory" (dig "sharedMemory" $.Values.sharedMemory $runtime) }}
 ---
 apiVersion: trainer.kubeflow.org/v1alpha1
 kind: ClusterTrainingRuntime
@@ -15,7 +16,10 @@ metadata:
     trainer.kubeflow.org/framework: {{ $runtime.framework | default $runtime.policy | quote }}
     app.kubernetes.io/name: {{ $.Chart.Name }}
     app.kubernetes.io/instance: {{ quote $.Release.Name }}
+  {{- with include "runtimes.annotations" $inputs | fromJson }}
+  annotations: {{ toJson . }}
+  {{- end }}
 spec:
-  {{- include (printf "runtimes.%s" $shape) (dict "runtime" $runtime "Values" $.Values) | nindent 2 }}
+  {{- include (printf "runtimes.%s" $shape) $inputs | nindent 2 }}
 {{- end }}
 {{- end }}

@@ -48,6 +48,11 @@
 {{- if not $operator.pytorchInitContainer }}
 - "--pytorch-init-container-image="
 {{- end }}
+{{- range $name, $value := .Values.jobDefaults }}
+{{- /* Helm would print a large number as a float, and the kubelet would expand a pattern's dollar signs. */}}
+{{- $text := ternary (int64 $value) $value (kindIs "float64" $value) | toString | replace "$" "$$" }}
+- {{ printf "--job-default=%s=%s" $name $text | quote }}
+{{- end }}
 {{- range .Values.extraArgs }}
 - {{ quote . }}
 {{- end }}

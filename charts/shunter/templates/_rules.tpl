@@ -60,6 +60,9 @@
 {{- if or .Values.kinds.trainjob .Values.operator.gangScheduler }}
 - {apiGroups: [scheduling.k8s.io], resources: [priorityclasses], verbs: [get, list, watch]}
 {{- end }}
+{{- if .Values.rbac.readNamespaces }}
+- {apiGroups: [""], resources: [namespaces], verbs: [get, list, watch]}
+{{- end }}
 {{- if .Values.operator.forceDeleteAfter }}
 - {apiGroups: [""], resources: [nodes], verbs: [get]}
 {{- end }}

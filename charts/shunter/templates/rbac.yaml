@@ -18,6 +18,12 @@ metadata:
 {{- $ownName := printf "%s-self" (include "shunter.fullname" .) }}
 {{- include "shunter.grant" (dict "root" . "name" $ownName "namespace" .Release.Namespace "rules" (include "shunter.ownRules" .)) }}
 
+{{- /* Only agents can time a node out, and they need the status server. */}}
+{{- if and .Values.rbac.readNodeLeases .Values.statusServer.enabled }}
+{{- $rules := "- {apiGroups: [coordination.k8s.io], resources: [leases], verbs: [get]}" }}
+{{- include "shunter.grant" (dict "root" . "name" (printf "%s-node-leases" $name) "namespace" "kube-node-lease" "rules" $rules) }}
+{{- end }}
+
 {{- range .Values.watchNamespaces }}
 {{- include "shunter.grant" (dict "root" $ "name" $name "namespace" . "rules" $jobRules) }}
 {{- else }}

@@ -47,7 +47,7 @@ from shunter.controller.kinds.trainjob.spec import (
     JobSpec,
 )
 from shunter.controller.kinds.trainjob.status import read_state, write_status
-from shunter.informers.resources import CONFIG_MAPS, SECRETS, SERVICES, Resource
+from shunter.informers.resources import CONFIG_MAPS, NAMESPACES, SECRETS, SERVICES, Resource
 
 _DEFAULT_BACKOFF_LIMIT = 6
 _EVENT_REASONS = {EventReason.CREATE_FAILED: "TrainJobResourcesCreationFailed"}
@@ -260,6 +260,7 @@ class TrainJobKind:
             Reference(TRAINING_RUNTIMES, _IN_USE_FINALIZER),
             Reference(CLUSTER_TRAINING_RUNTIMES, _IN_USE_FINALIZER),
             Reference(PRIORITY_CLASSES),
+            Reference(NAMESPACES),
         )
 
     def is_ours(self, body: JsonObject) -> bool:

@@ -38,7 +38,7 @@ from shunter.controller.kinds.v1 import kueue, labels, status
 from shunter.controller.kinds.v1.pod_group import SchedulingPolicy
 from shunter.controller.kinds.v1.pods import render_pod, render_service
 from shunter.controller.kinds.v1.roles import read_replica_map
-from shunter.informers.resources import CONFIG_MAPS, Resource
+from shunter.informers.resources import CONFIG_MAPS, NAMESPACES, Resource
 
 F = TypeVar("F", bound=Framework)
 
@@ -62,7 +62,7 @@ class V1Kind:
         return list(dict.fromkeys((*self._framework.dependent_resources, *filter(None, optional))))
 
     def references(self, options: Options) -> Sequence[Reference]:
-        return [Reference(PRIORITY_CLASSES)] if options.gang_scheduler else []
+        return [Reference(NAMESPACES), *([Reference(PRIORITY_CLASSES)] if options.gang_scheduler else [])]
 
     def runtime_source(self, body: JsonObject) -> None:
         return None

@@ -1,6 +1,16 @@
 """The resources that the fake server knows."""
 
-from shunter.informers.resources import CONFIG_MAPS, EVENTS, LEASES, NODES, PODS, SECRETS, SERVICES, Resource
+from shunter.informers.resources import (
+    CONFIG_MAPS,
+    EVENTS,
+    LEASES,
+    NAMESPACES,
+    NODES,
+    PODS,
+    SECRETS,
+    SERVICES,
+    Resource,
+)
 
 V1_JOBS = tuple(
     Resource("kubeflow.org/v1", kind, f"{kind.lower()}s")
@@ -21,6 +31,7 @@ BUILT_IN = (
     CONFIG_MAPS,
     SECRETS,
     EVENTS,
+    NAMESPACES,
     NODES,
     LEASES,
     AUTOSCALERS,
