@@ -16,13 +16,15 @@ from shunter.cli.manifests.manifest import Manifest, printable
 from shunter.controller.api.description import Job
 from shunter.controller.api.kind import Context, StatusEndpoint
 from shunter.controller.api.options import Options
+from shunter.controller.api.setting_layers import error_in
+from shunter.controller.api.settings import annotation_path, settings_in
 from shunter.controller.api.values import JsonObject, Problem, deep_copy, shorten
 from shunter.controller.crds import all_crds
 from shunter.controller.crds.core import core
 from shunter.controller.crds.schema import Schema
 from shunter.controller.kinds.registry import KINDS
 from shunter.controller.kinds.trainjob.runtime import read_runtime
-from shunter.informers.resources import Resource
+from shunter.informers.resources import NAMESPACES, Resource
 
 MAX_PROBLEMS = 100
 """Reported for one object, of each sort."""
@@ -86,16 +88,19 @@ def review(
     status_endpoint: StatusEndpoint | None = None,
 ) -> list[Review]:
     """Check the jobs and runtimes, and pass over other kinds. `namespace` is for manifests that name none."""
+    manifests = list(manifests)
     reviews = [found for manifest in manifests if (found := _admit(manifest, namespace))]
-    runtimes: dict[tuple[str, str | None, str], JsonObject] = {}
+    references: dict[tuple[str, str | None, str], JsonObject] = {
+        (NAMESPACES.kind, None, manifest.name): manifest.body for manifest in manifests if _is_namespace(manifest)
+    }
     for each in reviews:
         if (body := each.stored) and body["kind"] not in KINDS:
             _check_runtime(each, body)
             if not each.failed:
-                runtimes[body["kind"], body["metadata"].get("namespace"), body["metadata"]["name"]] = body
+                references[body["kind"], body["metadata"].get("namespace"), body["metadata"]["name"]] = body
 
     def lookup(resource: Resource, namespace: str, name: str) -> JsonObject | None:
-        return runtimes.get((resource.kind, namespace if resource.namespaced else None, name))
+        return references.get((resource.kind, namespace if resource.namespaced else None, name))
 
     context = Context(options=options or Options(), lookup=lookup, status_endpoint=status_endpoint)
     for each in reviews:
@@ -106,10 +111,20 @@ def review(
     return reviews
 
 
+def _is_namespace(manifest: Manifest) -> bool:
+    """Its annotations are the defaults of the jobs in it. One that the server would refuse is passed over."""
+    if (manifest.api_version, manifest.kind) != (NAMESPACES.api_version, NAMESPACES.kind):
+        return False
+    return not list(conform(deep_copy(manifest.body.get("metadata") or {}), core("ObjectMeta"), "metadata"))
+
+
 def _check_runtime(found: Review, body: JsonObject) -> None:
     found.report_new_errors(Problem(p.path.removeprefix("runtime."), p.message) for p in read_runtime(body).problems)
     if not found.failed:
         found.report("error", lone_runtime_problems(body))
+    for name, text in settings_in(body["metadata"].get("annotations")).items():
+        if error := error_in(name, text):
+            found.report("warning", [Problem(annotation_path(name), f"jobs will ignore it: {error}")])
 
 
 def _check_job(found: Review, body: JsonObject, context: Context) -> None:

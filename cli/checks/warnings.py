@@ -5,9 +5,11 @@ from collections.abc import Iterator
 from decimal import Decimal
 
 from shunter.cli.checks.admission import label_problems
-from shunter.controller.api.description import CleanPodPolicy, Group, Job, ReplicaId
+from shunter.controller.api.description import JOB_BUDGET, CleanPodPolicy, Group, Job, PodFailureAction, ReplicaId
+from shunter.controller.api.ledger import Cause, Failure
 from shunter.controller.api.options import Options
 from shunter.controller.api.quantity import gpu_count, read_amounts
+from shunter.controller.api.settings import NONE, RestartScope, annotation_path
 from shunter.controller.api.values import JsonObject, Problem, suggestion
 from shunter.controller.frameworks.registry import FRAMEWORKS
 from shunter.controller.planning.rendering import CreatePod, Renderer
@@ -21,6 +23,7 @@ def job_warnings(body: JsonObject, job: Job, options: Options) -> Iterator[Probl
     roles = _written_roles(body)
     yield from (Problem("", event.message) for event in job.warnings if event.warning)
     yield from _spec_warnings(body["spec"], job, options)
+    yield from _setting_warnings(job)
     for name, (key, path) in roles.items():
         if key != name:
             yield Problem(path, f"write it as {name}: Kueue and `kubectl scale` know no other spelling")
@@ -55,7 +58,21 @@ def _spec_warnings(spec: JsonObject, job: Job, options: Options) -> Iterator[Pro
         )
 
 
+def _setting_warnings(job: Job) -> Iterator[Problem]:
+    settings, own = job.settings, job.settings.in_effect
+    if own.get("checkpoint-notice", NONE) != NONE and not settings.checkpoint_signal:
+        yield Problem(annotation_path("checkpoint-notice"), "has no effect without shunter.dev/checkpoint-signal")
+    no_budget = settings.max_restarts is None and job.budgets.get(JOB_BUDGET) == 0
+    if "restart-scope" in own and settings.restart_scope is RestartScope.IN_PLACE and no_budget:
+        yield Problem(annotation_path("restart-scope"), "the job may not restart at all; set shunter.dev/max-restarts")
+
+
 def _group_warnings(job: Job, group: Group, pod: JsonObject, role_path: str | None) -> Iterator[Problem]:
+    wants_restarts = job.settings.max_restarts or job.settings.restart_scope is RestartScope.IN_PLACE
+    after_crash = group.pod_failure_policy(Failure(cause=Cause.CRASH), None).action
+    if role_path and wants_restarts and after_crash is PodFailureAction.FAIL_GROUP:
+        message = "under Never a crash fails the job, whatever its other settings allow; use OnFailure"
+        yield Problem(f"{role_path}.restartPolicy", message)
     if role_path and group.name in job.success_groups and pod["spec"]["restartPolicy"] == "Always":
         yield Problem(f"{role_path}.restartPolicy", "Always reruns training that has ended, so the job never succeeds")
     for problem in _pod_warnings(pod):

@@ -9,23 +9,34 @@ from rich.text import Text
 from shunter.cli.jobs.table import PHASE_STYLES
 from shunter.cli.jobs.target import Target, program_name
 from shunter.controller.api.description import ReplicaId
-from shunter.controller.api.ledger import Phase
+from shunter.controller.api.ledger import Incident, Ledger, Phase
 from shunter.controller.api.values import JsonObject, shorten
 from shunter.controller.planning.log_tail import one_line, plain_text
 from shunter.controller.view.explanation import Explanation
 from shunter.controller.view.job import brief_duration, replica_name
 from shunter.controller.view.reader import pod_selector
+from shunter.controller.view.settings import setting_notes, settings_in_force
 
 LOG_LINES = 12
 _MAX_EARLIER = 200
+_MAX_SETTING = 60
 _JUST_NOW_SECONDS = 5
 
 
 def as_data(explanation: Explanation, target: Target) -> JsonObject:
+    ledger = explanation.view.state.ledger
+    settings = settings_in_force(ledger).items()
     data = {
         "explanation": explanation.statements,
         "failure": explanation.failure,
-        "incidents": explanation.view.state.ledger.incidents,
+        "incidents": ledger.incidents,
+        "pendingStop": ledger.pending_stop,
+        "nonFiniteLoss": ledger.non_finite_loss or None,
+        "settings": {
+            name: {"value": each.text, "source": each.source, "profile": each.profile or None}
+            for name, each in settings
+        },
+        "settingNotes": list(setting_notes(ledger)),
         "suggestions": explanation.suggestions_with(_commands(explanation, target)),
     }
     return explanation.view.as_data() | dict(msgspec.json.decode(msgspec.json.encode(data)))
@@ -44,10 +55,6 @@ def print_explanation(explanation: Explanation, target: Target | None, screen: C
 
 def _paragraphs(explanation: Explanation, suggestions: list[str]) -> Iterator[tuple[str, Text]]:
     view = explanation.view
-
-    def heading(title: str) -> list[tuple[str, Text]]:
-        return [("", Text()), ("", Text(title, "bold"))]
-
     terminal = view.state.terminal
     age = view.seconds_since(terminal.at) if terminal else 0
     when = f" {brief_duration(age)} ago" if age >= _JUST_NOW_SECONDS else ""
@@ -58,18 +65,52 @@ def _paragraphs(explanation: Explanation, suggestions: list[str]) -> Iterator[tu
 
     if failure := explanation.failure:
         ago = f", {brief_duration(view.seconds_since(failure.at))} ago" if failure.at else ""
-        yield from heading("First failure" if view.phase == Phase.FAILED else f"Latest failure{ago}")
+        yield from _heading("First failure" if view.phase == Phase.FAILED else f"Latest failure{ago}")
         yield "  ", Text(one_line(explanation.failure_summary))
+        if explanation.incident and explanation.incident.checkpoint:
+            yield "  ", Text(one_line(f"{explanation.incident.checkpoint}."))
         yield from (("  | ", Text(line, no_wrap=True)) for line in plain_text(failure.log).splitlines()[-LOG_LINES:])
+    if explanation.incident:
+        yield from _stacks(explanation.incident)
     if explanation.earlier:
-        yield from heading("Earlier")
+        yield from _heading("Earlier")
     for incident in reversed(explanation.earlier):
         ago = f"{brief_duration(view.seconds_since(incident.ended_at))} ago: "
-        yield "  - ", Text(one_line(f"{ago}{shorten(incident.summary, _MAX_EARLIER)}. {incident.response}."))
+        sentences = filter(None, (shorten(incident.summary, _MAX_EARLIER), incident.checkpoint, incident.response))
+        yield "  - ", Text(one_line(f"{ago}{'. '.join(sentences)}."))
+    yield from _settings(view.state.ledger)
     if suggestions:
-        yield from heading("Try")
+        yield from _heading("Try")
     for suggestion in suggestions:
         yield "  - ", Text(one_line(suggestion), no_wrap=True)
+
+
+def _heading(title: str) -> list[tuple[str, Text]]:
+    return [("", Text()), ("", Text(title, "bold"))]
+
+
+def _stacks(incident: Incident) -> Iterator[tuple[str, Text]]:
+    if incident.stacks:
+        yield from _heading("Stacks, innermost call first")
+    for stack in incident.stacks:
+        several = any(mark in stack.ranks for mark in ",-")
+        who = f"{'Ranks' if several else 'Rank'} {stack.ranks}" if stack.ranks[:1].isdigit() else stack.ranks
+        yield "  ", Text(one_line(f"{who}: {stack.note}" if stack.note else who))
+        yield from (("  | ", Text(one_line(frame), no_wrap=True)) for frame in stack.frames)
+
+
+def _settings(ledger: Ledger) -> Iterator[tuple[str, Text]]:
+    settings, notes = settings_in_force(ledger), list(setting_notes(ledger))
+    if settings or notes:
+        yield from _heading("Settings")
+    lines = {name: one_line(f"{name}: {shorten(each.text, _MAX_SETTING)}") for name, each in settings.items()}
+    width = max(map(len, lines.values()), default=0)
+    for name, line in lines.items():
+        yield (
+            "  ",
+            Text.assemble(line.ljust(width), "  ", (one_line(f"({settings[name].origin})"), "dim"), no_wrap=True),
+        )
+    yield from (("  - ", Text(one_line(note))) for note in notes)
 
 
 def _commands(explanation: Explanation, target: Target) -> dict[str, str]:

@@ -42,7 +42,8 @@ class Setting(NamedTuple):
 def inherited_defaults(namespace: str, context: Context, runtime: Defaults | None) -> tuple[Defaults, ...]:
     """Once a job has started, only its ledger counts. So a job that an earlier release started inherits nothing."""
     state = context.state
-    if context.has_started or state.started_at or state.terminal:
+    suspended_by_another_operator = state.ledger.phase is None and state.suspended and state.started_at
+    if context.has_started or suspended_by_another_operator or state.terminal:
         return state.ledger.inherited_settings
     metadata = (context.lookup(NAMESPACES, "", namespace) or {}).get("metadata") or {}
     layers = (

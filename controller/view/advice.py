@@ -6,6 +6,7 @@ from shunter.controller.api.description import JOB_BUDGET, GroupFailureReason
 from shunter.controller.api.ledger import Cause, Failure, Waiting
 from shunter.controller.api.state import EndReason
 from shunter.controller.api.symptoms import CrashSymptom, WaitSymptom, crash_symptom, wait_symptoms
+from shunter.controller.planning.pod_status import AGENT_LOST, AGENT_NOT_STARTED, NODE_LOST
 from shunter.controller.view.job import JobView
 
 STOP_LEFTOVERS = "Delete the job to free them. With cleanPodPolicy: Running, pods stop when their job ends."
@@ -15,6 +16,16 @@ NO_OPERATOR = (
 _MEND = "Mend the field named above; `{program} lint FILE` finds such faults without a cluster."
 _REFUSED = "The API server or an admission policy refuses it. Change the pod template as the message says."
 _RETRIES = "Mend the first failure. If it was chance, allow more retries with backoffLimit."
+_RESTARTS = "Mend the first failure. If it was chance, raise shunter.dev/max-restarts, which wins over backoffLimit."
+_NO_PYTHON = (
+    "Put python3 on the image's PATH, or begin the command with the path of its Python. "
+    "To run without the agent, set the settings that need it, or their profile, to none."
+)
+_REACH_THE_OPERATOR = "that no NetworkPolicy or proxy keeps the pod from the operator's status server"
+NON_FINITE_LOSS = (
+    "Training seldom recovers from that, and Shunter does not stop it. "
+    "Go back to an earlier checkpoint, and check the learning rate, the precision and the data."
+)
 _NO_ACTION = "Nothing: this passes by itself."
 
 WAITING = {
@@ -35,7 +46,13 @@ WAITING = {
     "InitContainerFailed": "Read why with `kubectl logs POD -c CONTAINER`.",
     "Unhealthy": "The container's startupProbe keeps failing. Check the probe, and that container's log.",
     "CrashLoopBackOff": "Read how the last run ended: {previous_logs}",
-    "NodeLost": "Kubernetes evicts the pods in about five minutes. If the node is gone for good, have it deleted.",
+    NODE_LOST: (
+        "Kubernetes evicts the pods in about five minutes, and shunter.dev/node-timeout acts sooner. "
+        "If the node is gone for good, have it deleted."
+    ),
+    "Barrier": "This passes by itself. If it lasts, look for a pod that is still starting or stopping: {describe_pods}",
+    "AgentUnreachable": f"Training goes on, but unwatched. Check that the node is up, and {_REACH_THE_OPERATOR}.",
+    AGENT_NOT_STARTED: _NO_PYTHON,
     "StuckTerminating": "Look for finalizers on that pod. If its node is gone for good, delete the pod with --force.",
     "Terminating": _NO_ACTION,
     "BackOff": "The delay grows while pods keep failing soon after they start. Mend the failure.",
@@ -72,18 +89,24 @@ FAILURE_REASONS: dict[str, str] = {
     GroupFailureReason.PERMANENT_EXIT_CODE: "Under restartPolicy ExitCode, only codes from 128 up are tried again.",
     GroupFailureReason.OUT_OF_RETRIES: _RETRIES,
     "MPIJobEvicted": "To have an evicted worker replaced instead, set shunter.dev/max-disruptions or restart-scope.",
-    EndReason.PROGRESS_TIMEOUT: _RETRIES,
-    EndReason.OUT_OF_RESTARTS: (
-        "Mend the first failure. If it was chance, raise backoffLimit, or the runtime's maxRestarts."
-    ),
+    EndReason.PROGRESS_TIMEOUT: _RESTARTS,
+    EndReason.OUT_OF_RESTARTS: _RESTARTS,
 }
 
 CAUSES = {
     Cause.CRASH: "If its pod was kept, read the whole log: {replica_logs}",
     Cause.DISRUPTION: "The cluster took the pod. To outlast that, save checkpoints and set shunter.dev/restart-scope.",
     Cause.VANISHED: "Something deleted the pod: a person, a clean-up job, or the removal of its node.",
-    Cause.HANG: "Look for a rank that stopped, with NCCL_DEBUG=INFO. If steps are just slow, raise progress-timeout.",
+    Cause.HANG: "If steps are just slow, raise silence-timeout or progress-timeout, whichever ran out.",
 }
+POD_REASONS = {
+    AGENT_NOT_STARTED: _NO_PYTHON,
+    AGENT_LOST: f"Its agent fell silent. Check that the node was not overloaded, and {_REACH_THE_OPERATOR}.",
+    NODE_LOST: "Tell the cluster's administrator which node it was. If it was only cut off, its ranks may still write.",
+}
+_FIND_THE_RANK = (
+    "Look for a rank that stopped, with NCCL_DEBUG=INFO. With shunter.dev/silence-timeout, Shunter names it."
+)
 CRASH_SYMPTOMS = {
     CrashSymptom.OUT_OF_MEMORY: "It went over its memory limit. Raise the limit, or use fewer data loader workers.",
     CrashSymptom.OUT_OF_GPU_MEMORY: (
@@ -112,8 +135,10 @@ def for_waiting(waiting: Waiting) -> list[str]:
 def for_failed_job(view: JobView) -> list[str]:
     terminal, ledger = view.state.terminal, view.state.ledger
     reason = next((reason for reason in ledger.failure_reasons if reason in FAILURE_REASONS), None)
-    if reason == EndReason.OUT_OF_RESTARTS and view.job.budgets.get(JOB_BUDGET) == 0:
-        reason = GroupFailureReason.OUT_OF_RETRIES
+    # Where max-restarts holds, it is the only budget of a v1 job, and raising backoffLimit would change nothing.
+    shares_budget = all(group.budget == JOB_BUDGET for group in view.job.groups)
+    if reason == GroupFailureReason.OUT_OF_RETRIES and shares_budget and view.job.settings.max_restarts is not None:
+        reason = EndReason.OUT_OF_RESTARTS
     # A job that never started quotes what the cluster said. One that a pod failed quotes that pod's log instead.
     symptoms = wait_symptoms(terminal.message) if terminal and not ledger.failed_by_incident else []
     return [*([FAILURE_REASONS[reason]] if reason else []), *(WAIT_SYMPTOMS[symptom] for symptom in symptoms)]
@@ -121,7 +146,9 @@ def for_failed_job(view: JobView) -> list[str]:
 
 def for_failure(failure: Failure, *, final: bool) -> Iterator[str]:
     """`final` says that the failure ended the job. Otherwise its pod has been replaced, and its log is gone."""
-    if failure.lost_connection:
+    if failure.reason in POD_REASONS:
+        yield POD_REASONS[failure.reason]
+    elif failure.lost_connection:
         yield "This pod only lost a peer. Look for the rank that stopped first: {logs}"
     elif failure.node_fault and failure.cause is Cause.CRASH:
         yield "The node's GPU or its driver has failed. Tell the cluster's administrator which node it was."
@@ -129,3 +156,5 @@ def for_failure(failure: Failure, *, final: bool) -> Iterator[str]:
         yield CRASH_SYMPTOMS[symptom]
     elif failure.cause is not Cause.CRASH or final:
         yield CAUSES[failure.cause]
+    if failure.cause is Cause.HANG and not failure.pod:
+        yield _FIND_THE_RANK

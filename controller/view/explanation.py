@@ -3,10 +3,11 @@
 from collections.abc import Iterator, Mapping
 from typing import NamedTuple
 
-from shunter.controller.api.ledger import Cause, Failure, Incident, Phase
+from shunter.controller.api.ledger import Cause, Failure, Incident, PendingStop, Phase, StopReason
 from shunter.controller.api.state import EndReason, TerminalCondition
 from shunter.controller.api.values import counted
 from shunter.controller.api.well_known import queue_of
+from shunter.controller.planning.checkpoints import uncaught_message
 from shunter.controller.planning.failures import describe_failure, first_crash, time_key
 from shunter.controller.planning.root_cause import AFTERMATH_SECONDS, latest_crashes, may_be_aftermath, summarize
 from shunter.controller.view import advice
@@ -26,6 +27,12 @@ class Explanation(NamedTuple):
     suggestions: list[str]
     """Words in braces stand for commands, which `suggestions_with` fills in."""
 
+    @property
+    def incident(self) -> Incident | None:
+        """The record of `failure`. There is none of a container that the kubelet restarted."""
+        incidents = self.view.state.ledger.incidents
+        return incidents[-1] if len(incidents) > len(self.earlier) else None
+
     def suggestions_with(self, commands: Mapping[str, str] | None) -> list[str]:
         """Without commands, as for a sandbox that is about to go, a suggestion that needs one is left out."""
         return [text.format_map(commands or {}) for text in self.suggestions if commands or "{" not in text]
@@ -40,6 +47,8 @@ def explain(view: JobView) -> Explanation:
         said.append((view.ledger_error, "If the operator is newer than this command, upgrade the command."))
     else:
         said += _explain_unmanaged(view) if view.state.ledger.phase is None else _explain_managed(view)
+    if loss := view.state.ledger.non_finite_loss:
+        said.append((f"Its {loss}.", advice.NON_FINITE_LOSS))
 
     troubled = view.phase in (Phase.FAILED, Phase.RESTARTING) or view.reason.endswith("BackOff")
     suggestions = list(advice.for_failure(failure, final=terminal is not None)) if failure and troubled else []
@@ -104,10 +113,15 @@ def _explain_managed(view: JobView) -> Iterator[_Statement]:
         yield (f"It waits for Kueue to admit it from queue {queue}.", "See what it lacks: {workloads}")
     elif view.state.suspended:
         yield ("It has no pods until it is resumed.", "Resume it: {resume}")
+    elif ledger.stopping:
+        yield (_describe_stop(view, ledger.stopping),)
     elif ledger.waiting:
         yield (ledger.waiting.message, *advice.for_waiting(ledger.waiting))
     elif view.phase != Phase.RUNNING:
         yield ("Its pods are starting. A large image can take minutes to pull.", "Watch them: {describe_pods}")
+    if ledger.pending_stop and ledger.pending_stop.uncaught:
+        warning = uncaught_message(view.job.settings.checkpoint_signal)
+        yield (f"{ledger.pending_stop.message}. {warning}.", "Handle that signal in the training code.")
     if view.phase == Phase.RUNNING:
         ready = "" if view.ready is None else f"{view.ready} of {counted(view.size or 0, 'pod')} ready, "
         yield (f"{ready}{counted(view.restarts, 'restart')}.",)
@@ -115,6 +129,13 @@ def _explain_managed(view: JobView) -> Iterator[_Statement]:
         yield (f"{progress}; reported {brief_duration(view.seconds_since(view.progress.reported_at))} ago.",)
     for problem in ledger.problems:
         yield (f"An invalid setting is being ignored: {problem}", advice.WAITING[EndReason.INVALID])
+
+
+def _describe_stop(view: JobView, stop: PendingStop) -> str:
+    if stop.reason is StopReason.HANG:
+        return f"{stop.message}. The ranks' stacks are being taken before they are stopped."
+    left = brief_duration(max(int((stop.until - view.now).total_seconds()), 0))
+    return f"{stop.message}. All ranks were sent {view.job.settings.checkpoint_signal}, and have {left} left to save."
 
 
 def describe_progress(view: JobView) -> str:

@@ -15,7 +15,7 @@ from tests.support.operator_process import OperatorProcess
 
 CHECKOUT = Path(__file__).resolve().parents[2]
 PACKAGES = tomllib.loads((CHECKOUT / "pyproject.toml").read_text())["tool"]["setuptools"]["packages"]
-SOURCE = ("cli", "controller", "informers", "metrics", "queue", "sandbox")
+SOURCE = ("agent", "cli", "controller", "informers", "metrics", "queue", "sandbox")
 
 JOB = """
 apiVersion: kubeflow.org/v1

@@ -142,6 +142,37 @@ async def test_what_a_job_inherits_is_stored_before_it_has_a_pod():
 
 
 @on_virtual_time
+async def test_a_train_job_inherits_from_all_three_layers_and_then_restarts_as_a_gang():
+    cluster, runtime = cluster_with(GANG), training_runtime()
+    runtime["metadata"]["annotations"] = annotations({"max-restarts": "1"})
+    cluster.create(runtime)
+    async with running_controller(cluster, Options(job_defaults={"max-disruptions": "0"})) as controller:
+        cluster.create(job_of("TrainJob"))
+        await controller.settle()
+        for _ in range(2):
+            assert cluster.outcome("mnist") is None
+            cluster.start_pods()
+            cluster.finish_pod(cluster.pod_names("mnist")[0], 1)
+            await controller.advance(60)
+
+    ledger = cluster.ledger("mnist")
+    sources = [each["source"] for each in ledger["inheritedSettings"]]
+    assert sources == ["TrainingRuntime torch", "namespace default", "the operator"]
+    assert (ledger["attempt"], ledger["failureReasons"]) == (1, ["ReachedMaxRestarts"])
+
+
+@on_virtual_time
+async def test_a_job_that_another_operator_started_and_suspended_inherits_nothing():
+    cluster = cluster_with(GANG)
+    status = {"startTime": "2020-01-01T00:00:00Z", "conditions": [{"type": "Suspended", "status": "True"}]}
+    cluster.create(pytorch_job() | {"status": status})
+    async with running_controller(cluster) as controller:
+        await controller.settle()
+
+    assert not restarts_as_a_gang(cluster)
+
+
+@on_virtual_time
 @pytest.mark.parametrize("suspended", [False, True])
 async def test_a_job_that_started_without_defaults_never_gets_any(suspended):
     cluster = cluster_with({})

@@ -27,6 +27,7 @@ TEMPLATE_PATH = "runtime.spec.template.spec"
 ROLES_PATH = f"{TEMPLATE_PATH}.replicatedJobs"
 _RULE_NAME = re.compile(r"[A-Za-z]([A-Za-z0-9_,:]{0,126}[A-Za-z0-9_])?")
 _NOT_A_LABEL = "use at most 63 lower-case letters, digits and dashes, beginning with a letter"
+_NO_IN_PLACE_RESTART = "InPlaceRestart is not supported; use the annotation shunter.dev/restart-scope: in-place"
 _FOREIGN_MANAGER = "handing the pods to another controller is not supported; remove it"
 
 
@@ -139,7 +140,7 @@ def _template_problems(template: TemplateSpec, roles: Sequence[str]) -> Iterator
 def _failure_policy_problems(policy: FailurePolicy, roles: Sequence[str]) -> Iterator[Problem]:
     path = f"{TEMPLATE_PATH}.failurePolicy"
     if policy.restart_strategy == "InPlaceRestart":
-        yield Problem(f"{path}.restartStrategy", "InPlaceRestart is not supported; use Recreate or BlockingRecreate")
+        yield Problem(f"{path}.restartStrategy", _NO_IN_PLACE_RESTART)
     taken = set()
     for position, rule in enumerate(policy.rules):
         rule_path, name = f"{path}.rules[{position}]", rule.name or f"failurePolicyRule{position}"
