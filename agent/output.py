@@ -1,0 +1,128 @@
+"""Passes the command's output on, and keeps the end of it.
+
+Each stream has a thread that does nothing else, so no other work of the agent holds the output up.
+"""
+
+from __future__ import annotations
+
+import fcntl
+import math
+import os
+import select
+import termios
+import threading
+import time
+from contextlib import suppress
+from queue import SimpleQueue
+
+STDOUT, STDERR = 1, 2
+_F_SETPIPE_SZ = 1031
+_PIPE_BYTES = 256 * 1024
+_CHUNK_BYTES = 64 * 1024
+_TAIL_BYTES = 64 * 1024
+_UNSCANNED_BYTES = 128 * 1024
+
+
+class Tail:
+    """The last bytes that were appended, by any thread."""
+
+    def __init__(self, limit: int) -> None:
+        self._limit = limit
+        self._bytes = bytearray()
+        self._lock = threading.Lock()
+
+    def append(self, chunk: bytes) -> None:
+        with self._lock:
+            self._bytes += chunk
+            del self._bytes[: -self._limit]
+
+    def read(self) -> bytes:
+        with self._lock:
+            return bytes(self._bytes)
+
+    def take(self) -> bytes:
+        with self._lock:
+            taken, self._bytes = self._bytes, bytearray()
+        return bytes(taken)
+
+
+class Stream:
+    """A pipe that the command writes to, and that is copied to one of the agent's own descriptors."""
+
+    def __init__(self, destination: int, tail: Tail) -> None:
+        self._destination = destination
+        self._tail = tail
+        self._source, self.pipe = os.pipe()
+        # A larger pipe covers the moments in which another thread holds the interpreter.
+        with suppress(OSError):
+            fcntl.fcntl(self.pipe, _F_SETPIPE_SZ, _PIPE_BYTES)
+        self._copying = False
+        self.unscanned = Tail(_UNSCANNED_BYTES)
+        self.written_at = -math.inf
+        threading.Thread(target=self._copy, daemon=True).start()
+
+    def is_drained(self) -> bool:
+        # The flag is raised before the pipe is read, so it must be looked at after the pipe.
+        return not any(fcntl.ioctl(self._source, termios.FIONREAD, bytes(4))) and not self._copying
+
+    def _copy(self) -> None:
+        readable = select.poll()
+        readable.register(self._source, select.POLLIN)
+        while readable.poll():
+            self._copying = True
+            chunk = os.read(self._source, _CHUNK_BYTES)
+            self.written_at = time.monotonic()
+            self._tail.append(chunk)
+            self.unscanned.append(chunk)
+            _write_all(self._destination, chunk)
+            self._copying = False
+
+
+class Output:
+    def __init__(self) -> None:
+        self.tail = Tail(_TAIL_BYTES)
+        self.stdout = Stream(STDOUT, self.tail)
+        # Two pipes to one destination would change the order of the lines.
+        self.stderr = self.stdout if os.path.sameopenfile(STDOUT, STDERR) else Stream(STDERR, self.tail)
+        self.streams = list(dict.fromkeys([self.stdout, self.stderr]))
+        self._notices: SimpleQueue[bytes | threading.Event] = SimpleQueue()
+        threading.Thread(target=self._write_notices, daemon=True).start()
+
+    def say(self, text: str) -> None:
+        """Write a line of the agent's own. It does not count as the command's output, and never blocks."""
+        printable = "".join(char if char.isprintable() else " " for char in text)
+        self.echo(f"shunter-agent: {printable}\n".encode())
+
+    def echo(self, text: bytes) -> None:
+        self._notices.put(text)
+
+    def drain(self, timeout: float) -> None:
+        """Wait until all that the command has written so far has been passed on."""
+        deadline = time.monotonic() + timeout
+        while not all(stream.is_drained() for stream in self.streams) and time.monotonic() < deadline:
+            time.sleep(0.002)
+
+    def flush(self, timeout: float) -> None:
+        self.drain(timeout)
+        written = threading.Event()
+        self._notices.put(written)
+        written.wait(1)
+
+    def _write_notices(self) -> None:
+        while True:
+            notice = self._notices.get()
+            if isinstance(notice, bytes):
+                _write_all(STDERR, notice)
+            else:
+                notice.set()
+
+
+def _write_all(descriptor: int, chunk: bytes) -> None:
+    while chunk:
+        try:
+            chunk = chunk[os.write(descriptor, chunk) :]
+        except BlockingIOError:
+            select.select([], [descriptor], [])
+        except OSError:
+            # A log that cannot be written is no reason to stop training.
+            return
