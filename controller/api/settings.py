@@ -29,6 +29,9 @@ AGENT_SETTINGS = ("restart-scope", "silence-timeout", "progress-pattern", "check
 
 # The others cannot be caught, or the kernel sends them for reasons of its own, such as a fault or a closed pipe.
 _SIGNALS = ("USR1", "USR2", "TERM", "INT", "HUP", "QUIT", "ALRM", "URG", "XCPU", "WINCH")
+# Python compiles a range character by character, so hundreds of wide ones would hold the operator up for seconds.
+_WIDE_RANGE = re.compile(r"-\\?[^\x00-\xff]|-\\[uUN]")
+_MAX_WIDE_RANGES = 8
 _ESCAPE_OR_SET = re.compile(r"\\[^z]|\[\^?\]?(?:\\.|[^\]\\])*\]", re.DOTALL)
 _NEWER_SYNTAX = re.compile(r"\(\?>|[*+?]\+|\{[0-9,]+\}\+|\\z")
 
@@ -136,6 +139,8 @@ def _progress_pattern(text: str) -> str:
         return PATTERNS[text]
     if len(text) > MAX_PATTERN_LENGTH:
         raise ValueError(f"must have at most {MAX_PATTERN_LENGTH} characters")
+    if len(_WIDE_RANGE.findall(text)) > _MAX_WIDE_RANGES:
+        raise ValueError(f"must have at most {_MAX_WIDE_RANGES} ranges of characters that go beyond Latin-1")
     try:
         # Python's warnings about a user's pattern have no place in the operator's log.
         with warnings.catch_warnings(action="ignore"):

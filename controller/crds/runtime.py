@@ -257,7 +257,7 @@ def _failure_policy() -> Schema:
         policy,
         rule(
             "self.restartStrategy != 'InPlaceRestart'",
-            "InPlaceRestart is not supported: use Recreate or BlockingRecreate",
+            "InPlaceRestart is not supported: use the annotation shunter.dev/restart-scope: in-place",
             "restartStrategy",
         ),
     )

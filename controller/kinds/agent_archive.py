@@ -5,7 +5,17 @@ from importlib.resources import files
 from io import BytesIO
 from zipfile import ZIP_DEFLATED, ZipFile, ZipInfo
 
-_MAIN = b"import sys\n\nfrom shunter_agent.main import main\n\nsys.exit(main())\n"
+# Any Python can run this much, where the agent's own files would only give an older one a SyntaxError.
+_MAIN = b"""\
+import sys
+
+if sys.version_info < (3, 8):
+    sys.exit("Shunter's agent needs Python 3.8 or later, and %s is %d.%d" % ((sys.executable,) + sys.version_info[:2]))
+
+from shunter_agent.main import main
+
+sys.exit(main())
+"""
 
 
 @cache

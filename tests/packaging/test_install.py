@@ -10,6 +10,7 @@ from pathlib import Path
 
 import pytest
 
+from shunter.controller.kinds.agent_archive import agent_archive
 from shunter.sandbox.processes import Process
 from tests.support.operator_process import OperatorProcess
 
@@ -99,6 +100,10 @@ def test_a_wheel_built_from_the_source_archive_runs_a_job_in_its_own_sandbox(rep
 def test_a_git_install_runs_a_job(repository, cluster, namespace, tmp_path):
     package = install(f"git+{repository.as_uri()}", tmp_path / "venv")
     assert source_files(package) == source_files(repository)
+    zip_the_agent = "from shunter.controller.kinds.agent_archive import agent_archive; print(agent_archive().hex())"
+    assert (
+        bytes.fromhex(run(tmp_path / "venv" / "bin" / "python", "-c", zip_the_agent, cwd=tmp_path)) == agent_archive()
+    )
 
     program = tmp_path / "venv" / "bin" / "shunter"
     operator = OperatorProcess(cluster.operator_kubeconfig, tmp_path / "log", [namespace], program=program)

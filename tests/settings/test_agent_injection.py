@@ -14,9 +14,10 @@ from shunter.controller.api.kind import Context
 from shunter.controller.api.options import Options
 from shunter.controller.api.owned_objects import decode_pod
 from shunter.controller.api.settings import RestartScope
+from shunter.controller.kinds.agent_archive import agent_archive
 from shunter.controller.kinds.registry import KINDS
 from tests.settings.described import COMMAND, describe, job_of, last_pod, warnings, with_command
-from tests.support.jobs import env, mpi_job, pod_specs, training_runtime
+from tests.support.jobs import env, mpi_job, pod_specs, role, training_runtime
 from tests.trainjob import manifests
 
 CHECKOUT = Path(__file__).parents[2]
@@ -132,6 +133,23 @@ def test_the_config_map_holds_the_agents_source_as_a_program(tmp_path):
     assert {entry.date_time[0] for entry in archive.infolist()} == {1980}
     assert "--grace-period" in usage.stdout, usage.stderr
     assert (config_map.lifetime, config_map.updated) == (Lifetime.WHILE_RUNNING, False)
+
+
+def test_an_old_python_is_told_why_it_cannot_run_the_agent(tmp_path):
+    (tmp_path / "agent.pyz").write_bytes(agent_archive())
+    as_if_old = "import runpy, sys, zipimport; sys.version_info = (3, 6, 9); runpy.run_path('agent.pyz')"
+
+    result = subprocess.run([sys.executable, "-c", as_if_old], cwd=tmp_path, capture_output=True, text=True)
+
+    assert result.stderr == f"Shunter's agent needs Python 3.8 or later, and {sys.executable} is 3.6\n"
+
+
+def test_a_template_cannot_claim_an_agent():
+    claim, v1 = {"annotations": {"shunter.dev/agent": "in-place"}}, job_of()
+    role(v1, "Worker")["template"]["metadata"] = claim
+
+    for body in (v1, job_of("TrainJob", runtime_patches=[manifests.patch(metadata=claim)])):
+        assert "shunter.dev/agent" not in last_pod(describe(body))["metadata"]["annotations"]
 
 
 def test_pods_keep_their_volumes_sources_after_the_setting_is_removed():

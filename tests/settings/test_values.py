@@ -46,6 +46,7 @@ def test_a_value_reaches_its_field(name, text, value):
         ("progress-pattern", "(?P<step>a{99999999999999999999})", "not a regular expression"),
         ("progress-pattern", "(" * 1000, "not a regular expression"),
         ("progress-pattern", "(?P<step>.)" + "a" * 1024, "at most 1024 characters"),
+        ("progress-pattern", "(?P<step>.)" + "[a-\uffff][a-\\uffff][a-\\\uffff]" * 3, "at most 8 ranges"),
         ("progress-pattern", r"(?P<step>\d++)", "must not use ++"),
         ("progress-pattern", r"(?P<step>\d{1,3}+)", "must not use {1,3}+"),
         ("progress-pattern", r"(?>a)(?P<step>\d+)", "must not use (?>"),

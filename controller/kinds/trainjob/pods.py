@@ -5,7 +5,7 @@ from hashlib import sha1
 from shunter.controller.api.description import PodRevision
 from shunter.controller.api.gang import priority_of
 from shunter.controller.api.kind import Context
-from shunter.controller.api.owned_objects import KIND_LABEL, POSITION_LABEL
+from shunter.controller.api.owned_objects import AGENT_ANNOTATION, KIND_LABEL, POSITION_LABEL
 from shunter.controller.api.pod_spec import all_containers, append, container_named, env_vars, field_env, upsert
 from shunter.controller.api.settings import JobSettings
 from shunter.controller.api.values import JsonObject, deep_copy
@@ -79,6 +79,8 @@ class PodRenderer:
         layout = self._layout
         spec = deep_copy(role.template["spec"])
         metadata = {key: dict(role.template["metadata"].get(key, {})) for key in ("labels", "annotations")}
+        # A template that was copied from a live pod may claim an agent that this pod does not get.
+        metadata["annotations"].pop(AGENT_ANNOTATION, None)
 
         if layout.policy.follows_user_env():
             self._add_trainer_env(role, spec)

@@ -3,6 +3,7 @@
 from dataclasses import replace
 
 from shunter.controller.api.description import PodRevision
+from shunter.controller.api.owned_objects import AGENT_ANNOTATION
 from shunter.controller.api.pod_spec import append, container_named
 from shunter.controller.api.settings import RestartScope
 from shunter.controller.api.values import JsonObject, deep_copy
@@ -19,6 +20,8 @@ def render_pod(framework: Framework, role: Role, index: int, revision: PodRevisi
     given = template.get("metadata") or {}
     metadata = {key: given[key] for key in framework.copied_metadata if given.get(key)}
     metadata["labels"] = (given.get("labels") or {}) | _replica_labels(framework, role, index)
+    # A template that was copied from a live pod may claim an agent that this pod does not get.
+    metadata.get("annotations", {}).pop(AGENT_ANNOTATION, None)
     if framework.is_master(role, index):
         metadata["labels"][labels.JOB_ROLE] = "master"
 
