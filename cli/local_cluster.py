@@ -11,7 +11,9 @@ import click
 from rich.console import Console
 from rich.progress import BarColumn, DownloadColumn, Progress, TaskID
 
+from shunter.cli.operator_config import DEFAULT_NAMESPACE
 from shunter.controller.crds import all_crds
+from shunter.sandbox.admin import NAMESPACES
 from shunter.sandbox.cluster import PROGRAMS, Sandbox, running_sandbox
 from shunter.sandbox.control_plane import ControlPlane
 from shunter.sandbox.errors import SandboxError
@@ -76,13 +78,15 @@ def _download_programs() -> None:
 
 
 def _start_operator(plane: ControlPlane, flags: Sequence[str]) -> None:
-    health = f"{LOOPBACK}:{free_port()}"
+    health, status_server = (f"{LOOPBACK}:{free_port()}" for _ in range(2))
+    plane.api.create(NAMESPACES, None, {"metadata": {"name": DEFAULT_NAMESPACE}})
     run = [
         *(sys.executable, "-P", "-c", "from shunter.cli.main import main; main(prog_name='shunter')", "run"),
         f"--kubeconfig={plane.kubeconfig}",
-        # The node has no DNS for the init container to ask, and cannot mount the status server's token.
+        # The node has no DNS for the init container to ask, or for a pod to find the status server by.
         "--pytorch-init-container-image=",
-        "--status-server=false",
+        f"--status-server-bind-address={status_server}",
+        f"--status-server-url=https://{status_server}",
         f"--metrics-bind-address={LOOPBACK}:{free_port()}",
         f"--health-probe-bind-address={health}",
         *flags,

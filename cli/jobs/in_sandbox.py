@@ -26,7 +26,7 @@ from shunter.sandbox.admin import NAMESPACES, SERVICE_ACCOUNTS
 from shunter.sandbox.control_plane import ControlPlane
 from shunter.sandbox.node.capabilities import ignored_settings
 
-OPTIONS = Options(status_server=False, pytorch_init_image="")
+OPTIONS = Options(pytorch_init_image="")
 """As the sandbox starts its operator."""
 STUCK_SECONDS = 15
 _PASSING_REASONS = (EXPECTED_REASONS - {"SchedulingGated"}) | {"CrashLoopBackOff", "StuckTerminating"}

@@ -3,6 +3,7 @@
 from collections.abc import Iterator
 
 from shunter.sandbox.admin import Object
+from shunter.sandbox.node.volumes import TOKEN_VOLUME_PREFIX, provided_mounts
 from shunter.sandbox.processes import LOOPBACK
 
 NODE_NAME = "sandbox"
@@ -13,8 +14,6 @@ MANUAL_ANNOTATION = "sandbox.shunter.dev/manual"
 CAPACITY = {"cpu": "10000", "memory": "100Ti", "ephemeral-storage": "100Ti", "pods": "100000"}
 IGNORED_FIELDS = ("livenessProbe", "readinessProbe", "startupProbe", "lifecycle", "volumeDevices", "restartPolicyRules")
 IGNORED_POD_FIELDS = ("hostAliases", "dnsConfig", "readinessGates", "runtimeClassName", "resourceClaims")
-# The API server adds these to every pod.
-TOKEN_VOLUME_PREFIX = "kube-api-access-"
 DEFAULT_MESSAGE_PATH = "/dev/termination-log"
 
 
@@ -34,10 +33,11 @@ def ignored_settings(spec: Object) -> Iterator[str]:
     yield from (field for field in (*IGNORED_POD_FIELDS, "securityContext") if spec.get(field))
     for container in (*spec.get("initContainers", []), *spec["containers"]):
         ignored = [field for field in (*IGNORED_FIELDS, "securityContext") if container.get(field)]
+        provided = [mount for mount, _ in provided_mounts(spec, container)]
         ignored += [
             f"mount at {mount['mountPath']}"
             for mount in container.get("volumeMounts", [])
-            if not mount["name"].startswith(TOKEN_VOLUME_PREFIX)
+            if mount not in provided and not mount["name"].startswith(TOKEN_VOLUME_PREFIX)
         ]
         if container.get("terminationMessagePath", DEFAULT_MESSAGE_PATH) != DEFAULT_MESSAGE_PATH:
             ignored.append("terminationMessagePath")

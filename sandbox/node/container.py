@@ -11,9 +11,9 @@ from datetime import UTC, datetime
 import anyio
 
 from shunter.sandbox.admin import Object
-from shunter.sandbox.errors import SandboxError
+from shunter.sandbox.errors import NotLaunchableError, SandboxError
 from shunter.sandbox.guard import START_FAILED
-from shunter.sandbox.node.launch import NotLaunchableError, ProcessSpec
+from shunter.sandbox.node.launch import ProcessSpec
 from shunter.sandbox.node.logs import Log
 from shunter.sandbox.processes import guarded, started_pid
 

@@ -6,6 +6,7 @@ import re
 import sys
 from collections.abc import Iterable, Iterator, Mapping
 from dataclasses import dataclass
+from functools import partial
 from pathlib import Path
 
 from shunter.informers.client import ApiClient
@@ -15,6 +16,8 @@ from shunter.informers.resources import CONFIG_MAPS, SECRETS, Resource
 from shunter.informers.store import Store
 from shunter.informers.transport import TransportError
 from shunter.sandbox.admin import Object
+from shunter.sandbox.errors import NotLaunchableError
+from shunter.sandbox.node.volumes import Volumes
 from shunter.sandbox.processes import LOOPBACK
 
 # What an image would set. The rest of the user's environment, with its credentials, stays out of pods.
@@ -82,10 +85,6 @@ def _looks_like_peer(host: str, pod: Object) -> bool:
     )
 
 
-class NotLaunchableError(Exception):
-    """The container cannot start as things stand."""
-
-
 @dataclass(frozen=True, slots=True)
 class ProcessSpec:
     command: list[str]
@@ -105,11 +104,14 @@ def written_texts(pod: Object) -> Iterator[str]:
         yield from (variable.get("value", "") for variable in container.get("env", []))
 
 
-async def prepare_launch(pod: Object, container: Object, client: ApiClient, names: Names) -> ProcessSpec:
+async def prepare_launch(
+    pod: Object, container: Object, client: ApiClient, names: Names, volumes: Volumes
+) -> ProcessSpec:
     if not container.get("command"):
         raise NotLaunchableError(
             f"the sandbox ignores images, so it cannot run the entry point of {container['image']}: set `command`"
         )
+    await volumes.write([container])
     variables = await _variables(pod, container, client, names)
     program, *arguments = container["command"] + container.get("args", [])
     # Names first, so that a variable holding the pod's own name is not taken for its Service.
@@ -117,7 +119,9 @@ async def prepare_launch(pod: Object, container: Object, client: ApiClient, name
     env = {name: os.environ[name] for name in INHERITED if name in os.environ}
     env["PATH"] = os.pathsep.join([str(Path(sys.executable).parent), *os.get_exec_path()])
     env["HOSTNAME"] = pod["spec"].get("hostname") or pod["metadata"]["name"]
-    return ProcessSpec(command, env | variables, container.get("workingDir"))
+    on_host = partial(volumes.replace_paths, container=container)
+    env |= {name: on_host(value) for name, value in variables.items()}
+    return ProcessSpec(list(map(on_host, command)), env, on_host(container.get("workingDir", "")) or None)
 
 
 async def _variables(pod: Object, container: Object, client: ApiClient, names: Names) -> dict[str, str]:

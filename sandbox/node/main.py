@@ -10,6 +10,7 @@ from contextlib import suppress
 from functools import partial
 from http import HTTPStatus
 from pathlib import Path
+from tempfile import TemporaryDirectory
 from typing import TypeVar
 
 import anyio
@@ -25,29 +26,33 @@ from shunter.informers.resources import EVENTS, NODES, PODS, SERVICES
 from shunter.informers.transport import TransportError
 from shunter.sandbox.admin import NAMESPACES
 from shunter.sandbox.credentials import KeyPair
+from shunter.sandbox.errors import NotLaunchableError
 from shunter.sandbox.node.capabilities import MANUAL_ANNOTATION, NODE_NAME, ignored_settings, node_object
 from shunter.sandbox.node.container import ContainerProcess, timestamp
 from shunter.sandbox.node.launch import BY_NAMESPACE, Names, prepare_launch, written_texts
 from shunter.sandbox.node.log_server import serving_logs
 from shunter.sandbox.node.pod import PodProcesses, has_ended
+from shunter.sandbox.node.volumes import Volumes
 
 T = TypeVar("T")
 
 RETRY_SECONDS = 0.5
 PEER_WAIT_SECONDS = 10.0
 PEER_POLL_SECONDS = 0.05
+RENEW_VOLUMES_SECONDS = 60.0
 
 log = structlog.get_logger()
 
 
 class PodWorker:
-    def __init__(self, document: Document, client: ApiClient, names: Names) -> None:
+    def __init__(self, document: Document, client: ApiClient, names: Names, folder: Path) -> None:
         self.pod = PodProcesses(document.body)
         self.scope = anyio.CancelScope()
         """Cancel it when the pod's object is gone. That kills the pod's processes."""
         self._namespace, self._name, self._uid = document.namespace, document.name, document.uid
         self._client = client
         self._names = names
+        self._folder = folder
         self._deleted = asyncio.Event()
         self.update(document)
 
@@ -80,7 +85,21 @@ class PodWorker:
         async with anyio.create_task_group() as tasks:
             tasks.start_soon(self._report_status)
             await self._wait_for_peers()
-            await self.pod.run(lambda container: prepare_launch(self.pod.body, container, self._client, self._names))
+            with TemporaryDirectory(prefix="pod-", dir=self._folder) as folder:
+                await self._run_containers(Volumes(self.pod.body, self._client, Path(folder)))
+
+    async def _run_containers(self, volumes: Volumes) -> None:
+        async with anyio.create_task_group() as renewal:
+            renewal.start_soon(self._renew, volumes)
+            await self.pod.run(lambda each: prepare_launch(self.pod.body, each, self._client, self._names, volumes))
+            renewal.cancel_scope.cancel()
+
+    async def _renew(self, volumes: Volumes) -> None:
+        """Tokens expire. If a source cannot be read, its files stay as they are."""
+        while True:
+            await anyio.sleep(RENEW_VOLUMES_SECONDS)
+            with suppress(NotLaunchableError):
+                await volumes.write(each.spec for each in self.pod.containers.values() if each.running)
 
     async def _wait_for_peers(self) -> None:
         """Host names are replaced once, when the pod starts. So wait a moment for a Service that is created late."""
@@ -139,8 +158,9 @@ async def retry(request: Callable[[], Awaitable[T]]) -> T:
 class Node:
     """Keeps one worker for each pod that is bound to it."""
 
-    def __init__(self, client: ApiClient, tasks: TaskGroup) -> None:
+    def __init__(self, client: ApiClient, tasks: TaskGroup, folder: Path) -> None:
         self._client = client
+        self._folder = folder
         self._tasks = tasks
         self._workers: dict[tuple[str, str], PodWorker] = {}
         # Unscheduled pods are watched too, because a pod that starts first must be able to resolve their names.
@@ -165,14 +185,14 @@ class Node:
         elif worker := self._workers.get((new.namespace, new.name)):
             worker.update(new)
         elif new.body["spec"].get("nodeName") == NODE_NAME:
-            worker = self._workers[new.namespace, new.name] = PodWorker(new, self._client, self._names)
+            worker = self._workers[new.namespace, new.name] = PodWorker(new, self._client, self._names, self._folder)
             self._tasks.start_soon(worker.run)
 
 
 async def run_node(kubeconfig: str, authority: Path, identity: KeyPair) -> None:
     async with connect(kubeconfig=kubeconfig) as connection, anyio.create_task_group() as tasks:
         client = ApiClient(connection)
-        node = Node(client, tasks)
+        node = Node(client, tasks, Path(kubeconfig).parent)
         async with serving_logs(node.find_container, identity, authority) as port:
             await node.start()
             await retry(partial(client.create, NODES, None, node_object(port)))

@@ -42,8 +42,8 @@ class Training:
 
     def __init__(self, built_in, namespace, *, slow_attempts=0, script="train.py", **run_policy):
         self.built_in, self.namespace = built_in, namespace
-        rendered = yaml.safe_load_all(namespace.kubectl("kustomize", CHECKOUT / "examples/pytorch/spot"))
-        manifests = {manifest["kind"]: manifest for manifest in rendered}
+        rendered = list(yaml.safe_load_all(namespace.kubectl("kustomize", CHECKOUT / "examples/pytorch/spot")))
+        manifests = {manifest["kind"]: manifest for manifest in rendered if manifest["metadata"]["name"] == JOB}
         self.manifest = manifests[KIND]
         # Clean-up would take the logs of ranks that end after the job does.
         self.manifest["spec"]["runPolicy"] |= {"cleanPodPolicy": "None", **run_policy}
@@ -54,7 +54,7 @@ class Training:
             spec["terminationGracePeriodSeconds"] = 2
             spec["containers"][0]["command"] = ["sh", "-c", f"{pace}; exec torchrun /example/{script}"]
         built_in.provide_volume(namespace, manifests["PersistentVolumeClaim"])
-        namespace.kubectl.apply({"apiVersion": "v1", "kind": "List", "items": list(manifests.values())})
+        namespace.kubectl.apply({"apiVersion": "v1", "kind": "List", "items": rendered})
 
     def job(self):
         return self.namespace.get(KIND, JOB)

@@ -206,6 +206,35 @@ def test_a_pod_waits_for_a_service_that_comes_after_it(namespace):
     assert namespace.logs("p") == "127.0.0.1:80 127.0.0.1\n"
 
 
+def test_a_projected_volume_is_found_where_a_command_or_a_variable_names_its_mount(namespace):
+    sources = [
+        {"configMap": {"name": "late"}},
+        {"configMap": {"name": "none", "optional": True}},
+        {"secret": {"name": "s", "items": [{"key": "key", "path": "keys/first"}]}},
+        {"serviceAccountToken": {"audience": "us", "path": "token"}},
+    ]
+    script = "cat /in/text /in/bytes $KEY; echo ' /input /bin/in'; cat token"
+    mounts = [{"name": "v", "mountPath": "/in"}]
+    container = shell(script, env=env(KEY="/in/keys/first"), volumeMounts=mounts, workingDir="/in")
+    namespace.create({"metadata": {"name": "s"}, "stringData": {"key": "three"}}, SECRETS)
+    uid = namespace.create(pod(container, volumes=[{"name": "v", "projected": {"sources": sources}}]))["metadata"][
+        "uid"
+    ]
+    namespace.wait_for_status("Pod", "p", lambda status: '"late" not found' in str(status), "the missing ConfigMap")
+
+    namespace.create(
+        {"metadata": {"name": "late"}, "data": {"text": "one "}, "binaryData": {"bytes": "dHdvIA=="}}, CONFIG_MAPS
+    )
+
+    namespace.wait_for_phase("p", "Succeeded")
+    files, token = namespace.logs("p").splitlines()
+    assert files == "one two three /input /bin/in"
+    asked = {"spec": {"token": token, "audiences": ["us"]}}
+    review = namespace.cluster.api.request("POST", "/apis/authentication.k8s.io/v1/tokenreviews", asked)
+    assert review["status"]["user"]["extra"]["authentication.kubernetes.io/pod-uid"] == [uid]
+    assert not [event for event in namespace.events("p") if event["type"] == "Warning"]
+
+
 def test_the_node_names_what_it_cannot_do(namespace, kubectl):
     mounting = shell(
         FOREVER, volumeMounts=[{"name": "v", "mountPath": "/data"}], livenessProbe={"tcpSocket": {"port": 1}}

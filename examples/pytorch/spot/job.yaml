@@ -33,7 +33,9 @@ spec:
                 - {name: example, mountPath: /example}
                 - {name: checkpoints, mountPath: /checkpoints}
           volumes:
-            - {name: example, configMap: {name: spot-example}}
+            - name: example
+              projected:
+                sources: [{configMap: {name: spot-example}}, {configMap: {name: resumable-model}}]
             - {name: checkpoints, persistentVolumeClaim: {claimName: spot-example}}
     Worker:
       replicas: 2

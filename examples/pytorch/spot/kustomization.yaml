@@ -1,6 +1,6 @@
 apiVersion: kustomize.config.k8s.io/v1beta1
 kind: Kustomization
-resources: [job.yaml, volume.yaml]
+resources: [../resumable, job.yaml, volume.yaml]
 configMapGenerator:
   - name: spot-example
     files: [train.py]

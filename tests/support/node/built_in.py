@@ -25,6 +25,7 @@ from tests.support.venvs import ensure_venv
 from tests.support.waiting import wait_for
 
 PERSISTENT_VOLUMES = Resource("v1", "PersistentVolume", "persistentvolumes", namespaced=False)
+CLAIMS = Resource("v1", "PersistentVolumeClaim", "persistentvolumeclaims")
 TIME_LIMIT_SECONDS = 45 * 60
 KEPT_IDLE_SECONDS = 10 * 60
 STOPPED_CLUSTERS_KEPT = 10
@@ -75,17 +76,34 @@ class BuiltInCluster(ContainerCluster):
 
     def provide_volume(self, namespace, claim):
         """Create a PersistentVolume for this claim, which pods on all nodes share. Return its folder on the host."""
-        name = claim["metadata"]["name"]
-        folder = self.state.volumes / namespace / name
+        folder = self.state.volumes / namespace / claim["metadata"]["name"]
         folder.mkdir(parents=True)
+        # The kubelet applies no fsGroup to a folder of the host.
+        folder.chmod(0o777)
+        self._create_volume(namespace, claim, folder)
+        return folder
+
+    def claim_host_paths(self, namespace, template):
+        """Put claims in place of a pod template's hostPath volumes, which `restricted` Pod Security forbids."""
+        for volume in template["spec"]["volumes"]:
+            if host_path := volume.pop("hostPath", None):
+                volume["persistentVolumeClaim"] = {"claimName": volume["name"], "readOnly": True}
+                if not namespace.get(CLAIMS, volume["name"]):
+                    spec = {"accessModes": ["ReadOnlyMany"], "resources": {"requests": {"storage": "1Mi"}}}
+                    claim = {"metadata": {"name": volume["name"]}, "spec": spec}
+                    self._create_volume(namespace, claim, host_path["path"])
+                    namespace.create(claim, CLAIMS)
+        return template
+
+    def _create_volume(self, namespace, claim, path):
+        name = claim["metadata"]["name"]
         spec = {
             "accessModes": claim["spec"]["accessModes"],
             "capacity": claim["spec"]["resources"]["requests"],
             "claimRef": {"namespace": namespace, "name": name},
-            "hostPath": {"path": str(folder), "type": "Directory"},
+            "hostPath": {"path": str(path)},
         }
         self.api.create(PERSISTENT_VOLUMES, None, {"metadata": {"name": f"{namespace}-{name}"}, "spec": spec})
-        return folder
 
     def with_python(self, template, venv=sys.prefix, paths=()):
         return host_python.with_python(template, Path(venv), paths)
