@@ -10,12 +10,14 @@ import anyio
 import structlog
 
 from shunter.controller.agents.registry import AgentRegistry
+from shunter.controller.agents.server import AgentServer
 from shunter.controller.api.kind import StatusEndpoint
 from shunter.controller.api.ledger import Phase
 from shunter.controller.api.state import peek_ledger
 from shunter.controller.config import LeaderElection, OperatorConfig
 from shunter.controller.progress.protocol import ReportTarget
 from shunter.controller.progress.service import ProgressService
+from shunter.controller.progress.writer import ReportWriter
 from shunter.controller.sync.caches import Caches
 from shunter.controller.sync.discovery import Discovery
 from shunter.controller.sync.finalizers import FinalizerRemover
@@ -57,7 +59,10 @@ class Operator:
         now: Callable[[], datetime] = _wall_clock,
         status_endpoint: StatusEndpoint | None = None,
     ) -> None:
-        """Without `config.progress` no socket is opened, and pods are given `status_endpoint`, if there is one."""
+        """Without `config.progress` no socket is opened, and pods are given `status_endpoint`, if there is one.
+
+        Agents are then served through `agent_server.accept` alone.
+        """
         self._status_endpoint = status_endpoint
         self._config = config
         self._now = now
@@ -90,15 +95,29 @@ class Operator:
         self._discovery = Discovery(
             probe_client, caches, self._handlers, config.kinds, config.options, config.namespaces
         )
+        self.agent_server = AgentServer(
+            self.agents,
+            ApiClient(transport, observer=metrics),
+            kinds=config.kinds,
+            find_job=caches.job,
+            find_pod=caches.pod,
+            leader_address=lambda: self._elector.leader_address if self._elector else "",
+            current_ca=lambda: endpoint.ca if (endpoint := self._endpoint()) else "",
+            server_name=config.progress.service_host if config.progress else "",
+            metrics=metrics,
+            now=now,
+        )
+        self._report_client = ApiClient(transport, observer=metrics)
         self._progress = config.progress and ProgressService(
             config.progress,
-            ApiClient(transport, observer=metrics),
+            self._report_client,
             resources=[kind.resource for kind in config.kinds],
             find_job=caches.job,
             find_pod=caches.pod,
             on_endpoint_change=self._enqueue_everything,
             on_report=metrics.report_answered,
             now=now,
+            other_protocols=self.agent_server.protocols,
         )
         self._live_reader: LiveReader | None = None
 
@@ -132,6 +151,9 @@ class Operator:
             if self._progress:
                 tasks.start_soon(self._progress.run)
                 await self._progress.wait_ready()
+                await tasks.start(self.agent_server.run, self._progress.writer)
+            elif self._status_endpoint:
+                await tasks.start(self.agent_server.run, ReportWriter(self._report_client, tasks, self._caches.job))
             tasks.start_soon(self._become_ready)
             # A replica that can run no kind yet must leave the Lease to one that can.
             await self._may_lead.wait()
@@ -169,7 +191,7 @@ class Operator:
                     monitor=self._monitor,
                     options=replace(options, openshift=options.openshift or self._discovery.openshift),
                     foreign_owners=self._discovery.foreign_owners,
-                    status_endpoint=lambda: self._progress.endpoint if self._progress else self._status_endpoint,
+                    status_endpoint=self._endpoint,
                     now=self._now,
                 )
                 tasks.start_soon(self._monitor.run)
@@ -183,6 +205,9 @@ class Operator:
             if self._elector is None or self._elector.is_leader:
                 with anyio.move_on_after(_FLUSH_SECONDS, shield=True):
                     await self._recorder.flush()
+
+    def _endpoint(self) -> StatusEndpoint | None:
+        return self._progress.endpoint if self._progress else self._status_endpoint
 
     def _may_write(self) -> bool:
         return self.leading and (self._elector is None or self._elector.may_write)

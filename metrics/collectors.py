@@ -68,6 +68,7 @@ class Metrics:
         self._throttled = counter("shunter_api_throttled_seconds_total", "Time that requests were held back.", "source")
         self._watch_restarts = counter("shunter_watch_restarts_total", "Watches opened again.", "resource", "reason")
         self._reports = counter("shunter_progress_reports_total", "Replies of the status server.", "code")
+        self._agent_refusals = counter("shunter_agent_refusals_total", "Agents' connections that we ended.", "reason")
 
         self._adds = counter("workqueue_adds_total", "Keys added to the queue.", "name").labels(QUEUE_NAME)
         self._retries = counter("workqueue_retries_total", "Keys added with a delay.", "name").labels(QUEUE_NAME)
@@ -102,6 +103,12 @@ class Metrics:
         self._gauge("shunter_kind_enabled", "1 if jobs of this kind are run.", ["kind"], kinds)
         self._gauge("shunter_jobs", "Jobs by state, from the leader only.", ["kind", "state"], jobs)
 
+    def watch_agents(self, *, connected: Callable[[], int], relayed: Callable[[], int], reasons: Iterable[str]) -> None:
+        self._gauge("shunter_agents_connected", "Agents in touch, from the leader only.", [], lambda: {(): connected()})
+        self._gauge("shunter_agent_relays", "Agents that this standby relays.", [], lambda: {(): relayed()})
+        for reason in reasons:
+            self._agent_refusals.labels(reason)
+
     def _gauge(self, name: str, help_: str, labels: Sequence[str], read: Callable[[], GaugeReading]) -> None:
         self.registry.register(_ReadAtScrape(name, help_, labels, read))
 
@@ -132,6 +139,9 @@ class Metrics:
 
     def report_answered(self, code: int) -> None:
         self._reports.labels(str(code)).inc()
+
+    def agent_refused(self, reason: str) -> None:
+        self._agent_refusals.labels(reason).inc()
 
     def responded(self, method: str, code: int, seconds: float) -> None:
         self._api_seconds.labels(method).observe(seconds)

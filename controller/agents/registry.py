@@ -10,6 +10,7 @@ from typing import Protocol
 
 import anyio
 
+from shunter.controller.agents.evidence import Evidence, EvidenceTotal
 from shunter.controller.api.agents import UNHEARD_SECONDS, Action, Agent, Directive
 from shunter.controller.api.owned_objects import Pod
 from shunter.controller.progress.protocol import ReportTarget
@@ -27,6 +28,7 @@ _FINISH = Directive(attempt=0, action=Action.FINISH, restart_grace_seconds=0)
 
 PULSE_SECONDS = 0.25
 _STALL_SECONDS = 1.0
+_TRANSIT = timedelta(seconds=1)
 
 
 class Link(Protocol):
@@ -46,6 +48,7 @@ class Link(Protocol):
 class _Job:
     uid: str
     target: ReportTarget
+    evidence: Evidence
     records: "dict[str, AgentRecord]" = field(default_factory=dict)
     """By the UID of its pod."""
     directives: dict[str, Directive] = field(default_factory=dict)
@@ -90,11 +93,15 @@ class AgentRegistry:
         self.may_write = may_write
         self._now = now
         self._jobs: dict[tuple[str, str], _Job] = {}
+        self._evidence = EvidenceTotal()
         self._pulsed_at: float | None = None
 
     def __len__(self) -> int:
         """Return for how many jobs and pods anything is remembered."""
         return sum(1 + len(job.records.keys() | job.directives) for job in self._jobs.values())
+
+    def count_connected(self) -> int:
+        return sum(record.link is not None for job in self._jobs.values() for record in job.records.values())
 
     # What connections bring.
 
@@ -105,6 +112,8 @@ class AgentRegistry:
         record = job.records.setdefault(pod.uid, AgentRecord(job, pod.uid, None, now, now))
         older, record.link = record.link, link
         record.connected_at = record.heard_at = now
+        # The command may have written while its agent was out of touch. The first heartbeat will tell.
+        record.output_at = record.output_at and now
         record.relay_lost_at = None
         if older:
             older.hang_up()
@@ -112,15 +121,17 @@ class AgentRegistry:
         self._sync_soon(job)
         return record
 
-    def disconnect(self, record: AgentRecord, link: Link) -> None:
+    def disconnect(self, record: AgentRecord, link: Link, *, relay_lost: bool = False) -> None:
         if record.link is link:
             record.link = None
+            record.relay_lost_at = self._now() if relay_lost else None
             if record.state is None or record.job.finished:
                 self._forget(record.job, [record.pod_uid])
             self._sync_soon(record.job)
 
     def hear_state(self, record: AgentRecord, state: Agent) -> None:
-        before, record.state = record.state, state
+        before = record.state
+        state = record.state = record.job.evidence.keep(record.pod_uid, _with_known_times(state, before))
         self._hear(record, state.heard_at)
         if before is None or (before.attempt, before.started_at) != (state.attempt, state.started_at):
             # Only the heartbeat that follows tells how long the command has been quiet. Until then, it has not been.
@@ -128,20 +139,15 @@ class AgentRegistry:
         if before is None or replace(before, heard_at=state.heard_at, connected_at=state.connected_at) != state:
             self._sync_soon(record.job)
 
-    def hear_heartbeat(self, record: AgentRecord, quiet_seconds: float | None) -> None:
-        now = self._now()
-        self._hear(record, now)
+    def hear_heartbeat(self, record: AgentRecord, quiet_seconds: float | None, received_at: datetime) -> None:
+        self._hear(record, received_at)
         if quiet_seconds is not None:
-            record.output_at = now - timedelta(seconds=quiet_seconds)
+            record.output_at = received_at - timedelta(seconds=quiet_seconds)
 
-    def lose_relay(self, record: AgentRecord, link: Link) -> None:
-        if record.link is link:
-            record.relay_lost_at = record.relay_lost_at or self._now()
-
-    def _hear(self, record: AgentRecord, now: datetime) -> None:
-        if record.relay_lost_at or now - record.heard_at >= _UNHEARD:
+    def _hear(self, record: AgentRecord, received_at: datetime) -> None:
+        if received_at - record.heard_at >= _UNHEARD:
             self._sync_soon(record.job)
-        record.heard_at, record.relay_lost_at = now, None
+        record.heard_at = max(received_at, record.connected_at)
 
     def _sync_soon(self, job: _Job) -> None:
         moment = anyio.current_time()
@@ -215,10 +221,6 @@ class AgentRegistry:
                 self._direct(record)
             self._forget(job, [uid for uid, record in job.records.items() if record.link is None])
 
-    def has_finished(self, pod: Pod) -> bool:
-        job = self._jobs.get((pod.namespace, pod.owner_uid or ""))
-        return job is not None and job.finished
-
     def release_pod(self, pod: Pod, *, deleted: bool) -> None:
         """The pod is gone or has changed hands. Its agent's last state stays until a sync has seen it."""
         job = self._jobs.get((pod.namespace, pod.owner_uid or ""))
@@ -237,15 +239,27 @@ class AgentRegistry:
     def _job(self, target: ReportTarget, uid: str) -> _Job:
         # The namespace is part of the key, because anyone can write any UID into an owner reference.
         if (job := self._jobs.get((target.namespace, uid))) is None:
-            job = self._jobs[target.namespace, uid] = _Job(uid, target)
+            job = self._jobs[target.namespace, uid] = _Job(uid, target, Evidence(self._evidence))
         return job
 
     def _forget(self, job: _Job, pod_uids: Collection[str]) -> None:
         for uid in pod_uids:
             job.records.pop(uid, None)
+            job.evidence.release(uid)
         if not (job.records or job.directives):
             self._jobs.pop((job.target.namespace, job.uid), None)
 
 
 def _is_unlinked(record: AgentRecord | None) -> bool:
     return record is not None and record.link is None
+
+
+def _with_known_times(state: Agent, before: Agent | None) -> Agent:
+    """Each repetition of an age has spent another time in transit. The first is kept, so the order of exits holds."""
+    if before is None or before.attempt != state.attempt:
+        return state
+    if before.started_at and state.started_at and abs(state.started_at - before.started_at) < _TRANSIT:
+        state = replace(state, started_at=before.started_at)
+    if before.exit and state.exit and abs(state.exit.at - before.exit.at) < _TRANSIT:
+        state = replace(state, exit=replace(state.exit, at=before.exit.at))
+    return state

@@ -25,7 +25,7 @@ from shunter.controller.api.owned_objects import Pod, decode_pod
 from shunter.controller.api.state import peek_ledger
 from shunter.controller.api.values import JsonObject, shorten
 from shunter.controller.kinds.registry import KINDS
-from shunter.controller.progress.protocol import RefusalError, ReportTarget
+from shunter.controller.progress.protocol import RefusalError, ReportTarget, is_object_name
 from shunter.informers.client import ApiClient
 from shunter.informers.errors import ApiError, NotFoundError
 from shunter.informers.objects import Document
@@ -71,9 +71,41 @@ class _Review:
     outcome: PodIdentity | tuple[int, str] = (500, "the token could not be reviewed")
 
 
+class _BoundPod(msgspec.Struct):
+    name: str
+    uid: str
+
+
+class _Binding(msgspec.Struct):
+    namespace: str = ""
+    pod: _BoundPod | None = None
+
+
 class _Claims(msgspec.Struct):
     aud: list[str] | str
     exp: float
+    binding: _Binding | None = msgspec.field(name="kubernetes.io", default=None)
+
+
+def _claims_for(target: ReportTarget, token: str) -> _Claims:
+    try:
+        _, payload, _ = token.encode("ascii").split(b".")
+        claims = msgspec.json.decode(urlsafe_b64decode(payload + b"=="), type=_Claims)
+    except (ValueError, RecursionError) as error:
+        raise RefusalError(403, "the token is not a service account's") from error
+    if target.audience not in ([claims.aud] if isinstance(claims.aud, str) else claims.aud):
+        raise RefusalError(403, f"the token's audience is not {target.audience}")
+    return claims
+
+
+def claimed_pod(target: ReportTarget, token: str) -> PodIdentity | None:
+    """Return the pod in the job's namespace to which the token says it is bound. Nobody has verified this."""
+    try:
+        binding = _claims_for(target, token).binding
+    except RefusalError:
+        return None
+    pod = binding.pod if binding and binding.namespace == target.namespace else None
+    return PodIdentity(pod.name, pod.uid) if pod and is_object_name(pod.name) else None
 
 
 class TokenReviewer:
@@ -106,14 +138,7 @@ class TokenReviewer:
 
     def _check_claims(self, target: ReportTarget, token: str) -> None:
         """Refuse what no review would accept. The claims are unverified, so they can only count against a token."""
-        try:
-            _, payload, _ = token.encode("ascii").split(b".")
-            claims = msgspec.json.decode(urlsafe_b64decode(payload + b"=="), type=_Claims)
-        except (ValueError, RecursionError) as error:
-            raise RefusalError(403, "the token is not a service account's") from error
-        if target.audience not in ([claims.aud] if isinstance(claims.aud, str) else claims.aud):
-            raise RefusalError(403, f"the token's audience is not {target.audience}")
-        if claims.exp <= self._now().timestamp():
+        if _claims_for(target, token).exp <= self._now().timestamp():
             raise RefusalError(403, "the token has expired; read its file again")
 
     def _start_review(self, key: bytes, target: ReportTarget, token: str) -> _Review | None:
@@ -190,7 +215,7 @@ class Senders:
         if (pod is None or pod.uid != identity.uid) and (target, identity.uid) not in self._denied_pods:
             body = await self._read(PODS, target.namespace, identity.name)
             pod = decode_pod(msgspec.json.encode(body)) if body else None
-        if pod is None or pod.uid != identity.uid or not _names_as_owner(pod, target):
+        if pod is None or pod.uid != identity.uid or not names_as_owner(pod, target):
             self._denied_pods[target, identity.uid] = None
             if len(self._denied_pods) > _MAX_DENIED_PODS:
                 self._denied_pods.popitem(last=False)
@@ -233,7 +258,7 @@ def denial_reason(pod: Pod, job: Document, resource: Resource) -> str | None:
     return None
 
 
-def _names_as_owner(pod: Pod, target: ReportTarget) -> bool:
+def names_as_owner(pod: Pod, target: ReportTarget) -> bool:
     return pod.owner is not None and (pod.owner.group_kind, pod.owner.name) == (target.resource.group_kind, target.name)
 
 

@@ -15,7 +15,7 @@ from shunter.informers.resources import Resource
 MAX_BODY_BYTES = 65_536
 MAX_METRICS = 256
 MAX_METRIC_LENGTH = 64
-_MAX_INT32 = 2**31 - 1
+MAX_SECONDS_LEFT = 2**31 - 1
 
 _NAME = r"[a-z0-9][-.a-z0-9]{0,252}"
 _PATH = re.compile(rf"(/apis/{_NAME}/{_NAME})/namespaces/({_NAME})/({_NAME})/({_NAME})/status")
@@ -64,6 +64,10 @@ def parse_target(method: str, path: str, resources: Iterable[Resource]) -> Repor
     raise RefusalError(404, "reports are POSTed to the address in KUBEFLOW_TRAINER_SERVER_URL; nothing else is served")
 
 
+def is_object_name(text: str) -> bool:
+    return re.fullmatch(_NAME, text) is not None
+
+
 def parse_bearer(authorization: str) -> str:
     words = authorization.split()
     if len(words) != 2 or words[0].lower() != "bearer":
@@ -103,7 +107,7 @@ def parse_report(body: bytes) -> JsonObject | None:
     if report is None:
         return None
     _check_range("progressPercentage", report.progress_percentage, 100)
-    _check_range("estimatedRemainingSeconds", report.estimated_remaining_seconds, _MAX_INT32)
+    _check_range("estimatedRemainingSeconds", report.estimated_remaining_seconds, MAX_SECONDS_LEFT)
     _check_metrics(report.metrics or [])
     report.metrics = report.metrics or None
     report.last_updated_time = _whole_utc_seconds(report.last_updated_time)

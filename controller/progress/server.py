@@ -2,14 +2,14 @@
 
 A connection carries one request. Clients report seconds apart and never retry, so keeping it open would hold memory
 for every rank in the cluster, and closing it later could race with a report. A reply never waits for the report to be
-stored.
+stored. A connection that asks for another protocol through ALPN is handed over, and no longer counts here.
 """
 
 import asyncio
 import logging
 import socket
 import ssl
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import dataclass
 
@@ -40,6 +40,9 @@ BODY_SECONDS = 4.0
 _TOO_LARGE = f"a report has at most {MAX_BODY_BYTES} bytes"
 # aiohttp logs a traceback for each request that is not HTTP, which anyone could send without end.
 _SILENT = logging.Logger(__name__, logging.CRITICAL)
+
+Protocols = Mapping[str, Callable[[], asyncio.Protocol]]
+"""By their names in ALPN."""
 
 
 def listen(host: str | None, port: int) -> socket.socket:
@@ -78,13 +81,37 @@ class _Metered(asyncio.Protocol):
         self._inner.connection_lost(exc)
 
 
+class _Negotiated(asyncio.Protocol):
+    """Passes everything to the protocol that the handshake has chosen."""
+
+    def __init__(self, make_http: Callable[[], asyncio.Protocol], others: Protocols) -> None:
+        self._make_http, self._others = make_http, others
+        self._inner = asyncio.Protocol()
+        self.http: _Metered | None = None
+
+    def connection_made(self, transport: asyncio.BaseTransport) -> None:
+        if make_other := self._others.get(transport.get_extra_info("ssl_object").selected_alpn_protocol()):
+            self._inner = make_other()
+        else:
+            self._inner = self.http = _Metered(self._make_http())
+        self._inner.connection_made(transport)
+
+    def data_received(self, data: bytes) -> None:
+        self._inner.data_received(data)
+
+    def connection_lost(self, exc: Exception | None) -> None:
+        self._inner.connection_lost(exc)
+
+
 class Listener:
     def __init__(
         self,
         listening: socket.socket,
         make_protocol: Callable[[], asyncio.Protocol],
         current_context: Callable[[], ssl.SSLContext | None],
+        other_protocols: Protocols,
     ) -> None:
+        self._other_protocols = other_protocols
         self._listening = listening
         self._make_protocol = make_protocol
         self._current_context = current_context
@@ -144,12 +171,14 @@ class Listener:
         if (context := self._current_context()) is None:
             peer.close()
             return
-        protocol = _Metered(self._make_protocol())
+        protocol = _Negotiated(self._make_protocol, self._other_protocols)
         transport, _ = await asyncio.get_running_loop().connect_accepted_socket(lambda: protocol, peer, ssl=context)
+        if (http := protocol.http) is None:
+            return
         try:
-            await protocol.closed.wait()
+            await http.closed.wait()
         finally:
-            if not protocol.closed.is_set():
+            if not http.closed.is_set():
                 transport.abort()
 
 

@@ -11,9 +11,9 @@ from yarl import URL
 
 from shunter.controller.api.kind import StatusEndpoint
 from shunter.controller.progress.auth import FindJob, FindPod, Senders, TokenReviewer
-from shunter.controller.progress.server import Listener, ReportHandler, listen
+from shunter.controller.progress.server import Listener, Protocols, ReportHandler, listen
 from shunter.controller.progress.tls_secret import TlsSecret
-from shunter.controller.progress.writer import ReportWriter
+from shunter.controller.progress.writer import WRITE_INTERVAL_SECONDS, WRITES_PER_SECOND, ReportWriter
 from shunter.informers.client import ApiClient
 from shunter.informers.resources import Resource
 from shunter.metrics.address import parse_bind_address
@@ -35,9 +35,9 @@ class ProgressConfig:
     secret_external: bool = False
     url: str = ""
     """Where pods find us, if not at the Service."""
-    write_interval: float = 2.0
+    write_interval: float = WRITE_INTERVAL_SECONDS
     """Seconds between two writes to one job."""
-    writes_per_second: float = 50.0
+    writes_per_second: float = WRITES_PER_SECOND
     """For all jobs together."""
     secret_poll_interval: float = 30.0
 
@@ -80,7 +80,9 @@ class ProgressService:
         on_endpoint_change: Callable[[], None],
         on_report: Callable[[int], None],
         now: Callable[[], datetime],
+        other_protocols: Protocols | None = None,
     ) -> None:
+        self._other_protocols = other_protocols or {}
         self._config = config
         self._client = client
         self._resources = resources
@@ -92,9 +94,17 @@ class ProgressService:
         self._base_url = config.base_url
         hosts = [config.service_host, str(URL(self._base_url).raw_host)]
         self._secret = TlsSecret(
-            client, config.namespace, config.secret, hosts=hosts, external=config.secret_external, now=now
+            client,
+            config.namespace,
+            config.secret,
+            hosts=hosts,
+            external=config.secret_external,
+            now=now,
+            protocols=list(self._other_protocols),
         )
         self._ready = anyio.Event()
+        self.writer: ReportWriter
+        """Set by the time that it is ready."""
 
     @property
     def endpoint(self) -> StatusEndpoint:
@@ -113,8 +123,8 @@ class ProgressService:
             log.info("status_server_listening", address=self._config.bind_address, url=self._base_url)
             accepting = anyio.CancelScope()
             async with anyio.create_task_group() as tasks:
-                tasks.start_soon(self._follow_secret)
                 tasks.start_soon(self._serve, listening, accepting)
+                tasks.start_soon(self._follow_secret)
                 try:
                     await anyio.sleep_forever()
                 finally:
@@ -137,7 +147,7 @@ class ProgressService:
         with anyio.CancelScope(shield=True):
             async with anyio.create_task_group() as tasks:
                 tokens = TokenReviewer(self._client, tasks, self._now)
-                writer = ReportWriter(
+                writer = self.writer = ReportWriter(
                     self._client,
                     tasks,
                     self._find_job,
@@ -146,7 +156,9 @@ class ProgressService:
                 )
                 handler = ReportHandler(self._resources, tokens, self._senders, writer, self._on_report)
                 with accepting:
-                    await Listener(listening, handler.http_server(), lambda: self._secret.context).run()
+                    await Listener(
+                        listening, handler.http_server(), lambda: self._secret.context, self._other_protocols
+                    ).run()
                 tasks.cancel_scope.cancel()
             with anyio.move_on_after(_FLUSH_SECONDS):
                 await writer.flush()

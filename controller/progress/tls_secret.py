@@ -42,6 +42,8 @@ class TlsSecret:
     hosts: Sequence[str]
     external: bool
     now: Callable[[], datetime]
+    protocols: Sequence[str] = ()
+    """Offered through ALPN. A client that asks for none of them is served all the same."""
 
     def __post_init__(self) -> None:
         self._label = f"{self.namespace}/{self.name}"
@@ -127,6 +129,8 @@ class TlsSecret:
         context.num_tickets = 0
         # Every client has this curve. Left to choose among all, OpenSSL 3.0 spends seven times the CPU on a handshake.
         context.set_ecdh_curve("prime256v1")
+        if self.protocols:
+            context.set_alpn_protocols(self.protocols)
         try:
             ca = data["ca.crt"].decode()
             with _as_file(data.get("tls.crt", b"") + b"\n" + data.get("tls.key", b"")) as path:

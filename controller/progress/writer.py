@@ -10,10 +10,12 @@ import anyio
 import structlog
 from anyio.abc import TaskGroup
 
+from shunter.controller.api.agents import AgentMode
 from shunter.controller.api.owned_objects import Pod
-from shunter.controller.api.state import progress_report
+from shunter.controller.api.state import peek_ledger, progress_report
 from shunter.controller.api.values import JsonObject
 from shunter.controller.progress.auth import FindJob, denial_reason
+from shunter.controller.progress.estimates import TimeLeft
 from shunter.controller.progress.protocol import REPORT_FIELDS, ReportTarget
 from shunter.informers.client import ApiClient, PatchType
 from shunter.informers.errors import ApiError, ConflictError, InvalidError, NotFoundError
@@ -23,6 +25,8 @@ from shunter.informers.transport import TransportError
 
 log = structlog.get_logger()
 
+WRITE_INTERVAL_SECONDS = 2.0
+WRITES_PER_SECOND = 50.0
 # Well below the client's own limit, so that a token review never queues behind writes.
 _MAX_WRITES_IN_FLIGHT = 16
 _MAX_CONFLICTS = 3
@@ -35,6 +39,7 @@ class _Pending:
     pod: Pod
     preceded_by: JsonObject
     """What the job held when this report arrived."""
+    attempt: int
 
 
 @dataclass(slots=True)
@@ -49,7 +54,13 @@ class _Outbox:
 
 class ReportWriter:
     def __init__(
-        self, client: ApiClient, tasks: TaskGroup, find_job: FindJob, *, interval: float, writes_per_second: float
+        self,
+        client: ApiClient,
+        tasks: TaskGroup,
+        find_job: FindJob,
+        *,
+        interval: float = WRITE_INTERVAL_SECONDS,
+        writes_per_second: float = WRITES_PER_SECOND,
     ) -> None:
         self._client = client
         self._tasks = tasks
@@ -59,14 +70,19 @@ class ReportWriter:
         self._budget = Throttle(writes_per_second, burst=max(1, round(writes_per_second)))
         self._in_flight = anyio.Semaphore(_MAX_WRITES_IN_FLIGHT)
         self._outboxes: dict[str, _Outbox] = {}
+        self._time_left = TimeLeft()
 
     def submit(self, target: ReportTarget, job: Document, pod: Pod, report: JsonObject) -> None:
         """Take a report in place of the job's unwritten one, if any."""
+        if _is_at_barrier(job):
+            return
+        if pod.agent_mode:
+            report = self._time_left.complete(report, job, anyio.current_time())
         outbox = self._outboxes.get(job.uid)
         if outbox is None:
             outbox = self._outboxes[job.uid] = _Outbox(target)
             self._tasks.start_soon(self._drain, job.uid)
-        outbox.pending = _Pending(report, pod, progress_report(job.body))
+        outbox.pending = _Pending(report, pod, progress_report(job.body), _attempt(job))
         # The job is about to end. A client that waits for the end reads the progress next, and should see 100%.
         if report.get("progressPercentage") == 100 and not outbox.has_skipped:
             outbox.has_skipped = True
@@ -116,11 +132,11 @@ class ReportWriter:
     async def _store(self, outbox: _Outbox, pending: _Pending) -> None:
         target = outbox.target
         job = self._find_job(*target)
-        if job and denial_reason(pending.pod, job, target.resource):
+        if job and _is_denied(pending, job, target):
             job = None  # The denial may come from a stale cache, so the job is read again before the report is dropped.
         for conflicts_left in reversed(range(_MAX_CONFLICTS)):
             job = job or Document.of(await self._client.get(*target))
-            if denial_reason(pending.pod, job, target.resource) or _is_overtaken(pending, job, outbox.written):
+            if _is_denied(pending, job, target) or _is_overtaken(pending, job, outbox.written):
                 return
             # With the resourceVersion, the write fails if the job has changed since the checks above.
             # The nulls remove the fields that an earlier report had and this one lacks.
@@ -144,6 +160,22 @@ class ReportWriter:
             else:
                 outbox.written = pending.report
                 return
+
+
+def _attempt(job: Document) -> int:
+    return int(peek_ledger(job.body).get("attempt", 0))
+
+
+def _is_at_barrier(job: Document) -> bool:
+    """No process of the present attempt exists yet, so any report comes from an earlier one."""
+    restart = peek_ledger(job.body).get("inPlace")
+    return restart is not None and not restart.get("releasedAt")
+
+
+def _is_denied(pending: _Pending, job: Document, target: ReportTarget) -> bool:
+    # A restart in place retires no pod, so only the attempt tells that a report is from before it.
+    outlived = pending.pod.agent_mode == AgentMode.IN_PLACE and pending.attempt != _attempt(job)
+    return outlived or denial_reason(pending.pod, job, target.resource) is not None
 
 
 def _is_overtaken(pending: _Pending, job: Document, our_last: JsonObject | None) -> bool:

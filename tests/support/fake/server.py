@@ -7,6 +7,7 @@ from urllib.parse import unquote
 
 import msgspec
 
+from shunter.controller.progress.auth import TOKEN_REVIEWS
 from shunter.informers.transport import Response, Stream, TransportError
 from tests.support.fake import errors
 from tests.support.fake.catalog import INSTALLED, discovery_document, group_list, has_status, is_custom
@@ -15,6 +16,7 @@ from tests.support.fake.garbage import GarbageCollector
 from tests.support.fake.patches import json_patch, merge_patch
 from tests.support.fake.selectors import matcher
 from tests.support.fake.store import Store
+from tests.support.fake.tokens import review
 from tests.support.fake.watch import Watch, metadata_only
 
 LATENCY = 0.001
@@ -58,7 +60,8 @@ class FakeServer:
             core, group, call.namespace, plural, name, call.subresource = match.groups()
             wanted = core or group, plural
             call.resource = next(
-                (known for known in self.resources if (known.api_version, known.plural) == wanted), None
+                (known for known in (*self.resources, TOKEN_REVIEWS) if (known.api_version, known.plural) == wanted),
+                None,
             )
             call.name = name and unquote(name)
         call.body = msgspec.json.decode(request.body) if request.body else None
@@ -90,6 +93,8 @@ class FakeServer:
             return self._log(self.store.get(*where), request.query)
         if call.subresource and not (call.subresource == "status" and has_status(call.resource)):
             return _NO_SUCH_PATH
+        if call.resource == TOKEN_REVIEWS:
+            return _json(call.body | {"status": review(self.store, call.body["spec"])}, 201)
         match call.verb:
             case "list":
                 return _json(self._list(call, request))
