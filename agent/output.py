@@ -24,7 +24,7 @@ _UNSCANNED_BYTES = 128 * 1024
 
 
 class Tail:
-    """The last bytes that were appended, by any thread."""
+    """At least the last `limit` bytes that were appended, by any thread, and at most twice as many."""
 
     def __init__(self, limit: int) -> None:
         self._limit = limit
@@ -32,18 +32,20 @@ class Tail:
         self._lock = threading.Lock()
 
     def append(self, chunk: bytes) -> None:
-        with self._lock:
-            self._bytes += chunk
-            del self._bytes[: -self._limit]
+        # This runs for every line. One `extend` is atomic, so only what removes bytes takes the lock.
+        self._bytes.extend(chunk)
+        if len(self._bytes) > 2 * self._limit:
+            with self._lock:
+                del self._bytes[: -self._limit]
 
     def read(self) -> bytes:
-        with self._lock:
-            return bytes(self._bytes)
+        return bytes(self._bytes)
 
     def take(self) -> bytes:
         with self._lock:
-            taken, self._bytes = self._bytes, bytearray()
-        return bytes(taken)
+            taken = bytes(self._bytes)
+            del self._bytes[: len(taken)]
+        return taken
 
 
 class Stream:
@@ -66,6 +68,9 @@ class Stream:
         return not any(fcntl.ioctl(self._source, termios.FIONREAD, bytes(4))) and not self._copying
 
     def _copy(self) -> None:
+        # A batch thread does not take the core from the process that woke it, which is in the middle of its line.
+        with suppress(OSError):
+            os.sched_setscheduler(0, os.SCHED_BATCH, os.sched_param(0))
         readable = select.poll()
         readable.register(self._source, select.POLLIN)
         while readable.poll():
