@@ -38,6 +38,8 @@ class Connection:
         self.unsent = b""
         self.accepted = False
         """Whether the operator has answered on this connection, other than by refusing it."""
+        self.directed = False
+        """Whether it has sent a directive on this connection. Its heartbeats begin before it has checked the token."""
         self.failures = 0
         """How many connections have been lost or could not be made."""
         self._dial_later()
@@ -59,6 +61,7 @@ class Connection:
         elif messages:
             self.accepted, self._complained, self._backoff = True, False, 0.0
             self._heard_at = self._served_at = time.monotonic()
+            self.directed = self.directed or any("directive" in message for message in messages)
         if len(self._received) > MAX_MESSAGE_BYTES:
             problem = "it sent too long a message"
         elif time.monotonic() > self._heard_at + UNHEARD_SECONDS:
@@ -106,7 +109,8 @@ class Connection:
     def _fail(self, problem: str) -> None:
         if self.socket:
             self.socket.close()
-        self.socket, self.accepted, self.unsent, self._received = None, False, b"", b""
+        self.socket, self.unsent, self._received = None, b"", b""
+        self.accepted = self.directed = False
         self.failures += 1
         if not self._complained and time.monotonic() > self._served_at + _COMPLAIN_AFTER_SECONDS:
             self._complained = True

@@ -166,7 +166,7 @@ class Agent:
     def _deliver_last_state(self) -> None:
         connection = self._connection
         deadline, failures = time.monotonic() + _LAST_STATE_SECONDS, connection.failures
-        while not (connection.accepted and not connection.unsent):
+        while connection.unsent or not connection.directed:
             if time.monotonic() > deadline or connection.failures > failures:
                 return
             self._report()

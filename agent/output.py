@@ -24,19 +24,17 @@ _UNSCANNED_BYTES = 128 * 1024
 
 
 class Tail:
-    """At least the last `limit` bytes that were appended, by any thread, and at most twice as many."""
+    """The last bytes that were appended, by any thread. Appending is atomic, so only removing takes the lock."""
 
     def __init__(self, limit: int) -> None:
         self._limit = limit
         self._bytes = bytearray()
         self._lock = threading.Lock()
+        self.append = self._bytes.extend
 
-    def append(self, chunk: bytes) -> None:
-        # This runs for every line. One `extend` is atomic, so only what removes bytes takes the lock.
-        self._bytes.extend(chunk)
-        if len(self._bytes) > 2 * self._limit:
-            with self._lock:
-                del self._bytes[: -self._limit]
+    def trim(self) -> None:
+        with self._lock:
+            del self._bytes[: -self._limit]
 
     def read(self) -> bytes:
         return bytes(self._bytes)
@@ -73,14 +71,26 @@ class Stream:
             os.sched_setscheduler(0, os.SCHED_BATCH, os.sched_param(0))
         readable = select.poll()
         readable.register(self._source, select.POLLIN)
+        untrimmed = 0
+        # This loop is most of what the agent costs, so an ordinary line passes without a call to Python code.
         while readable.poll():
             self._copying = True
             chunk = os.read(self._source, _CHUNK_BYTES)
             self.written_at = time.monotonic()
             self._tail.append(chunk)
             self.unscanned.append(chunk)
-            _write_all(self._destination, chunk)
+            try:
+                written = os.write(self._destination, chunk)
+            except OSError:
+                written = 0
+            if written < len(chunk):
+                _write_all(self._destination, chunk[written:])
             self._copying = False
+            untrimmed += len(chunk)
+            if untrimmed > _CHUNK_BYTES:
+                untrimmed = 0
+                self._tail.trim()
+                self.unscanned.trim()
 
 
 class Output:

@@ -51,7 +51,7 @@ class Progress:
         self._source, self._pattern = source, None
         try:
             self._pattern = re.compile(source) if source else None
-        except (re.error, OverflowError, RecursionError) as error:
+        except (re.error, ValueError, OverflowError, RecursionError) as error:
             self._output.say(f"this image's Python cannot read the progress pattern: {error}")
 
     def restart(self) -> None:

@@ -28,9 +28,9 @@ class Operator:
         self.folder = folder
         self.messages = []
         self.silent = False
-        self._latest = b"\n"
         self._connection = None
         self._lock = threading.Lock()
+        self.direct(1, "wait")
         self.rotate_credentials("first-token")
         self._listener = socket.create_server((LOOPBACK, 0))
         self.url = f"https://{LOOPBACK}:{self._listener.getsockname()[1]}{PATH}"
