@@ -8,9 +8,9 @@ from pathlib import Path
 
 import anyio
 
-from benchmarks import chart, comparison, restarts, scaling
+from benchmarks import agent_cost, chart, comparison, restarts, scaling
 
-PARTS = ("start", "memory", "restart", "events", "fairness", "tenfold", "reports")
+PARTS = ("start", "memory", "restart", "events", "fairness", "tenfold", "reports", "agent-cost")
 
 
 async def measure(part, options):
@@ -43,6 +43,8 @@ def main():
     for part in options.parts or PARTS:
         if part == "reports":
             subprocess.run([sys.executable, "-m", "benchmarks.reports"], check=True)
+        elif part == "agent-cost":
+            agent_cost.cost(options.runs)
         else:
             anyio.run(measure, part, options, backend_options={"use_uvloop": True})
 
