@@ -91,7 +91,7 @@ def _states(pod, *, ours):
 
 def _free_disruptions(job):
     settings = ledger_of(job).get("settings", {})
-    return int(settings.get("max-disruptions", 100 if settings.get("restart-scope") == "job" else 0))
+    return int(settings.get("max-disruptions", 100 if settings.get("restart-scope") in ("job", "in-place") else 0))
 
 
 @dataclass
@@ -185,8 +185,11 @@ class Invariants:
             rerun = jobs.outcome(job.body) or slot_of(pod) in job.succeeded
             self.require(not rerun, Invariant.NO_RERUN, f"{_name(pod)} was created after its work was over")
             attempt = jobs.env(pod).get("SHUNTER_ATTEMPT")
+            # Pods that restart in place outlive their first attempt. tests/support/fake/ranks.py checks their processes.
+            joins_in_place = "inPlace" in ledger_of(job.body)
             for other in job.live_pods.values():
-                apart = slot_of(other) != slot_of(pod) and jobs.env(other).get("SHUNTER_ATTEMPT") == attempt
+                same_attempt = joins_in_place or jobs.env(other).get("SHUNTER_ATTEMPT") == attempt
+                apart = slot_of(other) != slot_of(pod) and same_attempt
                 self.require(apart, Invariant.ONE_LIVE_POD, f"{_name(pod)} was created while {_name(other)} lived")
             job.live_pods[uid] = pod
         elif type_ == "DELETED" or has_ended(pod):

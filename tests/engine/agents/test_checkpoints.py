@@ -1,0 +1,117 @@
+"""`checkpoint-signal`."""
+
+import asyncio
+
+import pytest
+
+one_kind = pytest.mark.parametrize("kind", ["PyTorchJob"])
+SIGNAL = {"checkpoint_signal": "SIGUSR1"}
+STOPS = {
+    "evicted": lambda run: run.cluster.evict_pod(run.pod(1)),
+    "deleted": lambda run: run.cluster.delete("pods", run.pod_name(1)),
+    "under pressure": lambda run: run.agent(1).evict_under_pressure(),
+}
+
+
+@pytest.mark.parametrize("stop", STOPS.values(), ids=STOPS)
+@pytest.mark.parametrize("scope", ["in-place", "job", "pod"])
+async def test_all_ranks_save_before_one_pod_stops_and_their_exit_is_no_success(run, scope, stop):
+    run.gang.save_seconds = 20
+    await run.start(restart_scope=scope, restart_grace="1s", **SIGNAL)
+    before = run.uids_by_rank
+    stop(run)
+    await run.trains(attempt=1)
+    assert (run.gang.lost_steps, run.outcome, run.retries, run.disruptions) == (0, None, 0, 1)
+    assert run.replaced_since(before) == ([1] if scope == "in-place" else [0, 1, 2])
+    assert (run.incident["first"]["rank"], run.incident["first"]["cause"]) == (1, "Disruption")
+    assert "exited cleanly" in run.incident["checkpoint"]
+
+
+@one_kind
+async def test_without_the_signal_the_same_stop_loses_steps(run):
+    await run.start()
+    run.cluster.evict_pod(run.pod(1))
+    await run.trains(attempt=1)
+    assert run.gang.lost_steps > 0
+
+
+async def test_a_suspension_loses_no_step_however_soon_the_job_is_resumed(run):
+    run.gang.save_seconds = 20
+    await run.start(restart_grace="1s", **SIGNAL)
+    before = run.uids
+    run.suspend(True)
+    await asyncio.sleep(1)
+    run.suspend(False)
+    await run.until(lambda: not run.uids & before)
+    await run.trains(attempt=0)
+    assert (run.gang.lost_steps, run.outcome, len(run.events("Checkpointing"))) == (0, None, 1)
+
+
+@pytest.mark.parametrize(("notice", "signal_at"), [(None, 140), ("20s", 180), ("1h", 100)])
+async def test_the_ranks_save_before_the_deadline_and_the_job_fails(run, notice, signal_at):
+    run.submit(deadline=200, checkpoint_notice=notice, **SIGNAL)
+    signalled = await run.until(lambda: any(each.signalled for each in run.gang.members), within=200)
+    assert signalled == pytest.approx(signal_at, abs=2)
+    await run.until(lambda: run.outcome and not run.live_pods, within=10)
+    assert (run.outcome, run.gang.saved) == ("Failed", run.gang.step)
+    assert "stopped for its deadline" in run.failure_message
+
+
+@one_kind
+async def test_a_save_that_does_not_fit_is_cut_short_and_the_incident_says_so(run):
+    run.gang.save_seconds = 100
+    await run.start(**SIGNAL)
+    run.cluster.evict_pod(run.pod(1))
+    await run.trains(attempt=1, within=40)
+    assert (run.outcome, run.retries, run.disruptions) == (None, 0, 1)
+    assert "did not fit" in run.incident["checkpoint"]
+
+
+@one_kind
+async def test_a_save_that_does_not_fit_does_not_move_the_deadline(run):
+    run.gang.save_seconds = 100
+    run.submit(deadline=200, **SIGNAL)
+    assert await run.until(lambda: run.outcome, within=202) > 198
+    assert "did not fit" in run.failure_message
+
+
+@one_kind
+async def test_code_with_no_handler_is_restarted_at_once_after_a_drain(run):
+    run.gang.catches_signal = False
+    await run.start(**SIGNAL)
+    run.cluster.evict_pod(run.pod(1))
+    await run.trains(attempt=1, within=5)
+    assert (run.disruptions, run.retries) == (1, 0)
+    assert "No process has a handler for SIGUSR1" in run.incident["checkpoint"]
+
+
+@one_kind
+async def test_code_with_no_handler_may_use_its_last_minute_to_finish(run):
+    run.gang.catches_signal, run.gang.total_steps = False, 180
+    run.submit(deadline=200, **SIGNAL)
+    await run.until(lambda: run.outcome, within=200)
+    assert (run.outcome, len(run.events("CheckpointSignalUncaught"))) == ("Succeeded", 1)
+
+
+@one_kind
+@pytest.mark.parametrize("away_seconds", [1, 400])
+async def test_a_new_leader_takes_the_exits_after_a_checkpoint_for_no_success(run, away_seconds):
+    await run.start(**SIGNAL)
+    run.cluster.evict_pod(run.pod(1))
+    await run.until(lambda: all(each.signalled for each in run.gang.members))
+    await run.stop_operator()
+    await asyncio.sleep(away_seconds)
+    await run.start_operator()
+    await run.trains(attempt=1)
+    assert (run.gang.lost_steps, run.outcome, run.retries, run.disruptions) == (0, None, 0, 1)
+
+
+@one_kind
+async def test_a_drain_is_not_held_up_while_the_operator_is_away(run):
+    await run.start(**SIGNAL)
+    await run.stop_operator()
+    run.cluster.evict_pod(run.pod(1))
+    await run.until(lambda: len(run.cluster.pods()) == 2, within=12)
+    await run.start_operator()
+    await run.trains(attempt=1)
+    assert (run.retries, run.disruptions) == (0, 1)
