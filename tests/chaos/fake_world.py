@@ -32,8 +32,8 @@ class FakeWorld:
     namespace = "default"
     pace = 2
 
-    def __init__(self, seed, patience):
-        self.patience = patience
+    def __init__(self, seed, patience, **operator_config):
+        self.patience, self._operator_config = patience, operator_config
         self.cluster = cluster = FakeCluster()
         self.client = ApiClient(cluster.transport("test"))
         self.now = cluster.now
@@ -57,7 +57,7 @@ class FakeWorld:
             election = LeaderElection("default", "shunter", _TIMINGS, identity=name)
             try:
                 async with running_controller(
-                    self.cluster, client=name, wait_ready=False, leader_election=election
+                    self.cluster, client=name, wait_ready=False, leader_election=election, **self._operator_config
                 ) as it:
                     self._operators[name] = it
                     await asyncio.wait([it.task])
@@ -65,6 +65,10 @@ class FakeWorld:
                 pass
             del self._operators[name]
             await asyncio.sleep(1)
+
+    @property
+    def operators(self):
+        return list(self._operators.values())
 
     def _leader(self):
         return max(self._operators, key=lambda name: self._operators[name].operator.leading, default=None)

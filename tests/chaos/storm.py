@@ -96,14 +96,14 @@ async def run_storm(world, seed, scripts, *, seconds, fault_rate, mishaps=MISHAP
             for user in users:
                 playing.start_soon(_play, user, chance.uniform(0, seconds * 2 / 3))
             world.request_faults.rate = fault_rate
-            struck = await _strike(world, chance, seconds, mishaps)
+            struck = await strike(world, chance, seconds, mishaps)
             playing.cancel_scope.deadline = anyio.current_time() + world.patience
         world.request_faults.rate = 0
 
-        left = await _what_stays(world, lambda: _leftovers(observer))
+        left = await what_stays(world, lambda: _leftovers(observer))
         await _delete_jobs(world, users)
-        left += await _what_stays(world, lambda: _leftovers(observer))
-        remembered = await _what_stays(world, lambda: world.remembered(_played(observer, users)))
+        left += await what_stays(world, lambda: _leftovers(observer))
+        remembered = await what_stays(world, lambda: world.remembered(_played(observer, users)))
         background.cancel_scope.cancel()
 
     invariants = observer.replay()
@@ -132,7 +132,7 @@ async def _play(user, delay):
     await user.play()
 
 
-async def _strike(world, chance, seconds, mishaps):
+async def strike(world, chance, seconds, mishaps):
     struck, end = Counter(), anyio.current_time() + seconds
     deck = []
     while mishaps and (anyio.current_time() < end or len(struck) < len(set(mishaps))):
@@ -145,7 +145,7 @@ async def _strike(world, chance, seconds, mishaps):
     return struck
 
 
-async def _what_stays(world, look):
+async def what_stays(world, look):
     give_up_at, pause = anyio.current_time() + world.patience, world.pace
     while (found := await look()) and anyio.current_time() < give_up_at:
         await asyncio.sleep(pause)

@@ -81,7 +81,7 @@ BROKEN_GUARDS = {
 
 @pytest.mark.parametrize("seed", range(24))
 def test_the_invariants_hold_in_a_storm(seed):
-    fake_storm(seed).assert_clean(f"make chaos ARGS='-k fake --chaos-seed={seed} --chaos-seeds=1'")
+    fake_storm(seed).assert_clean(f"make chaos ARGS='-k fake_api --chaos-seed={seed} --chaos-seeds=1'")
 
 
 @pytest.mark.parametrize(("invariant", "guard", "script"), BROKEN_GUARDS.values(), ids=BROKEN_GUARDS)

@@ -18,6 +18,7 @@ OUR_INIT_CONTAINERS = ("init-pytorch", "kubectl-delivery", "wait-for-dns")
 
 class Invariant(Enum):
     ONE_LIVE_POD = "never two live pods for a replica, nor live pods of two attempts"
+    NO_OVERLAP = "no rank starts beside a process of another attempt, unless that one's pod was forced out"
     NO_RERUN = "no stored success is rerun"
     FINAL_STATE = "a final state never changes"
     RETRIES = "no retry is counted twice or lost"
