@@ -92,11 +92,13 @@ def await_checkpoint(snapshot: Snapshot, replicas: ReplicaStates, state: JobStat
     down = replicas.in_phase(ReplicaPhase.FAILED, ReplicaPhase.STOPPING)
     failed = sort_by_root_cause(failed_replica(snapshot, each) for each in down)
     failed.sort(key=lambda each: (not _is_leaving(each.replica), not each.failure.is_disruption))
+    explained = failed and (_is_leaving(failed[0].replica) or failed[0].failure.is_disruption)
+    awaits_kubelet = snapshot.seconds_since(stop.until) < _KUBELET_SECONDS
+    if not explained and (awaits_kubelet or any(replicas.in_phase(ReplicaPhase.UNSEEN))):
+        return state
     if failed:
         # Every rank has been told to exit, so all of them restart, whatever the restart scope.
         decided = RecreateAllPods().recover(snapshot, replicas, state, failed)
-    elif snapshot.seconds_since(stop.until) < _KUBELET_SECONDS:
-        return state
     else:
         # The pod is still there, so the kubelet has only restarted its container, as it does for a failed probe.
         cause = Failure(cause=Cause.CRASH, message=f"{stop.message}, and its container was stopped", at=stop.since)

@@ -85,7 +85,7 @@ async def test_a_silent_agent_on_a_living_node_is_replaced_without_force(run):
 @one_kind
 async def test_no_pod_is_forced_out_if_its_nodes_lease_may_not_be_read(cluster, run):
     await run.start(node_timeout="30s")
-    with cluster.failing(faults.Fault(status=403), "get", "leases"):
+    with cluster.failing(faults.FORBIDDEN, "get", "leases"):
         run.agent(1).cut_power()
         await run.until(lambda: run.ledger.get("waiting", {}).get("reason") == "StuckTerminating", within=120)
     assert run.events("ForceDeletedPod") == []

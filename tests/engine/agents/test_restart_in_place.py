@@ -184,7 +184,7 @@ async def test_a_job_that_is_out_of_restarts_fails_and_keeps_the_pod_at_fault(cl
 async def test_no_agent_hears_of_a_restart_that_could_not_be_stored(cluster, run):
     run.gang.peers_fall = False
     await run.start()
-    with cluster.failing(SERVER_ERROR, "update", "pytorchjobs"):
+    with cluster.failing(SERVER_ERROR, "update", "pytorchjobs/status"):
         run.gang.rank(1).end(137)
         await asyncio.sleep(20)
         assert [each.number for each in run.gang.members] == [0, 2]

@@ -53,10 +53,11 @@ class Gang:
         return found
 
     def join(self, rank):
+        self.ranks = [each for each in self.ranks if each.alive and each is not rank]
         for other in self.members:
             if other.attempt != rank.attempt or other.number == rank.number:
                 self.overlaps.append(f"{rank} started beside {other}")
-        self.ranks = [each for each in self.ranks if each.alive] + [rank]
+        self.ranks.append(rank)
         self.starts.append(Start(clock(), rank.number, rank.attempt))
         self.on_start(rank)
 
