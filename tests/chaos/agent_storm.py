@@ -23,12 +23,11 @@ from tests.support.virtual_time import run_virtual
 
 STEPS = ("crash", "crash", "kill_agent", "hang", "evict", "pressure", "delete", "cut_power", "cut_network", "suspend")
 AGENT_MISHAPS = (*MISHAPS, "cut_connections", "forge_messages", "forge_messages")
-PATIENCE_SECONDS = 900
 
 
 class AgentWorld(FakeWorld):
-    def __init__(self, seed):
-        super().__init__(seed, PATIENCE_SECONDS, status_endpoint=ENDPOINT)
+    def __init__(self, seed, patience):
+        super().__init__(seed, patience, status_endpoint=ENDPOINT)
         chance = random.Random(f"network {seed}")
         self.nodes = AgentNodes(self.cluster)
         self.nodes.operator = lambda: chance.choice([None, *self.operators, *self.leaders])
@@ -155,8 +154,8 @@ class Owner:
         await self._until(lambda: pod.current is None)
 
 
-async def _storm(seed, steps, seconds, fault_rate, mishaps):
-    world, invariants = AgentWorld(seed), Invariants()
+async def _storm(seed, steps, seconds, fault_rate, mishaps, patience):
+    world, invariants = AgentWorld(seed, patience), Invariants()
     cluster = world.cluster
     cluster.store.listeners.append(lambda change: invariants.observe(change.type, change.resource, change.body))
     owners = [Owner(world, f"job-{number}", random.Random(f"job {seed} {number}"), steps) for number in range(3)]
@@ -184,11 +183,11 @@ async def _storm(seed, steps, seconds, fault_rate, mishaps):
     return Result(invariants.violations, struck + world.request_faults.struck, outcomes, len(world.nodes.pods), told)
 
 
-def agent_storm(seed, steps=None, *, seconds=150, fault_rate=None, mishaps=AGENT_MISHAPS):
+def agent_storm(seed, steps=None, *, seconds=150, fault_rate=None, mishaps=AGENT_MISHAPS, patience=900):
     # The operator's own jitter.
     random.seed(seed)
     rate = (0.02, 0.1, 0.2)[seed % 3] if fault_rate is None else fault_rate
-    return run_virtual(_storm(seed, steps, seconds, rate, mishaps))
+    return run_virtual(_storm(seed, steps, seconds, rate, mishaps, patience))
 
 
 def quiet_agent_storm(seed):

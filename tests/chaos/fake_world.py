@@ -11,6 +11,7 @@ from contextlib import redirect_stdout, suppress
 import anyio
 
 from shunter.controller.operator import LeaderElection
+from shunter.controller.progress.estimates import TimeLeft
 from shunter.controller.sync.leader import LeadershipLostError, LeaseTimings
 from shunter.controller.sync.tracker import JobKey
 from shunter.informers.client import ApiClient
@@ -24,6 +25,7 @@ from tests.support.fake.server import FakeTransport
 from tests.support.virtual_time import run_virtual
 
 _NOT_THE_OPERATORS = (type, types.ModuleType, asyncio.AbstractEventLoop, asyncio.Future, FakeTransport, Metrics)
+_CACHES_OF_FIXED_SIZE = (TimeLeft,)
 _TIMINGS = LeaseTimings(retry=4)
 _SILENCE = faults.Fault(delay=1000, lands=False)
 
@@ -125,7 +127,7 @@ class FakeWorld:
                 found.update({value} & job_uids)
             elif isinstance(value, JobKey) and not self.cluster.find("jobs", value.name):
                 found.add(str(value))
-            elif id(value) not in seen and not isinstance(value, _NOT_THE_OPERATORS):
+            elif id(value) not in seen and not isinstance(value, (*_NOT_THE_OPERATORS, *_CACHES_OF_FIXED_SIZE)):
                 seen.add(id(value))
                 if isinstance(value, types.FunctionType):
                     unvisited += value.__closure__ or ()
