@@ -186,7 +186,7 @@ class Invariants:
             rerun = jobs.outcome(job.body) or slot_of(pod) in job.succeeded
             self.require(not rerun, Invariant.NO_RERUN, f"{_name(pod)} was created after its work was over")
             attempt = jobs.env(pod).get("SHUNTER_ATTEMPT")
-            # Pods that restart in place outlive their first attempt. tests/support/fake/ranks.py checks their processes.
+            # Pods that restart in place outlive their first attempt, so the fake ranks check their processes instead.
             joins_in_place = "inPlace" in ledger_of(job.body)
             for other in job.live_pods.values():
                 same_attempt = joins_in_place or jobs.env(other).get("SHUNTER_ATTEMPT") == attempt

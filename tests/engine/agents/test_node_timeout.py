@@ -14,7 +14,7 @@ async def test_a_dead_nodes_pod_is_forced_out_and_replaced_elsewhere(run, scope,
     await run.start(restart_scope=scope, node_timeout="60s", silence_timeout="20s")
     before, dead = run.uids_by_rank, run.agent(1)
     dead.cut_power()
-    assert 57 < await run.until(lambda: run.uids - set(before), within=65)
+    assert await run.until(lambda: run.uids - set(before), within=65) > 57
     await run.until(lambda: run.replaced_since(before) == replaced, within=3)
     assert (run.incident["first"]["reason"], run.retries, run.disruptions) == ("NodeLost", 0, 1)
     (avoided,) = run.pod(1)["spec"]["affinity"]["nodeAffinity"]["preferredDuringSchedulingIgnoredDuringExecution"]
