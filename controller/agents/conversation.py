@@ -36,7 +36,8 @@ from shunter.controller.progress.protocol import ReportTarget
 log = structlog.get_logger()
 
 HELLO_SECONDS = 5.0
-ADMISSION_SECONDS = 30.0
+ADMISSION_SECONDS = 5.0
+"""Just less than an agent waits for our first line."""
 MESSAGES_PER_SECOND = 5
 MESSAGE_BURST = 200
 BYTES_PER_MESSAGE = 16 * 1024
@@ -108,7 +109,7 @@ class Conversation:
             self._close(relay_lost=True)
         elif self._session and self._agent_silence > UNHEARD_SECONDS:
             self.refuse(Reason.TIMEOUT, f"nothing came for {UNHEARD_SECONDS:g} seconds")
-        elif moment - self._sent_at >= HEARTBEAT_SECONDS - PULSE_SECONDS:
+        elif self._session and moment - self._sent_at >= HEARTBEAT_SECONDS - PULSE_SECONDS:
             self._sent_at = moment
             self._peer.send(EMPTY_LINE)
 
@@ -182,6 +183,8 @@ class Conversation:
         if not self._open:
             return
         services.capacity.admit(self)
+        # An agent takes any line but a refusal to mean that it is heard, so this one is the first.
+        self._peer.send(EMPTY_LINE)
         if self._relayed:
             self._peer.send(ACCEPTED)
         record = services.registry.connect(target, pod, self, job_finished=job_finished)

@@ -7,6 +7,7 @@ import pytest
 
 from shunter.controller.config import LeaderElection
 from shunter.controller.kinds.registry import KINDS
+from shunter.controller.planning.agents import UNREACHABLE_SECONDS
 from tests.agent_server.scripted import CRASHED, MOMENT, RUNNING, SYNCS, Stage
 from tests.support.fake.agents import ENDPOINT
 from tests.support.fake.controller import running_controller
@@ -16,7 +17,7 @@ from tests.support.fake.faults import SERVER_ERROR
 async def test_a_restart_is_told_to_agents_only_once_it_is_stored(stage, cluster):
     agents = await stage.train()
 
-    with cluster.failing(SERVER_ERROR, resource="jobs"):
+    with cluster.failing(SERVER_ERROR, resource="jobs/status"):
         agents[1].send(state=CRASHED)
         await asyncio.sleep(3)
         assert stage.writes()
@@ -65,7 +66,8 @@ async def test_heartbeats_cause_no_sync_and_no_request(stage, cluster):
 
     await asyncio.sleep(60)
 
-    assert stage.controller.metric(SYNCS) == syncs
+    # The plan wakes by itself to look for agents that have fallen silent.
+    assert stage.controller.metric(SYNCS) - syncs <= 60 / (UNREACHABLE_SECONDS - 2)
     assert stage.writes() == cluster.requests("get", "pods") == []
     assert agents[0].heartbeats - answered >= 30
     assert cluster.now() - stage.heard()[agents[0].uid].heard_at <= timedelta(seconds=2)
