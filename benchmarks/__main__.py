@@ -10,7 +10,7 @@ import anyio
 
 from benchmarks import agent_cost, chart, comparison, restarts, scaling
 
-PARTS = ("start", "memory", "restart", "events", "fairness", "tenfold", "reports", "agent-cost")
+PARTS = ("start", "memory", "restart", "events", "fairness", "tenfold", "reports", "agents", "agent-cost")
 
 
 async def measure(part, options):
@@ -41,8 +41,8 @@ def main():
         parser.error(f"it takes at least 1 run, and parts out of {', '.join(PARTS)}")
     print(f"{os.cpu_count()} cores, load {os.getloadavg()[0]:.1f}, Python {sys.version.split()[0]}\n", flush=True)
     for part in options.parts or PARTS:
-        if part == "reports":
-            subprocess.run([sys.executable, "-m", "benchmarks.reports"], check=True)
+        if part in ("reports", "agents"):
+            subprocess.run([sys.executable, "-m", f"benchmarks.{part}"], check=True)
         elif part == "agent-cost":
             agent_cost.cost(options.runs)
         else:

@@ -7,6 +7,7 @@ token of its own, and prints a step with each heartbeat. Its command is simulate
 import argparse
 import asyncio
 import json
+import random
 import sys
 import time
 from collections import Counter
@@ -51,7 +52,7 @@ class Fleet:
         self.size, self.agents = size, []
         self.started = Counter()
         """By attempt, how many agents have been told to run."""
-        self.refusals = Counter()
+        self.endings = Counter()
         self.changed = asyncio.Event()
         self._began = time.monotonic()
 
@@ -73,20 +74,28 @@ class Agent:
 
     async def run(self, port, context):
         while True:
-            reader, self._writer = await asyncio.open_connection(LOOPBACK, port, ssl=context)
             try:
-                self._send(hello={"path": f"/apis/{AUDIENCE}", "token": self._token})
-                self._enter(self._state)
-                async for line in reader:
-                    message = json.loads(line) if line.strip() else {}
-                    if "refused" in message:
-                        self._fleet.refusals[message["refused"]["reason"]] += 1
-                        break
-                    if "directive" in message:
-                        self._obey(**message["directive"])
-            finally:
-                self._writer.transport.abort()
-            await asyncio.sleep(0.2)
+                ending = await self._converse(port, context)
+            except OSError as error:
+                ending = type(error).__name__
+            self._fleet.endings[ending] += 1
+            await asyncio.sleep(random.uniform(0.2, 2))
+
+    async def _converse(self, port, context):
+        """Return why the connection ended."""
+        reader, self._writer = await asyncio.open_connection(LOOPBACK, port, ssl=context)
+        try:
+            self._send(hello={"path": f"/apis/{AUDIENCE}", "token": self._token})
+            self._enter(self._state)
+            async for line in reader:
+                message = json.loads(line) if line.strip() else {}
+                if "refused" in message:
+                    return message["refused"]["reason"]
+                if "directive" in message:
+                    self._obey(**message["directive"])
+            return "closed"
+        finally:
+            self._writer.transport.abort()
 
     async def beat(self, offset):
         await asyncio.sleep(offset)
@@ -134,7 +143,9 @@ async def start_job(stage, size):
     async def token_for(pod):
         bound = {"apiVersion": "v1", "kind": "Pod", "name": pod.name, "uid": pod.uid}
         body = json.dumps({"spec": {"audiences": [AUDIENCE], "boundObjectRef": bound}}).encode()
-        reply = await stage.client.send(Request("POST", SERVICE_ACCOUNTS.path(NAMESPACE, "default", "token"), body=body))
+        reply = await stage.client.send(
+            Request("POST", SERVICE_ACCOUNTS.path(NAMESPACE, "default", "token"), body=body)
+        )
         return json.loads(reply)["status"]["token"]
 
     tokens = await concurrently(pods, token_for)
@@ -163,11 +174,12 @@ async def while_healthy(stage, process, seconds):
     return share, await writes(stage) - before
 
 
-async def restart(fleet, attempt):
-    started = time.perf_counter()
+async def restart(fleet, process, attempt):
+    """Return how long it took, and for how much of that the operator was computing."""
+    started, cpu = time.perf_counter(), cpu_seconds(process)
     fleet.agents[-1].crash()
     await fleet.wait_running(attempt)
-    return time.perf_counter() - started
+    return time.perf_counter() - started, cpu_seconds(process) - cpu
 
 
 async def measure(size, runs, seconds):
@@ -191,12 +203,13 @@ async def measure(size, runs, seconds):
                 share, written = await while_healthy(stage, process, seconds)
                 memory, restarts = mebibytes(process) - memory, []
                 for run in range(runs):
-                    restarts.append(await restart(fleet, run + 1))
+                    restarts.append(await restart(fleet, process, run + 1))
                     # The job must make progress, or its restarts in place would give way to new pods.
                     await anyio.sleep(3 * HEARTBEAT_SECONDS)
                 tasks.cancel_scope.cancel()
         replaced = stage.pods_seen - size
 
+    restarts, computing = zip(*restarts, strict=True)
     rows = {
         "Until all were connected and directed (s)": f"{connecting:.2f}",
         "The operator's share of a core while healthy": f"{share:.1%}",
@@ -204,8 +217,9 @@ async def measure(size, runs, seconds):
         f"Writes in {seconds:g} healthy seconds": ", ".join(f"{count} {name}" for name, count in written.items()),
         f"From a crash until all were told to run, median of {runs} (s)": f"{median(restarts):.2f}",
         "The slowest of those (s)": f"{max(restarts):.2f}",
+        "The operator's processor time for one, median (s)": f"{median(computing):.2f}",
         "Pods replaced": str(replaced),
-        "Connections refused": str(dict(fleet.refusals) or 0),
+        "Connections that ended": str(dict(fleet.endings) or 0),
     }
     print_table([f"{size} agents of one job", "Measured"], list(rows.items()))
     only_progress = written.keys() - {"POST tokenreviews"} == {PROGRESS_WRITE}

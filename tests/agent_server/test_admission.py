@@ -97,7 +97,11 @@ async def test_a_pod_that_only_left_the_cache_is_not_gone(stage, cluster):
     assert agent.reason == "Unavailable"
 
 
-@pytest.mark.parametrize("fault", [SERVER_ERROR, Fault(status=404), Fault(status=403), Fault(delay=60)], ids=["500", "a proxy's 404", "403", "no answer"])
+@pytest.mark.parametrize(
+    "fault",
+    [SERVER_ERROR, Fault(status=404), Fault(status=403), Fault(delay=60)],
+    ids=["500", "a proxy's 404", "403", "no answer"],
+)
 async def test_no_pod_is_gone_until_the_api_server_says_so(stage, cluster, fault):
     agent, *_ = await stage.train()
     with cluster.failing(fault, "get", "pods"):
