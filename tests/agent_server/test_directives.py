@@ -110,6 +110,20 @@ async def test_ages_count_from_when_a_line_came_and_a_repeated_one_moves_no_time
     assert heard.output_at == cluster.now() - timedelta(seconds=7)
 
 
+async def test_our_own_stall_is_neither_an_agents_silence_nor_its_commands(stage, cluster):
+    agents = await stage.train()
+    for agent in agents:
+        agent.beating.cancel()
+        agent.send(heartbeat={"quietSeconds": 0})
+
+    asyncio.get_running_loop().stall(60)
+    heard = stage.heard()[agents[0].uid]
+    await asyncio.sleep(1)
+
+    assert cluster.now() - min(heard.heard_at, heard.output_at) < timedelta(seconds=2)
+    assert all(agent.open for agent in agents)
+
+
 async def test_agents_of_a_deleted_job_are_told_to_finish_even_if_they_connect_later(stage, cluster):
     early, late, _ = await stage.train()
     late.close()

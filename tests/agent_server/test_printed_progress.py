@@ -1,9 +1,16 @@
 """Progress that agents read from their commands' output, as the job's report."""
 
 import asyncio
+import json
 
+import anyio
 import pytest
 
+from shunter.controller.api.owned_objects import decode_pod
+from shunter.controller.progress.protocol import ReportTarget
+from shunter.controller.progress.writer import ReportWriter
+from shunter.informers.client import ApiClient
+from tests.support.fake.catalog import PYTORCH_JOBS
 from shunter.controller.kinds.registry import KINDS
 from shunter.controller.progress.estimates import TimeLeft
 from shunter.informers.objects import Document
@@ -124,6 +131,20 @@ async def test_time_left_is_estimated_from_steps(stage, cluster):
         agent.prints(step, total=1000)
         await asyncio.sleep(5)
     assert report(cluster)["estimatedRemainingSeconds"] == 290
+
+
+@pytest.mark.parametrize(("scope", "seconds_left"), [("in-place", 80), ("job", None)])
+async def test_an_ordinary_report_gains_the_time_left_only_in_a_job_with_agents(stage, cluster, scope, seconds_left):
+    pod, *_ = await stage.start(settings={"restart-scope": scope})
+    target, sender = ReportTarget(PYTORCH_JOBS, "default", "mnist"), decode_pod(json.dumps(pod).encode())
+
+    async with anyio.create_task_group() as tasks:
+        writer = ReportWriter(ApiClient(cluster.transport("reports")), tasks, lambda *key: None)
+        for percentage in (10, 20):
+            writer.submit(target, Document.of(cluster.job("mnist")), sender, {"progressPercentage": percentage})
+            await asyncio.sleep(10)
+
+    assert (report(cluster)["progressPercentage"], report(cluster).get("estimatedRemainingSeconds")) == (20, seconds_left)
 
 
 def test_a_report_that_stands_still_keeps_its_estimate_on_every_replica():

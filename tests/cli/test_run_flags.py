@@ -68,6 +68,20 @@ def test_our_namespace_comes_from_the_variable_then_the_service_account(monkeypa
     assert configured(service_account="account").progress.namespace == "variable"
 
 
+@pytest.mark.parametrize(
+    ("pod_ip", "flags", "address"),
+    [
+        ("10.0.0.7", [], "10.0.0.7:10443"),
+        ("10.0.0.7", ["--advertise-address=fd00::7"], "[fd00::7]:10443"),
+        ("", ["--status-server-bind-address=127.0.0.1:9"], "127.0.0.1:9"),
+        ("", [], ""),
+    ],
+)
+def test_the_leader_advertises_where_standbys_reach_it(monkeypatch, pod_ip, flags, address):
+    monkeypatch.setenv("POD_IP", pod_ip)
+    assert configured("--leader-elect", *flags).leader_election.address == address
+
+
 def test_the_watched_namespace_defaults_to_upstreams_variable(monkeypatch):
     monkeypatch.setenv("KUBEFLOW_NAMESPACE", "team")
     assert configured().namespaces == ["team"]
@@ -85,6 +99,7 @@ def test_the_watched_namespace_defaults_to_upstreams_variable(monkeypatch):
         ("--sidecar-containers=a;b", "not a container name"),
         ("--leader-elect --leader-election-lease-duration=5s", "longer than the renew deadline"),
         ("--status-server-url=http://plain", "https://"),
+        ("--leader-elect --advertise-address=leader:10443", "must be an IP address"),
     ],
 )
 def test_a_bad_value_is_refused_with_its_cause(flags, cause):

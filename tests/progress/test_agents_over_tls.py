@@ -148,9 +148,10 @@ def test_agents_take_no_place_from_progress_reports(replicas):
     assert told(agent) == ("run", 0)
     context = strict_context(replicas.ca)
     context.set_alpn_protocols([AGENT_PROTOCOL])
-    for _ in range(MAX_CONNECTIONS + 1):
+    for count in range(MAX_CONNECTIONS + 1):
         replicas.cleanup.callback(Line(replicas.ports[LEADER], context).close)
-    agent.send(heartbeat={})
+        if count % 16 == 0:
+            agent.send(heartbeat={})
 
     context.set_alpn_protocols(["h2", "http/1.1"])
     url = f"https://{LOOPBACK}:{replicas.ports[LEADER]}{hello['path']}"

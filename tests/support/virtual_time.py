@@ -45,6 +45,10 @@ class VirtualTimeLoop(asyncio.SelectorEventLoop):
         # A timer is due when it is less than one resolution ahead, which must not round away in a distant future.
         self._clock_resolution = max(1e-9, 2 * math.ulp(self._now))
 
+    def stall(self, seconds):
+        """Let time pass with nothing running, as when the process is frozen."""
+        self._now += seconds
+
     def run_in_executor(self, executor, func, *args):
         future = super().run_in_executor(executor, func, *args)
         self.busy_threads += 1
