@@ -7,15 +7,15 @@ import anyio
 import pytest
 
 from shunter.controller.api.owned_objects import decode_pod
+from shunter.controller.kinds.registry import KINDS
+from shunter.controller.progress.estimates import TimeLeft
 from shunter.controller.progress.protocol import ReportTarget
 from shunter.controller.progress.writer import ReportWriter
 from shunter.informers.client import ApiClient
-from tests.support.fake.catalog import PYTORCH_JOBS
-from shunter.controller.kinds.registry import KINDS
-from shunter.controller.progress.estimates import TimeLeft
 from shunter.informers.objects import Document
 from tests.agent_server.scripted import CRASHED, MOMENT, RUNNING, Stage
 from tests.support.fake.agents import ENDPOINT
+from tests.support.fake.catalog import PYTORCH_JOBS
 from tests.support.fake.controller import running_controller
 
 PATTERN = {"progress-pattern": r"step (?P<step>\d+)"}
@@ -144,7 +144,10 @@ async def test_an_ordinary_report_gains_the_time_left_only_in_a_job_with_agents(
             writer.submit(target, Document.of(cluster.job("mnist")), sender, {"progressPercentage": percentage})
             await asyncio.sleep(10)
 
-    assert (report(cluster)["progressPercentage"], report(cluster).get("estimatedRemainingSeconds")) == (20, seconds_left)
+    assert (report(cluster)["progressPercentage"], report(cluster).get("estimatedRemainingSeconds")) == (
+        20,
+        seconds_left,
+    )
 
 
 def test_a_report_that_stands_still_keeps_its_estimate_on_every_replica():

@@ -24,7 +24,7 @@ UPSTREAM = """
 
 @pytest.fixture(autouse=True)
 def _clean_environment(monkeypatch):
-    for name in ("MY_POD_NAMESPACE", "KUBEFLOW_NAMESPACE", "CUSTOM_CLUSTER_DOMAIN"):
+    for name in ("MY_POD_NAMESPACE", "KUBEFLOW_NAMESPACE", "CUSTOM_CLUSTER_DOMAIN", "POD_IP"):
         monkeypatch.delenv(name, raising=False)
 
 
