@@ -96,12 +96,16 @@ def _note(stack: ProcessStack) -> str:
 
 def _suspect(groups: Sequence[_Alike]) -> _Alike | None:
     """A rank that is plainly in trouble comes first, then one that is outside the collective, then the odd one out."""
-    total = sum(len(group.ranks) for group in groups)
     if len(groups) == 1:
-        return groups[0] if total == 1 else None
+        return groups[0] if len(groups[0].ranks) == 1 else None
     for trouble in (_NO_ANSWER, _STOPPED, _UNRESPONSIVE):
         if troubled := [group for group in groups if group.first.note == trouble]:
             return troubled[-1]
+    # A stack is lost if the rank discards its stderr, which says nothing about where it stands.
+    groups = [group for group in groups if group.first.note or group.first.frames]
+    if len(groups) == 1:
+        return None
+    total = sum(len(group.ranks) for group in groups)
     outside = [group for group in groups if not group.waits_for_peers]
     # If most ranks are outside, it is the few in a collective that have gone astray.
     candidates = outside if 0 < 2 * sum(len(group.ranks) for group in outside) <= total else groups

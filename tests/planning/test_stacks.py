@@ -68,6 +68,8 @@ SUSPECTS = {
         "Rank 3 stands at",
     ),
     "several alike": ([IN_COLLECTIVE] * 3 + [DEADLOCKED] * 2, "mnist-worker-3", "Rank 3, like 1 more, stands at"),
+    "a stack that was lost is no evidence": ([IN_COLLECTIVE, stack(), IN_COLLECTIVE], "", "Hung"),
+    "nor does it hide the suspect": ([IN_COLLECTIVE, stack(), DEADLOCKED], "mnist-worker-2", "Rank 2 stands at"),
     "all alike": ([IN_COLLECTIVE] * 3, "", "Every rank stands at /app/train.py:40"),
     "all different": ([DEADLOCKED, stack(QUEUE), stack(STEP)], "", "Hung"),
     "nobody answers": ([None, None], "", "Hung"),
