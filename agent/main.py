@@ -2,24 +2,23 @@
 
 from __future__ import annotations
 
-import argparse
 import os
 import select
 import signal
 import sys
 import time
 from contextlib import suppress
-from pathlib import Path
 from typing import NoReturn
 
 from .command import ContainerCommand
 from .connection import Connection
+from .options import Options, parse_options
 from .output import Output
 from .progress import Progress
 from .protocol import HEARTBEAT_SECONDS, encode, encode_state, read_directive, read_refusal
 from .supervisor import Supervisor
 
-_TICK_SECONDS = 0.5
+_TICK_SECONDS = 1.0
 _BUSY_TICK_SECONDS = 0.05
 _LAST_STATE_SECONDS = 2.0
 _LAST_KILL_SECONDS = 2.0
@@ -30,23 +29,6 @@ _FORWARDED_SIGNALS = (
     *(signal.SIGUSR1, signal.SIGUSR2, signal.SIGALRM, signal.SIGWINCH, signal.SIGCONT, signal.SIGPWR),
     *range(signal.SIGRTMIN, signal.SIGRTMAX + 1),
 )
-
-
-def parse_arguments(arguments: list[str]) -> tuple[argparse.Namespace, list[str]]:
-    parser = argparse.ArgumentParser("shunter-agent", "%(prog)s OPTION... -- COMMAND...", __doc__, allow_abbrev=False)
-    parser.add_argument("--server", required=True, help="the address of the job's progress reports")
-    parser.add_argument("--attempt", type=int, required=True, help="the attempt that the pod was made for")
-    parser.add_argument("--grace-period", type=float, required=True, help="the pod's, in seconds")
-    parser.add_argument("--in-place", action="store_true", help="outlive the command, so as to start it again")
-    parser.add_argument("--wait", action="store_true", help="start the command only when told to")
-    own_folder = Path(sys.argv[0]).parent
-    parser.add_argument("--credentials", type=Path, default=own_folder, help="where token and ca.crt are, if not here")
-    end = arguments.index("--") if "--" in arguments else len(arguments)
-    # A later operator may pass flags that this agent does not know.
-    options, _ = parser.parse_known_args(arguments[:end])
-    if not arguments[end + 1 :]:
-        parser.error("a command must follow --")
-    return options, arguments[end + 1 :]
 
 
 class Signals:
@@ -73,11 +55,11 @@ class Signals:
 
 
 class Agent:
-    def __init__(self, options: argparse.Namespace, arguments: list[str]) -> None:
+    def __init__(self, options: Options) -> None:
         self._signals = Signals()
         self._output = Output()
         self._progress = Progress(self._output)
-        self._command = ContainerCommand(arguments, self._output, self._progress)
+        self._command = ContainerCommand(options.command, self._output, self._progress)
         self._supervisor = Supervisor(
             self._command,
             time.monotonic,
@@ -107,9 +89,8 @@ class Agent:
         return self._supervisor.exit_code
 
     def _wait(self) -> None:
-        supervisor, connection = self._supervisor, self._connection
-        at_rest = supervisor.phase != "stopping" and supervisor.directive.action != "dump-stacks"
-        timeout = _TICK_SECONDS if at_rest and supervisor.exit_code is None else _BUSY_TICK_SECONDS
+        connection = self._connection
+        timeout = _BUSY_TICK_SECONDS if self._supervisor.is_busy else _TICK_SECONDS
         events = select.poll()
         events.register(self._signals.pipe, select.POLLIN)
         if connection.socket:
@@ -184,6 +165,6 @@ class Agent:
 
 
 def main() -> NoReturn:
-    code = Agent(*parse_arguments(sys.argv[1:])).run()
+    code = Agent(parse_options(sys.argv)).run()
     # The threads that copy output never end, and the interpreter need not be taken apart.
     os._exit(code)

@@ -11,8 +11,8 @@ from contextlib import suppress
 from .output import Output, Stream
 from .protocol import JsonObject
 
-SCAN_INTERVAL_SECONDS = 0.5
-_SCAN_BUDGET_SECONDS = 0.02
+_SCAN_INTERVAL_SECONDS = 0.9
+_SCAN_BUDGET_SECONDS = 0.03
 _SLICE_SECONDS = 0.01
 _BAR_DRAWN_SECONDS = 0.1
 _MAX_LINE_BYTES = 2048
@@ -61,7 +61,7 @@ class Progress:
         self._steps.clear()
 
     def scan_if_due(self) -> None:
-        if time.monotonic() >= self._scanned_at + SCAN_INTERVAL_SECONDS:
+        if time.monotonic() >= self._scanned_at + _SCAN_INTERVAL_SECONDS:
             self._scan()
 
     def take_report(self, *, final: bool) -> JsonObject | None:

@@ -1,6 +1,6 @@
 """Decides when the command starts and stops, and when the agent exits. No I/O, and no clock but the one given.
 
-The caller passes on each message and signal, and calls `tick` when a process has ended and several times a second.
+The caller passes on each message and signal, and calls `tick` when a process has ended and at least once a second.
 Once `exit_code` is set, it kills whatever is left and exits.
 """
 
@@ -127,6 +127,11 @@ class Supervisor:
         if self._attempt.started_at is None:
             return "waiting"
         return "running" if self._attempt.running else "exited"
+
+    @property
+    def is_busy(self) -> bool:
+        """Whether something is under way that should not wait a second for the next `tick`."""
+        return self._kill_at is not None or self._terminated_at is not None or self._attempt.dumping
 
     @property
     def revision(self) -> object:

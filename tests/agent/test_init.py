@@ -7,6 +7,7 @@ import subprocess
 import psutil
 import pytest
 
+from shunter.agent.options import parse_options
 from tests.agent.harness import environment, python, shell
 from tests.support.waiting import wait_for
 
@@ -76,6 +77,26 @@ def test_a_command_that_cannot_run_is_named(start, operator, program, code, reas
 
     assert (pod.wait(), pod.stderr.decode()) == (code, f"shunter-agent: cannot run {program!r}: {reason}\n")
     assert reason in operator.wait_for_state(phase="exited")["log"]
+
+
+@pytest.mark.parametrize(
+    ("arguments", "complaint"),
+    [
+        ("--server x --attempt 1 --grace-period 30 --", "a command must follow --"),
+        ("--server x --grace-period 30 -- true", "--attempt is required"),
+        ("--server x --attempt 1 --grace-period long -- true", "'long'"),
+    ],
+)
+def test_a_wrong_command_line_is_explained(arguments, complaint):
+    with pytest.raises(SystemExit, match=complaint):
+        parse_options(["agent.pyz", *arguments.split()])
+
+
+def test_credentials_are_beside_the_agent_unless_a_flag_says_otherwise():
+    required = ["--server", "x", "--attempt", "1", "--grace-period", "30", "--", "true"]
+    options = [parse_options(["/mount/agent.pyz", *flags, *required]) for flags in ([], ["--credentials", "/other"])]
+
+    assert [str(each.credentials) for each in options] == ["/mount", "/other"]
 
 
 def test_signals_are_forwarded_and_a_fatal_one_shows_in_the_exit_code(start):
