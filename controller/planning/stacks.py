@@ -20,6 +20,8 @@ _NO_ANSWER, _EXITED = "does not answer", "has exited"
 _STOPPED, _UNRESPONSIVE = "was stopped by a signal", "gives no stack, and may be stuck in the kernel"
 _TROUBLES = {ProcessState.STOPPED: _STOPPED, ProcessState.UNRESPONSIVE: _UNRESPONSIVE}
 _LIBRARY = re.compile(r"/(site|dist)-packages/|/lib(64)?/python3|^<frozen")
+# The files of a ConfigMap's volume are links into a folder that is named after the time of their writing.
+_KUBELETS_FOLDER = re.compile(r"/\.\.\d{4}(_\d\d){5}\.\d+(?=/)")
 _COMMUNICATION = re.compile(
     r"/(torch/(distributed|autograd|nn/parallel|cuda)|deepspeed/comm|horovod|mpi4py|paddle/distributed)/"
     r"|/(jax/_src/distributed|xgboost/collective)\.py"
@@ -57,7 +59,7 @@ def explain_hang(replicas: Sequence[Replica], message: str, *, show_log: bool) -
     """Return the hang with its suspect, if one stands out, and a bounded summary of the stacks."""
     places: dict[object, list[_Rank]] = defaultdict(list)
     for rank in (rank for replica in replicas for rank in _ranks_of(replica)):
-        places[rank.note, tuple((frame.file, frame.line) for frame in rank.frames)].append(rank)
+        places[rank.note, tuple(map(_place, rank.frames))].append(rank)
     groups = sorted(map(_Alike, places.values()), key=lambda group: -len(group.ranks))
     hang, suspect = Failure(cause=Cause.HANG, message=message), _suspect(groups)
     if suspect:
@@ -77,6 +79,11 @@ def explain_hang(replicas: Sequence[Replica], message: str, *, show_log: bool) -
     elif len(groups) == 1 and groups[0].first.frames:
         hang = replace(hang, message=f"{message}. Every rank {_whereabouts(groups[0].first, show_code=show_log)}")
     return hang, tuple(_summary(group, show_code=show_log) for group in groups[:MAX_STACKS])
+
+
+def _place(frame: Frame) -> tuple[str, str, int]:
+    """The same file may be in another folder in each pod, as when it comes from a ConfigMap or is unpacked there."""
+    return frame.file.rpartition("/")[2], frame.function, frame.line
 
 
 def _ranks_of(replica: Replica) -> Iterator[_Rank]:
@@ -130,7 +137,7 @@ def _whereabouts(rank: _Rank, *, show_code: bool) -> str:
 
 
 def _line(frame: Frame, *, show_code: bool) -> str:
-    file = re.sub(r".*/(site|dist)-packages/", "", frame.file)
+    file = _KUBELETS_FOLDER.sub("", re.sub(r".*/(site|dist)-packages/", "", frame.file))
     code = f": {frame.code}" if frame.code and show_code else ""
     return shorten(one_line(f"{file}:{frame.line} in {frame.function}{code}"), _MAX_LINE)
 

@@ -71,6 +71,11 @@ SUSPECTS = {
     "a stack that was lost is no evidence": ([IN_COLLECTIVE, stack(), IN_COLLECTIVE], "", "Hung"),
     "nor does it hide the suspect": ([IN_COLLECTIVE, stack(), DEADLOCKED], "mnist-worker-2", "Rank 2 stands at"),
     "all alike": ([IN_COLLECTIVE] * 3, "", "Every rank stands at /app/train.py:40"),
+    "all alike, in code that each pod has from a ConfigMap": (
+        [stack(Frame(f"/app/..2026_01_02_03_04_05.{pod}/model.py", 7, "step")) for pod in (11, 12, 13)],
+        "",
+        "Every rank stands at /app/model.py:7",
+    ),
     "all different": ([DEADLOCKED, stack(QUEUE), stack(STEP)], "", "Hung"),
     "nobody answers": ([None, None], "", "Hung"),
 }
