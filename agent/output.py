@@ -6,6 +6,7 @@ Each stream has a thread that does nothing else, so no other work of the agent h
 from __future__ import annotations
 
 import fcntl
+import io
 import math
 import os
 import select
@@ -21,6 +22,8 @@ _PIPE_BYTES = 256 * 1024
 _CHUNK_BYTES = 64 * 1024
 _TAIL_BYTES = 64 * 1024
 _UNSCANNED_BYTES = 128 * 1024
+_IDLE = b"\xf8\xfbidle\xf9\xfa"
+"""Marks a buffer that has been passed on. The read itself overwrites it, where a flag would be set a moment late."""
 
 
 class Tail:
@@ -56,26 +59,23 @@ class Stream:
         # A larger pipe covers the moments in which another thread holds the interpreter.
         with suppress(OSError):
             fcntl.fcntl(self.pipe, _F_SETPIPE_SZ, _PIPE_BYTES)
-        self._copying = False
+        self._buffer = memoryview(bytearray(_IDLE.ljust(_CHUNK_BYTES)))
         self.unscanned = Tail(_UNSCANNED_BYTES)
         self.written_at = -math.inf
         threading.Thread(target=self._copy, daemon=True).start()
 
     def is_drained(self) -> bool:
-        # The flag is raised before the pipe is read, so it must be looked at after the pipe.
-        return not any(fcntl.ioctl(self._source, termios.FIONREAD, bytes(4))) and not self._copying
+        # Bytes move from the pipe to the buffer, so the two must be looked at in that order.
+        return not any(fcntl.ioctl(self._source, termios.FIONREAD, bytes(4))) and self._buffer[: len(_IDLE)] == _IDLE
 
     def _copy(self) -> None:
         # A batch thread does not take the core from the process that woke it, which is in the middle of its line.
         with suppress(OSError):
             os.sched_setscheduler(0, os.SCHED_BATCH, os.sched_param(0))
-        readable = select.poll()
-        readable.register(self._source, select.POLLIN)
+        source, buffer = io.FileIO(self._source), self._buffer
         untrimmed = 0
         # This loop is most of what the agent costs, so an ordinary line passes without a call to Python code.
-        while readable.poll():
-            self._copying = True
-            chunk = os.read(self._source, _CHUNK_BYTES)
+        while chunk := buffer[: source.readinto(buffer)]:
             self.written_at = time.monotonic()
             self._tail.append(chunk)
             self.unscanned.append(chunk)
@@ -84,8 +84,8 @@ class Stream:
             except OSError:
                 written = 0
             if written < len(chunk):
-                _write_all(self._destination, chunk[written:])
-            self._copying = False
+                _write_all(self._destination, bytes(chunk[written:]))
+            buffer[: len(_IDLE)] = _IDLE
             untrimmed += len(chunk)
             if untrimmed > _CHUNK_BYTES:
                 untrimmed = 0
