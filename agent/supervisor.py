@@ -10,10 +10,21 @@ import math
 from signal import SIGKILL, SIGTERM
 from typing import Callable, NamedTuple, Protocol
 
-from .protocol import CHECKPOINT, DUMP_STACKS, FINISH, RUN, WAIT, Directive, JsonObject, read_directive, read_refusal
+from .protocol import (
+    CHECKPOINT,
+    DUMP_STACKS,
+    FINISH,
+    RUN,
+    UNHEARD_SECONDS,
+    WAIT,
+    Directive,
+    JsonObject,
+    read_directive,
+    read_refusal,
+)
 
 HOLD_AFTER_SUCCESS_SECONDS = 60.0
-HOLD_AFTER_FAILURE_SECONDS = 300.0
+HOLD_FOR_VERDICT_SECONDS = 300.0
 HOLD_IF_NEVER_CONNECTED_SECONDS = 30.0
 CHECKPOINT_DIRECTIVE_SECONDS = 10.0
 """How long the kubelet's SIGTERM is held back for the operator to signal all ranks together."""
@@ -109,7 +120,7 @@ class Supervisor:
         self._in_place = in_place
         self._attempt = _Attempt(attempt, WAIT if wait else RUN)
         self._may_start = True
-        self._has_connected = False
+        self._heard_at: float | None = None
         self._kill_at: float | None = None
         self._terminated_at: float | None = None
         self.directive = Directive(attempt, self._attempt.action)
@@ -147,7 +158,8 @@ class Supervisor:
         if current.exit is not None:
             age = round(now - current.exited_at, 4)
             state["exit"] = {"code": current.exit.code, "secondsAgo": age, "outOfMemory": current.exit.out_of_memory}
-        if self._terminated_at is not None:
+        # SIGTERM interrupts nothing once the command has succeeded.
+        if self._terminated_at is not None and (current.exit_code or self._terminated_at <= current.exited_at):
             state["terminating"] = True
         optional = {"log": current.log, "checkpoint": current.checkpoint, "stacks": current.stacks}
         return {**state, **{name: value for name, value in optional.items() if value is not None}}
@@ -164,7 +176,7 @@ class Supervisor:
             return
         refusal = read_refusal(message)
         if refusal is None:
-            self._has_connected = True
+            self._heard_at = self._clock()
             if directive := read_directive(message):
                 self._take(directive)
         elif refusal.get("reason") == "PodGone":
@@ -249,7 +261,7 @@ class Supervisor:
         current = self._attempt
         if current.frozen:
             return
-        if current.action == CHECKPOINT and current.running and current.checkpoint is None:
+        if current.action == CHECKPOINT and current.running and current.checkpoint != "signalled":
             caught = self._command.send_checkpoint_signal(self.directive.checkpoint_signal)
             current.checkpoint = "signalled" if caught else "uncaught"
         elif current.action == DUMP_STACKS and current.running:
@@ -262,7 +274,8 @@ class Supervisor:
         if self._terminated_at is None:
             return math.inf
         current = self._attempt
-        if current.checkpoint == "signalled":
+        # A rank with no handler is held as well, since the peers that save may need it.
+        if current.checkpoint == "signalled" or current.action == CHECKPOINT:
             return self._terminated_at + self._grace_period - END_OF_GRACE_SECONDS
         if current.checkpoint is None and self.directive.checkpoint_signal and current.action != FINISH:
             return self._terminated_at + min(CHECKPOINT_DIRECTIVE_SECONDS, self._grace_period / 2)
@@ -282,6 +295,8 @@ class Supervisor:
         return self._clock() >= current.exited_at + self._hold_seconds()
 
     def _hold_seconds(self) -> float:
-        if not self._has_connected:
+        if self._heard_at is None:
             return HOLD_IF_NEVER_CONNECTED_SECONDS
-        return HOLD_AFTER_FAILURE_SECONDS if self._attempt.exit_code else HOLD_AFTER_SUCCESS_SECONDS
+        # Only the operator can tell a success from a rank that followed its peers out of a planned stop.
+        in_touch = self._clock() - self._heard_at < UNHEARD_SECONDS
+        return HOLD_AFTER_SUCCESS_SECONDS if in_touch and not self._attempt.exit_code else HOLD_FOR_VERDICT_SECONDS

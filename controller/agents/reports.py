@@ -33,6 +33,7 @@ class _Feed:
     behind_since: float | None = None
     step: int = -1
     """The highest of this attempt."""
+    total: int | None = None
     percentage: int | None = None
     """At that step."""
     figures: object = None
@@ -45,6 +46,7 @@ class _Feed:
         is_current = stored_at and started_at and stored_at >= started_at.replace(microsecond=0)
         step = whole_metric(stored, "step") if is_current and ledger.get("staleReport") != report_id(job.body) else None
         self.step, self.percentage = (-1, None) if step is None else (step, stored.get("progressPercentage"))
+        self.total = whole_metric(stored, "total_steps")
 
     def report(self, progress: Progress) -> JsonObject | None:
         """Return None if nothing has changed but the time left, which a bar may redraw while the job hangs."""
@@ -53,8 +55,9 @@ class _Feed:
             return None
         self.figures = figures
         report: JsonObject = {}
-        if progress.step >= self.step:
-            self.step = progress.step
+        # Another total means another bar. One that counted a data set's rows would otherwise outrank every step.
+        if progress.step >= self.step or progress.total != self.total:
+            self.step, self.total = progress.step, progress.total
             self.percentage = min(100 * progress.step // progress.total, 100) if progress.total else None
             metrics = {"step": str(self.step)} | ({"total_steps": str(progress.total)} if progress.total else {})
             if progress.seconds_left is not None and 0 <= progress.seconds_left <= MAX_SECONDS_LEFT:

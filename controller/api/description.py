@@ -157,6 +157,8 @@ class Group:
     """The rank of index 0, where ranks mean something."""
     added_init_containers: Collection[str] = ()
     """The names of the init containers that are ours rather than the user's. Their failures cost the job nothing."""
+    takes_agent: bool = True
+    """Whether its pods get the agent when the job's settings need one."""
 
     pod_failure_policy: Callable[[Failure, Pod | None], PodFailureDecision]
     waits_for_exit: bool = False

@@ -172,8 +172,10 @@ class PendingStop(_Stored, frozen=True, kw_only=True):
     since: datetime
     until: datetime
     message: str
+    pod: str = ""
+    """For a disruption, the pod that was told to stop."""
     uncaught: bool = False
-    """No process handles the checkpoint signal, so nothing is waited for."""
+    """No process handled the checkpoint signal and one has exited anyway, so exits count as usual again."""
 
 
 class Ledger(_Stored, frozen=True, kw_only=True):

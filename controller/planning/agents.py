@@ -1,5 +1,6 @@
 """Which agents are in touch, and what their commands have come to."""
 
+from collections.abc import Iterator
 from datetime import datetime
 
 from shunter.controller.api.agents import UNHEARD_SECONDS, CommandPhase
@@ -8,7 +9,7 @@ from shunter.controller.api.ledger import Cause, Ledger
 from shunter.controller.api.owned_objects import Pod
 from shunter.controller.planning.clocks import latest, observed_time_left
 from shunter.controller.planning.pod_phases import ReplicaPhase
-from shunter.controller.planning.pod_status import AGENT_LOST, NODE_LOST, container_started_at
+from shunter.controller.planning.pod_status import AGENT_LOST, NODE_LOST, container_started_at, was_told_to_stop
 from shunter.controller.planning.replicas import Replica, ReplicaStates, meets_success_rule
 from shunter.controller.planning.snapshot import Snapshot
 
@@ -42,6 +43,14 @@ def until_unreachable(snapshot: Snapshot, replica: Replica) -> float | None:
     return until_silent_for(snapshot, replica, UNREACHABLE_SECONDS) if replica.phase is ReplicaPhase.RUNNING else None
 
 
+def agent_timers(snapshot: Snapshot, replicas: ReplicaStates) -> Iterator[float | None]:
+    yield until_finished(snapshot, replicas)
+    for replica in with_agents(replicas):
+        yield until_unreachable(snapshot, replica)
+        if replica.agent is None:
+            yield until_silent_for(snapshot, replica, UNHEARD_SECONDS)
+
+
 def may_answer(snapshot: Snapshot, replica: Replica) -> bool:
     """Whether its agent is heard, or has not had the time to connect yet, as after a change of leader."""
     if replica.pod is None or replica.pod.ended or not replica.occupied:
@@ -53,19 +62,32 @@ def is_running_command(replica: Replica) -> bool:
     return replica.agent is not None and replica.agent.phase is CommandPhase.RUNNING
 
 
-def is_finishing(job: Job, replicas: ReplicaStates) -> bool:
+def awaits_first_word(snapshot: Snapshot, replicas: ReplicaStates) -> bool:
+    """Agents reach a new leader one by one, and the last may know what the first one's exit means."""
+    return any(each.agent is None and may_answer(snapshot, each) for each in with_agents(replicas))
+
+
+def is_leaving(replica: Replica) -> bool:
+    """When the kubelet itself evicts a pod, the API server learns of it only afterwards. The agent tells us first."""
+    return bool((replica.pod and replica.pod.grace_seconds) or (replica.agent and replica.agent.terminating))
+
+
+def is_finishing(snapshot: Snapshot, replicas: ReplicaStates) -> bool:
     """Whether so many commands have exited 0 that no restart will need their pods, so that their agents may exit."""
     agents = with_agents(replicas)
-    finished = sum(each.command_succeeded for each in agents)
-    if not finished:
+    if not any(each.command_succeeded for each in agents) or awaits_first_word(snapshot, replicas):
+        return False
+    # Ranks that save together when one of them is told to stop exit 0 as well.
+    missing = any(each.pod is None for each in replicas.in_phase(ReplicaPhase.UNSEEN, ReplicaPhase.FAILED))
+    if missing or any(is_leaving(each) or (each.pod and was_told_to_stop(each.pod)) for each in agents):
         return False
     everywhere = {each.group.name for each in agents} <= replicas.complete_with_commands
-    return everywhere or meets_success_rule(job, replicas, replicas.complete_with_commands)
+    return everywhere or meets_success_rule(snapshot.job, replicas, replicas.complete_with_commands)
 
 
 def until_finished(snapshot: Snapshot, replicas: ReplicaStates) -> float | None:
     """Return for how long nothing else is decided, while the kubelets report a success that we know of already."""
-    if not (snapshot.agents and is_finishing(snapshot.job, replicas)):
+    if not (snapshot.agents and is_finishing(snapshot, replicas)):
         return None
     finished = (each.agent for each in with_agents(replicas) if each.command_succeeded)
     last_exit = latest(*(agent.exit.at for agent in finished if agent and agent.exit))

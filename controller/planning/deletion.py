@@ -141,7 +141,7 @@ def _after_end(snapshot: Snapshot, state: JobState, *, expired: bool) -> _CleanU
 def _is_about_to_exit(snapshot: Snapshot, pod: Pod, main_container: str) -> bool:
     """An agent whose command has exited only waits for our word. Its pod then ends with the command's own code."""
     agent = snapshot.agents.get(pod.uid)
-    return agent is not None and agent.exit is not None and not has_exited(pod, main_container)
+    return bool(agent and agent.exit) and pod.restart_policy == "Never" and not has_exited(pod, main_container)
 
 
 def _is_unwanted(job: Job, state: JobState, owned: OwnedObject, clean_up: _CleanUp, *, expired: bool) -> bool:

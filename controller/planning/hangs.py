@@ -34,9 +34,9 @@ def until_silence_timeout(snapshot: Snapshot, replicas: ReplicaStates, ledger: L
     timeout = snapshot.job.settings.silence_timeout
     if not timeout or ledger.at_barrier or not _leaders_have_agents(snapshot, replicas):
         return None
-    active_at = latest(snapshot.progressed_at, *(each.agent.output_at for each in with_agents(replicas) if each.agent))
-    if _waits_for_a_pod(snapshot, replicas, ledger, set(), timeout, active_at):
+    if _waits_for_a_pod(snapshot, replicas, ledger, set(), timeout):
         return timeout
+    active_at = latest(snapshot.progressed_at, *(each.agent.output_at for each in with_agents(replicas) if each.agent))
     return _time_left_by_agents(snapshot, replicas, ledger, timeout, active_at)
 
 
@@ -50,7 +50,7 @@ def until_progress_timeout(snapshot: Snapshot, replicas: ReplicaStates, ledger: 
     by_pattern = bool(settings.progress_pattern) and _leaders_have_agents(snapshot, replicas)
     looping = _replaced_in_vain(snapshot, ledger)
     awaits_report = snapshot.report_id in ("", ledger.stale_report) and not by_pattern
-    if awaits_report or _waits_for_a_pod(snapshot, replicas, ledger, looping, timeout, snapshot.progressed_at):
+    if awaits_report or _waits_for_a_pod(snapshot, replicas, ledger, looping, timeout):
         return timeout
     running = (each for each in replicas.in_phase(ReplicaPhase.RUNNING) if each.id not in looping)
     starts = (_last_start(snapshot, replica) for replica in running)
@@ -68,13 +68,17 @@ def _leaders_have_agents(snapshot: Snapshot, replicas: ReplicaStates) -> bool:
     return all(pod and pod.agent_mode for pod in leaders) and bool(with_agents(replicas))
 
 
+def _started(replicas: ReplicaStates) -> list[Replica]:
+    return [each for each in with_agents(replicas) if each.agent or each.phase is not ReplicaPhase.PENDING]
+
+
 def _time_left_by_agents(
     snapshot: Snapshot, replicas: ReplicaStates, ledger: Ledger, timeout: float, active_at: datetime | None
 ) -> float:
     """An agent that we do not hear may be the only one with something to say, so our own deafness must not count."""
-    members = with_agents(replicas)
+    members = _started(replicas)
     heard = [each.agent for each in members if each.agent and is_heard(snapshot, each)]
-    if not heard:
+    if not heard or any(each.agent is None for each in members):
         return timeout
     connected_at = max(agent.connected_at for agent in heard)
     since = latest(active_at, ledger.in_place.released_at if ledger.in_place else None)
@@ -98,16 +102,12 @@ def _replaced_in_vain(snapshot: Snapshot, ledger: Ledger) -> set[ReplicaId]:
 
 
 def _waits_for_a_pod(
-    snapshot: Snapshot,
-    replicas: ReplicaStates,
-    ledger: Ledger,
-    looping: set[ReplicaId],
-    timeout: float,
-    active_at: datetime | None,
+    snapshot: Snapshot, replicas: ReplicaStates, ledger: Ledger, looping: set[ReplicaId], timeout: float
 ) -> bool:
     """Ranks that wait for a missing peer are not hung.
 
-    An elastic job trains on without that peer. Once a job has done so for a whole timeout, it is not waiting.
+    An elastic job trains on without that peer. Once its reports have shown that for a whole timeout, it is not waiting.
+    Output would show nothing, since ranks that wait may print too.
     """
     lost_at = ledger.incidents[-1].ended_at if ledger.incidents else ledger.attempt_started_at
     due = {group.name for group in snapshot.job.groups if replicas.is_unblocked(group)}
@@ -115,8 +115,8 @@ def _waits_for_a_pod(
         if replica.group.name not in due or replica.id in looping:
             continue
         since = snapshot.now if replica.phase is ReplicaPhase.STOPPING else replica.pod and replica.pod.created_at
-        missing_since = since or lost_at
-        if not (missing_since and active_at and active_at - missing_since > timedelta(seconds=timeout)):
+        missing_since, progressed_at = since or lost_at, snapshot.progressed_at
+        if not (missing_since and progressed_at and progressed_at - missing_since > timedelta(seconds=timeout)):
             return True
     return False
 
@@ -162,7 +162,7 @@ def detect_hang(snapshot: Snapshot, replicas: ReplicaStates, state: JobState) ->
 
 
 def await_stacks(snapshot: Snapshot, replicas: ReplicaStates, state: JobState, stop: PendingStop) -> JobState:
-    members = with_agents(replicas)
+    members = _started(replicas)
     awaited = (each for each in members if not (each.agent and each.agent.exit) and may_answer(snapshot, each))
     if any(awaited) and not is_over(observed_time_left(snapshot, STACKS_SECONDS, stop.since)):
         return state

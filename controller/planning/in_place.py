@@ -15,7 +15,7 @@ from shunter.controller.api.settings import RestartScope
 from shunter.controller.api.state import JobState
 from shunter.controller.api.values import counted
 from shunter.controller.planning import reports
-from shunter.controller.planning.agents import is_heard, may_answer, restart_grace, with_agents
+from shunter.controller.planning.agents import is_heard, is_leaving, may_answer, restart_grace, with_agents
 from shunter.controller.planning.clocks import is_over, latest, observed_time_left
 from shunter.controller.planning.ledger_updates import (
     QUICK_REPEAT,
@@ -51,8 +51,8 @@ def restart_in_place(
     before = ledger.in_place or InPlaceRestart(streak=0)
     progressed = _made_progress(snapshot, ledger, before, failures[0])
     streak = (0 if progressed else before.streak) + (not failures[0].is_disruption)
-    if any(each.pod and each.pod.agent_mode != AgentMode.IN_PLACE for each in members):
-        return None, "Restarted the job in new pods, since not all of its pods can restart in place"
+    if len(lost) == len(members):
+        return None, "Restarted the job in new pods, since none of its pods could be kept"
     if not any(may_answer(snapshot, each) for each in members if each.id not in lost):
         return None, "Restarted the job in new pods, since none of its agents could be reached"
     if streak > MAX_RESTARTS_WITHOUT_PROGRESS:
@@ -71,7 +71,9 @@ def restart_in_place(
 def _needs_new_pod(replica: Replica) -> bool:
     if replica.phase in (ReplicaPhase.ABSENT, ReplicaPhase.UNSEEN):
         return False
-    if replica.pod is None or replica.pod.terminating or (replica.agent and replica.agent.terminating):
+    if replica.pod is None or replica.pod.agent_mode != AgentMode.IN_PLACE:
+        return True
+    if replica.pod.terminating or is_leaving(replica):
         return True
     if replica.command_failed:
         return False
@@ -95,7 +97,9 @@ def advance_barrier(snapshot: Snapshot, replicas: ReplicaStates, state: JobState
     unheard = not any(is_heard(snapshot, each) for each in with_agents(replicas))
     if late and (unheard or any(_is_replacement(ledger, each) for each in late)):
         return evolve(state, ledger=_recreate_all_pods(snapshot, replicas, ledger))
-    if gone := [*late, *_fallen_with_last_attempt(snapshot, replicas, ledger)]:
+    # An older pod's agent would start its command unasked, and we cannot wait for that: see `_is_initializing`.
+    unstarted = (each for each in with_agents(replicas) if _is_initializing(each) and not _is_replacement(ledger, each))
+    if gone := [*late, *unstarted, *_fallen_with_last_attempt(snapshot, replicas, ledger)]:
         groups = {
             name: record_replacements_at_barrier(
                 ledger.group(name), [each for each in gone if each.group.name == name], ledger.attempt
@@ -115,7 +119,7 @@ def barrier_timers(snapshot: Snapshot, replicas: ReplicaStates, ledger: Ledger) 
         yield from (-snapshot.seconds_since(backoff.until) for backoff in backoffs if backoff)
 
 
-def _has_arrived(replica: Replica, ledger: Ledger) -> bool:
+def has_arrived(replica: Replica, ledger: Ledger) -> bool:
     agent = replica.agent
     return agent is not None and agent.attempt >= ledger.attempt and agent.phase is not CommandPhase.STOPPING
 
@@ -124,12 +128,18 @@ def _awaited(snapshot: Snapshot, replicas: ReplicaStates, ledger: Ledger) -> Ite
     """Give each started agent that is not at the barrier, with the seconds that it has left to get there."""
     for replica in replicas.in_phase(ReplicaPhase.RUNNING):
         pod, agent = replica.pod, replica.agent
-        if pod and pod.agent_mode and not (_has_arrived(replica, ledger) and is_heard(snapshot, replica)):
-            arrived_and_left = agent.heard_at if agent and _has_arrived(replica, ledger) else None
+        if pod and pod.agent_mode and not (has_arrived(replica, ledger) and is_heard(snapshot, replica)):
+            arrived_and_left = agent.heard_at if agent and has_arrived(replica, ledger) else None
             started_at = container_started_at(pod, replica.group.main_container)
             patience = restart_grace(snapshot.job, ledger, pod) + BARRIER_SECONDS
             since = latest(ledger.attempt_started_at, started_at, arrived_and_left)
             yield replica, observed_time_left(snapshot, patience, since)
+
+
+def _is_initializing(replica: Replica) -> bool:
+    """An init container may be waiting for another rank to listen, so the barrier must not wait for it in turn."""
+    pod = replica.pod if replica.phase is ReplicaPhase.PENDING and replica.agent is None else None
+    return pod is not None and any(each.state.running for each in pod.init_containers)
 
 
 def _is_replacement(ledger: Ledger, replica: Replica) -> bool:
@@ -148,15 +158,15 @@ def _may_release(snapshot: Snapshot, replicas: ReplicaStates, ledger: Ledger) ->
     def is_ready(replica: Replica) -> bool:
         if replica.pod is None or replica.phase not in LIVE:
             return False
-        leaving = replica.agent is not None and replica.agent.terminating
-        arrived = _has_arrived(replica, ledger) and is_heard(snapshot, replica) and not leaving
-        return arrived or not replica.pod.agent_mode
+        arrived = has_arrived(replica, ledger) and is_heard(snapshot, replica) and not is_leaving(replica)
+        return arrived or _is_initializing(replica) or not replica.pod.agent_mode
 
     due = [each for each in snapshot.job.groups if each.name not in replicas.complete and replicas.is_unblocked(each)]
     members = [each for group in due for each in replicas.groups[group.name]]
     backing_off = (is_backing_off(ledger.group(each.group.name), each.index, snapshot.now) for each in members)
     old_pods_remain = any(not pod.ended for _, pod in (*replicas.retired, *replicas.surplus))
-    return not old_pods_remain and all(map(is_ready, members)) and not any(backing_off)
+    in_order = all(replicas.meets_dependencies(group) for group in due if group.takes_agent)
+    return not old_pods_remain and in_order and all(map(is_ready, members)) and not any(backing_off)
 
 
 def _recreate_all_pods(snapshot: Snapshot, replicas: ReplicaStates, ledger: Ledger) -> Ledger:

@@ -59,7 +59,7 @@ def _checkpoint_events(job: Job, before: JobState, after: JobState) -> Iterator[
     signal, stop = job.settings.checkpoint_signal, after.ledger.pending_stop
     if after.suspended and not before.suspended and signal and before.ledger.phase is Phase.RUNNING:
         yield job.event(EventReason.CHECKPOINTING, f"The job is suspended, so all ranks get {signal}")
-    elif stop is None or stop == before.ledger.pending_stop or stop.reason is StopReason.HANG:
+    elif not signal or stop is None or stop == before.ledger.pending_stop or stop.reason is StopReason.HANG:
         return
     elif stop.uncaught:
         yield job.event(EventReason.SIGNAL_UNCAUGHT, uncaught_message(signal), warning=True)

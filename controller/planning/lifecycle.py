@@ -9,7 +9,7 @@ from shunter.controller.api.description import Job
 from shunter.controller.api.ledger import Phase, StopReason
 from shunter.controller.api.state import EndReason, JobState, TerminalCondition
 from shunter.controller.api.values import shorten
-from shunter.controller.planning.agents import current_attempt, until_finished
+from shunter.controller.planning.agents import awaits_first_word, current_attempt, until_finished
 from shunter.controller.planning.checkpoints import await_checkpoint, planned_stop
 from shunter.controller.planning.failures import failed_replica, unreachable_replica
 from shunter.controller.planning.hangs import await_stacks
@@ -147,9 +147,8 @@ def _recover(snapshot: Snapshot, replicas: ReplicaStates, state: JobState) -> Jo
     unexplained = bool(failed) and may_be_aftermath(failed[0].failure)
     if unexplained and (unreachable := unreachable_replica(snapshot, replicas.in_phase(ReplicaPhase.RUNNING))):
         failed, unexplained = [unreachable, *failed], False
-    if failed and not failed[0].failure.is_disruption:
-        # The kubelet is stopping another pod, and will say why only once that has ended.
-        unexplained |= any(each.agent and each.agent.terminating for each in replicas.in_phase(ReplicaPhase.RUNNING))
+    if failed and failed[0].replica.command_failed:
+        unexplained |= awaits_first_word(snapshot, replicas)
 
     decided = strategy_of(snapshot.job).recover(snapshot, replicas, state, failed)
     if not failed and decided.ledger.incidents != state.ledger.incidents:

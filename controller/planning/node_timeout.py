@@ -19,7 +19,7 @@ from shunter.controller.planning.failures import FailedReplica, failed_replica, 
 from shunter.controller.planning.pod_phases import LIVE, ReplicaPhase
 from shunter.controller.planning.pod_status import AGENT_LOST
 from shunter.controller.planning.replicas import ReplicaStates
-from shunter.controller.planning.snapshot import ReadLeaseStale, Snapshot
+from shunter.controller.planning.snapshot import ReadNodeLease, Snapshot
 
 MAX_LEASES_READ = 64
 RECONNECT_SECONDS = 60
@@ -50,11 +50,11 @@ def _until_lease_is_read(snapshot: Snapshot, since: datetime) -> float:
     return observed_time_left(snapshot, max(timeout - _LEASE_LEAD_SECONDS, UNHEARD_SECONDS), since)
 
 
-def lease_reads(snapshot: Snapshot, replicas: ReplicaStates) -> list[ReadLeaseStale]:
+def lease_reads(snapshot: Snapshot, replicas: ReplicaStates) -> list[ReadNodeLease]:
     silent = [pod for pod, since in _watched(snapshot, replicas) if is_over(_until_lease_is_read(snapshot, since))]
     # Pods that are still starting come last, because a large job may have many of them for a good reason.
     nodes = dict.fromkeys(pod.node for pod in sorted(silent, key=lambda pod: (pod.phase == "Pending", pod.node)))
-    return [ReadLeaseStale(node) for node in nodes][:MAX_LEASES_READ]
+    return [ReadNodeLease(node) for node in nodes][:MAX_LEASES_READ]
 
 
 def node_timers(snapshot: Snapshot, replicas: ReplicaStates) -> Iterator[float]:
@@ -71,10 +71,14 @@ def _timed_out(snapshot: Snapshot, replicas: ReplicaStates) -> dict[str, datetim
 
 
 def _is_lease_stale(snapshot: Snapshot, node: str) -> bool | None:
-    """None while we cannot tell. No kubelet can renew its Lease while the API server is away."""
+    """None until we have looked. A look in or soon after an outage counts for nothing, as no kubelet could renew."""
     if any(end is None or snapshot.seconds_since(end) < _AFTER_OUTAGE_SECONDS for _, end in snapshot.outages):
         return None
-    return snapshot.result_of(ReadLeaseStale(node), None)
+    if (lease := snapshot.result_of(ReadNodeLease(node), None)) is None:
+        return None
+    # One missed renewal, as when a kubelet restarts, must not confirm a silence that has another cause.
+    long_enough = (snapshot.job.settings.node_timeout or 0) - UNHEARD_SECONDS
+    return lease.stopped_at is not None and snapshot.seconds_since(lease.stopped_at) >= long_enough
 
 
 def lost_replicas(snapshot: Snapshot, replicas: ReplicaStates) -> list[FailedReplica]:
@@ -88,11 +92,13 @@ def lost_replicas(snapshot: Snapshot, replicas: ReplicaStates) -> list[FailedRep
         if pod is None or pod.uid not in timed_out:
             continue
         stale = _is_lease_stale(snapshot, pod.node)
-        patience = timeout if agent and not agent.relay_lost_at else max(timeout, RECONNECT_SECONDS)
+        patience = max(timeout, RECONNECT_SECONDS) if agent and agent.relay_lost_at else timeout
         left = observed_time_left(snapshot, patience, latest(timed_out[pod.uid], witnessed_since))
+        # An agent that we have never heard may be kept from us by a network policy, as its replacement would be.
+        fell_silent = agent is not None and witnessed_since is not None and is_over(left)
         if stale:
             lost.append(on_lost_node(snapshot, replica))
-        elif stale is False and witnessed_since and replica.phase is ReplicaPhase.RUNNING and is_over(left):
+        elif stale is False and fell_silent and replica.phase is ReplicaPhase.RUNNING:
             message = f"its agent did not answer for {format_duration(patience)}"
             failure = failed_replica(snapshot, replica).failure
             failure = replace(failure, cause=Cause.DISRUPTION, reason=AGENT_LOST, message=message)
@@ -118,9 +124,10 @@ def pods_on_dead_nodes(snapshot: Snapshot, replicas: ReplicaStates) -> list[Pod]
 def has_silent_agent(snapshot: Snapshot, replicas: ReplicaStates) -> bool:
     """Whether the node timeout is running for some pod. It will then explain more than any other trouble would."""
     running = (since for pod, since in _watched(snapshot, replicas) if pod.phase == "Running")
-    return any(snapshot.seconds_since(since) >= UNHEARD_SECONDS for since in running)
+    silent = (since for since in running if snapshot.seconds_since(since) >= UNHEARD_SECONDS)
+    return any(observed_time_left(snapshot, longest_verdict(snapshot), since) > 0 for since in silent)
 
 
 def longest_verdict(snapshot: Snapshot) -> float:
     """Return how long after an agent's last word its pod is given up at the latest, if it is at all."""
-    return max(snapshot.job.settings.node_timeout or 0, RECONNECT_SECONDS) + _LEASE_LEAD_SECONDS
+    return max(snapshot.job.settings.node_timeout or 0, RECONNECT_SECONDS) + _AFTER_OUTAGE_SECONDS

@@ -195,8 +195,7 @@ def _timers(snapshot: Snapshot, replicas: ReplicaStates, state: JobState) -> Ite
     yield hangs.until_progress_timeout(snapshot, replicas, ledger)
     yield hangs.until_silence_timeout(snapshot, replicas, ledger)
     yield checkpoints.until_checkpoint_notice(snapshot, state)
-    yield agents.until_finished(snapshot, replicas)
-    yield from (agents.until_unreachable(snapshot, each) for each in agents.with_agents(replicas))
+    yield from agents.agent_timers(snapshot, replicas)
     yield from in_place.barrier_timers(snapshot, replicas, ledger)
     if ledger.stopping:
         # Several things end the wait, of which an agent's falling silent comes with no event.

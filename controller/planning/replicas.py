@@ -11,6 +11,7 @@ from shunter.controller.api.owned_objects import Pod
 from shunter.controller.api.state import ReplicaCounts
 from shunter.controller.planning.command_exits import command_succeeded, with_failed_command
 from shunter.controller.planning.pod_phases import LIVE, ReplicaPhase, pod_phase
+from shunter.controller.planning.pod_status import was_told_to_stop
 from shunter.controller.planning.snapshot import ReadPod, Snapshot
 
 
@@ -86,6 +87,9 @@ class ReplicaStates:
             return True
         if any(replica.occupied for replica in self.groups[group.name]):
             return False
+        return self.meets_dependencies(group)
+
+    def meets_dependencies(self, group: Group) -> bool:
         return all(self._satisfies(name, complete=complete) for name, complete in group.after)
 
     def counts(self, group: Group, record: GroupRecord) -> ReplicaCounts:
@@ -181,8 +185,11 @@ def _add_agent(replica: Replica, pod: Pod, agent: Agent | None, ledger: Ledger) 
             replica.phase = ReplicaPhase.FAILED
     elif failed := with_failed_command(pod, replica.group.main_container, agent, ledger):
         replica.pod, replica.phase, replica.command_failed = failed, ReplicaPhase.FAILED, True
-    else:
-        replica.command_succeeded = replica.phase in LIVE and command_succeeded(agent, ledger)
+    elif command_succeeded(agent, ledger):
+        replica.command_succeeded = replica.phase in LIVE
+        # Its work was done before it was told to stop, though the kubelet saw the container exit only afterwards.
+        if not replica.command_succeeded and was_told_to_stop(pod) and len(pod.containers) == 1:
+            replica.phase = ReplicaPhase.SUCCEEDED
 
 
 def meets_success_rule(job: Job, replicas: ReplicaStates, complete: Collection[str]) -> bool:

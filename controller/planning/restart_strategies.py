@@ -13,7 +13,9 @@ from shunter.controller.api.settings import RestartScope
 from shunter.controller.api.state import EndReason, JobState
 from shunter.controller.api.values import JsonObject
 from shunter.controller.planning import recovery
+from shunter.controller.planning.agents import with_agents
 from shunter.controller.planning.failures import FailedReplica
+from shunter.controller.planning.in_place import has_arrived
 from shunter.controller.planning.pod_phases import ReplicaPhase
 from shunter.controller.planning.replicas import ReplicaStates
 from shunter.controller.planning.snapshot import Snapshot
@@ -107,8 +109,12 @@ class RestartInPlace(RecreateAllPods):
     """Scope `in-place`: the same decisions as scope `job`, but a restart keeps every pod that it can."""
 
     def blocked_groups(self, job: Job, replicas: ReplicaStates, ledger: Ledger) -> set[str]:
-        # A pod that is created now waits at the barrier, so it may pull its image while the old pods stop.
-        return set() if ledger.at_barrier else super().blocked_groups(job, replicas, ledger)
+        if not ledger.at_barrier:
+            return super().blocked_groups(job, replicas, ledger)
+        # A pod with an agent waits at the barrier, so it may pull its image while the old processes stop.
+        running = (each for each in with_agents(replicas) if each.phase is ReplicaPhase.RUNNING)
+        stopping = replicas.retired or not all(has_arrived(each, ledger) for each in running)
+        return {group.name for group in job.groups if stopping and not group.takes_agent}
 
 
 STRATEGIES: Mapping[RestartScope, RestartStrategy] = {

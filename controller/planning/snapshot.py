@@ -86,9 +86,14 @@ class ReadNodeLost(LiveRead[bool]):
     refresh_seconds = 15
 
 
+class NodeLease(NamedTuple):
+    stopped_at: datetime | None = None
+    """Its last renewal, by the node's clock, if the kubelet has been seen to miss one. None if it cannot be read."""
+
+
 @dataclass(frozen=True)
-class ReadLeaseStale(LiveRead[bool]):
-    """Whether a node's kubelet has been seen to miss a renewal of its Lease. Each look takes about 12 seconds."""
+class ReadNodeLease(LiveRead[NodeLease]):
+    """Whether a node's kubelet still renews its Lease. Each look takes about 12 seconds."""
 
     node: str
     refresh_seconds = 3

@@ -18,9 +18,10 @@ from shunter.controller.planning.log_tail import LINES_READ, LogTail, read_tail
 from shunter.controller.planning.pod_status import EVICTED
 from shunter.controller.planning.snapshot import (
     LiveRead,
+    NodeLease,
     ReadEvictions,
     ReadFormerOwner,
-    ReadLeaseStale,
+    ReadNodeLease,
     ReadNodeLost,
     ReadOwnerUids,
     ReadPod,
@@ -86,7 +87,7 @@ class LiveReader:
     def start(self, tracker: JobTracker, reads: Iterable[LiveRead[Any]]) -> None:
         # Reads of one type share one sync. Different types do not wait for each other.
         for kind, alike in groupby(tracker.begin_reads(reads), type):
-            self.tasks.start_soon(self._read_leases if kind is ReadLeaseStale else self._read_all, tracker, list(alike))
+            self.tasks.start_soon(self._read_leases if kind is ReadNodeLease else self._read_all, tracker, list(alike))
 
     def start_checking_creates(self, tracker: JobTracker) -> None:
         """If the job's expectations have timed out, find out whether the objects that it waits for exist at all."""
@@ -126,9 +127,9 @@ class LiveReader:
 
     async def _read_leases(self, tracker: JobTracker, reads: Sequence[LiveRead[Any]]) -> None:
         """These are read together, since most of their time is spent waiting, which must hold up no other read."""
-        by_node = {read.node: read for read in reads if isinstance(read, ReadLeaseStale)}
+        by_node = {read.node: read for read in reads if isinstance(read, ReadNodeLease)}
         stale = await stale_leases(self.client, self._others, list(by_node))
-        news = [tracker.finish_read(read, node in stale) for node, read in by_node.items()]
+        news = [tracker.finish_read(read, NodeLease(stale.get(node))) for node, read in by_node.items()]
         self._requeue(tracker, 0 if any(news) else tracker.seconds_until_due())
 
     async def _read(self, job: JobKey, read: LiveRead[Any]) -> object:

@@ -74,7 +74,7 @@ def test_a_state_gives_ages():
 
 
 @pytest.mark.parametrize(
-    ("code", "connected", "seconds"), [(0, True, 60), (3, True, 300), (3, False, 30), (0, False, 30)]
+    ("code", "connected", "seconds"), [(0, True, 300), (3, True, 300), (3, False, 30), (0, False, 30)]
 )
 def test_it_waits_a_bounded_time_for_the_verdict(code, connected, seconds):
     agent = Agent()
@@ -83,6 +83,18 @@ def test_it_waits_a_bounded_time_for_the_verdict(code, connected, seconds):
 
     assert agent.seconds_until(lambda: agent.supervisor.exit_code is not None) == seconds
     assert agent.supervisor.exit_code == code
+
+
+def test_a_success_is_held_for_less_time_while_the_operator_could_object():
+    agent = Agent()
+    agent.supervisor.receive({})
+    agent.end(0)
+
+    def has_exited():
+        agent.supervisor.receive({})
+        return agent.supervisor.exit_code == 0
+
+    assert agent.seconds_until(has_exited) == 60
 
 
 def test_it_waits_at_the_barrier_for_ever():
@@ -169,7 +181,7 @@ def test_an_exit_after_the_checkpoint_signal_awaits_the_verdict_and_is_no_succes
         pytest.param(8, "run", None, True, 4, id="the operator is away, and the grace is short"),
         pytest.param(30, "run", "checkpoint", True, 28, id="the save does not fit"),
         pytest.param(30, "checkpoint", None, True, 28, id="the save began earlier"),
-        pytest.param(30, "run", "checkpoint", False, 0, id="nothing catches the signal"),
+        pytest.param(30, "run", "checkpoint", False, 28, id="only its peers may catch the signal"),
         pytest.param(30, "run", "finish", True, 0, id="the job is over"),
     ],
 )

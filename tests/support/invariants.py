@@ -77,6 +77,8 @@ def _name(body):
 
 def _is_interrupted(pod):
     """Whether this version of the pod shows that it was told to stop before its training had ended."""
+    if pod["metadata"].get("annotations", {}).get("shunter.dev/agent") == "in-place":
+        return False  # Its container outlives its training, so its status cannot tell.
     target, main = jobs.condition(pod, "DisruptionTarget"), pod["spec"]["containers"][0]["name"]
     statuses = pod["status"].get("containerStatuses", ())
     ended = any(each["name"] == main and "terminated" in each["state"] for each in statuses)

@@ -204,6 +204,7 @@ def _groups(
             main_container=main_container,
             first_rank=0 if ranked else None,
             added_init_containers=layout.policy.added_init_containers(role.name),
+            takes_agent=role.name == layout.runtime.trainer_role,
             pod_failure_policy=partial(pod_failure_policy, rules, settings.sidecars),
             waits_for_exit=bool(rules) or spec.pod_replacement_policy == "Failed",
             budget=name,

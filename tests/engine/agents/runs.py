@@ -10,6 +10,7 @@ from tests.support.fake.agent_nodes import AgentNodes, rank_of
 from tests.support.fake.agents import ENDPOINT
 from tests.support.fake.controller import running_controller
 from tests.support.fake.ranks import clock
+from tests.support.invariants import slot_of
 
 PATTERN = r"step (?P<step>\d+)"
 
@@ -26,6 +27,18 @@ def manifests(kind, name, size, settings, *, deadline=None):
     for spec in jobs.pod_specs(job):
         spec["containers"][0]["command"] = ["python", "train.py"]
     return [job]
+
+
+def with_role(name, awaited_until):
+    """Give a runtime a role without an agent, on which the trainers depend."""
+
+    def edit(runtime):
+        roles = runtime["spec"]["template"]["spec"]["replicatedJobs"]
+        pod = {"spec": {"restartPolicy": "Never", "containers": [{"name": name, "image": jobs.IMAGE}]}}
+        roles[0]["dependsOn"] = [{"name": name, "status": awaited_until}]
+        roles.insert(0, {"name": name, "template": {"spec": {"template": pod}}})
+
+    return edit
 
 
 def suspension(kind, suspend):
@@ -50,9 +63,15 @@ class Run(Training):
         self.controller = None
         await self._operator.aclose()
 
-    def submit(self, *, deadline=None, **settings):
-        for body in manifests(self.kind, self.name, self.size, settings, deadline=deadline):
+    def submit(self, *, deadline=None, edit=lambda body: None, **settings):
+        """`edit` gets the object that holds the pods' templates."""
+        bodies = manifests(self.kind, self.name, self.size, settings, deadline=deadline)
+        edit(bodies[0])
+        for body in bodies:
             self.cluster.create(body)
+
+    def pod_of_role(self, role):
+        return next(pod for pod in self.cluster.pods(self.name) if slot_of(pod)[0] == f"{role}-0")
 
     async def start(self, **settings):
         self.submit(**settings)

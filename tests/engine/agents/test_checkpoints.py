@@ -4,6 +4,8 @@ import asyncio
 
 import pytest
 
+from tests.engine.agents.runs import with_role
+
 one_kind = pytest.mark.parametrize("kind", ["PyTorchJob"])
 SIGNAL = {"checkpoint_signal": "SIGUSR1"}
 STOPS = {
@@ -115,3 +117,133 @@ async def test_a_drain_is_not_held_up_while_the_operator_is_away(run):
     await run.start_operator()
     await run.trains(attempt=1)
     assert (run.retries, run.disruptions) == (0, 1)
+
+
+@one_kind
+@pytest.mark.parametrize("scope", ["in-place", "job"])
+async def test_ranks_that_follow_a_peer_out_when_the_kubelet_stops_it_have_not_succeeded(run, scope):
+    run.gang.saves_on_sigterm = True
+    await run.start(restart_scope=scope, node_timeout="60s")
+    run.agent(1).evict_under_pressure()
+    await run.trains(attempt=1)
+    assert (run.outcome, run.retries, run.disruptions) == (None, 0, 1)
+
+
+@one_kind
+@pytest.mark.parametrize("away_seconds", [17, 120, 280])
+async def test_nor_have_they_if_the_operator_was_away(run, away_seconds):
+    run.gang.saves_on_sigterm = True
+    await run.start(checkpoint_signal="SIGTERM")
+    await run.stop_operator()
+    run.cluster.evict_pod(run.pod(1))
+    await asyncio.sleep(away_seconds)
+    await run.start_operator()
+    await run.trains(attempt=1)
+
+
+@one_kind
+@pytest.mark.parametrize("stop", ["drain", "suspension", "short suspension"])
+async def test_a_rank_with_no_handler_stays_until_the_others_have_saved(run, stop):
+    run.gang.without_handler = {1, 2}
+    await run.start(**SIGNAL)
+    run.cluster.evict_pod(run.pod(1)) if stop == "drain" else run.suspend(True)
+    await asyncio.sleep(1)
+    if stop == "short suspension":
+        run.suspend(False)
+    step = run.gang.step
+    await run.until(lambda: run.gang.saved >= step, within=5)
+
+
+@one_kind
+async def test_a_suspension_is_not_held_up_by_code_with_no_handler(run):
+    run.gang.catches_signal = False
+    await run.start(**SIGNAL)
+    run.suspend(True)
+    await run.until(lambda: not run.live_pods, within=3)
+
+
+@one_kind
+async def test_a_handler_that_is_installed_after_the_notice_still_gets_the_signal(run):
+    run.gang.catches_signal = False
+    run.submit(deadline=200, **SIGNAL)
+    await asyncio.sleep(165)
+    run.gang.catches_signal = True
+    await run.until(lambda: run.outcome, within=10)
+    assert run.gang.saved == run.gang.step
+
+
+@one_kind
+async def test_a_break_in_contact_does_not_cut_a_save_short(run):
+    run.gang.save_seconds = 22
+    await run.start(**SIGNAL)
+    before = run.uids_by_rank
+    run.cluster.evict_pod(run.pod(1))
+    await run.until(lambda: all(each.signalled for each in run.gang.members))
+    for reachable in (False, True):
+        for rank in range(3):
+            run.agent(rank).agent_reaches_operator = reachable
+        await asyncio.sleep(9)
+    await run.trains(attempt=1)
+    assert (run.gang.lost_steps, run.replaced_since(before)) == (0, [1])
+
+
+@one_kind
+async def test_an_elastic_job_saves_although_one_of_its_pods_has_no_node(run):
+    def edit(job):
+        del job["spec"]["pytorchReplicaSpecs"]["Master"]
+        job["spec"]["pytorchReplicaSpecs"]["Worker"]["replicas"] = 4
+        job["spec"]["elasticPolicy"] = {"minReplicas": 2, "maxReplicas": 4, "rdzvBackend": "c10d"}
+
+    run.nodes.may_start = lambda pod: run.rank_of(pod) < 3
+    run.submit(deadline=205, edit=edit, restart_scope=None, **SIGNAL)
+    await run.until(lambda: run.outcome, within=200)
+    assert run.gang.saved == run.gang.step
+    assert "exited cleanly" in run.failure_message
+
+
+@one_kind
+async def test_no_kubelet_starts_the_training_again_after_the_deadline(run):
+    run.submit(
+        deadline=200, edit=lambda job: job["spec"]["runPolicy"].pop("cleanPodPolicy"), restart_scope=None, **SIGNAL
+    )
+    await run.until(lambda: run.outcome, within=200)
+    await run.until(lambda: not run.live_pods, within=10)
+
+
+@one_kind
+async def test_a_deadline_that_is_moved_during_the_save_costs_nothing(run):
+    run.gang.save_seconds = 20
+    run.submit(deadline=200, **SIGNAL)
+    await asyncio.sleep(145)
+    run.cluster.patch("jobs", run.name, {"spec": {"runPolicy": {"activeDeadlineSeconds": 86400}}})
+    await run.trains(attempt=1)
+    assert (run.gang.lost_steps, run.retries) == (0, 0)
+
+
+@one_kind
+async def test_a_failed_probe_restarts_the_job_as_soon_as_the_ranks_have_saved(run):
+    await run.start(restart_scope="pod", **SIGNAL)
+    run.agent(1).fail_liveness_probe()
+    await run.trains(attempt=1, within=15)
+    assert (run.gang.lost_steps, run.retries, run.disruptions) == (0, 1, 0)
+    assert "exited cleanly" in run.incident["checkpoint"]
+
+
+@one_kind
+async def test_scaling_the_evicted_pod_away_costs_no_retry(run):
+    await run.start(**SIGNAL)
+    run.cluster.evict_pod(run.pod(2))
+    await asyncio.sleep(1)
+    run.cluster.patch("jobs", run.name, {"spec": {"pytorchReplicaSpecs": {"Worker": {"replicas": 1}}}})
+    await run.until(lambda: not run.gang.members)
+    run.gang.size = 2
+    await run.trains(attempt=1)
+    assert run.retries == 0
+
+
+@pytest.mark.parametrize("kind", ["TrainJob"])
+async def test_the_trainers_save_when_a_pod_of_another_role_is_evicted(run):
+    await run.start(edit=with_role("store", "Ready"), **SIGNAL)
+    run.cluster.evict_pod(run.pod_of_role("store"))
+    await run.trains(attempt=1)
+    assert (run.gang.lost_steps, run.retries, run.disruptions) == (0, 0, 1)

@@ -5,6 +5,7 @@ import asyncio
 import pytest
 
 from tests.engine.agents.runs import PATTERN
+from tests.support.fake.ranks import clock
 
 one_kind = pytest.mark.parametrize("kind", ["PyTorchJob"])
 TIMEOUTS = [{"silence_timeout": "20s"}, {"progress_timeout": "20s", "progress_pattern": PATTERN}]
@@ -63,13 +64,9 @@ async def test_a_new_leader_takes_the_exits_after_a_stack_dump_for_no_crash(run)
 
 @one_kind
 async def test_ranks_that_wait_for_a_pod_are_not_hung(run):
+    run.nodes.may_start = lambda pod: clock() > 50 * run.rank_of(pod)
     run.submit(silence_timeout="20s")
-    await run.until(lambda: len(run.cluster.pods()) == 3)
-    run.nodes.has_room = False
-    run.nodes.start(run.pod(0))
-    await asyncio.sleep(100)
-    run.nodes.has_room = True
-    await run.trains(attempt=0)
+    await run.trains(attempt=0, within=110)
 
 
 @one_kind
@@ -93,3 +90,13 @@ async def test_a_loss_that_is_not_finite_is_flagged_for_as_long_as_it_lasts(run,
     await run.until(lambda: "nonFiniteLoss" not in run.ledger)
     assert run.cluster.event_reasons(run.name).count("NonFiniteLoss") == 1
     await run.trains(attempt=0)
+
+
+@one_kind
+async def test_a_bar_that_came_before_the_training_does_not_pin_its_progress(cluster, run):
+    run.nodes.may_start = lambda pod: run.rank_of(pod) == 0 or clock() > 10
+    run.gang.on_start = lambda rank: rank.print_step({"step": 50_000, "total": 50_000})
+    run.gang.total_steps = 100
+    run.submit(progress_pattern="tqdm")
+    await run.until(lambda: run.gang.step == 50, within=70)
+    assert 40 < cluster.status(run.name)["trainerStatus"]["progressPercentage"] <= 50

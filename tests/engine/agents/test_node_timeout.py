@@ -115,3 +115,25 @@ async def test_an_outage_that_stops_every_lease_and_agent_replaces_no_pod(cluste
         run.agent(rank).node_answers = True
     await asyncio.sleep(60)
     await run.trains(attempt=0)
+
+
+@one_kind
+async def test_a_pod_that_can_never_reach_the_operator_is_left_to_train(run):
+    run.gang.on_start = lambda rank: rank.number == 2 and setattr(run.agent(2), "agent_reaches_operator", False)
+    run.gang.prints = False
+    await run.start(node_timeout="20s", silence_timeout="20s")
+    await asyncio.sleep(300)
+    await run.trains(attempt=0)
+    assert run.ledger["waiting"]["reason"] == "AgentUnreachable"
+
+
+@one_kind
+async def test_a_kubelet_that_restarts_does_not_confirm_a_silence_of_our_own_making(run):
+    await run.start(node_timeout="2m")
+    for rank in range(3):
+        run.agent(rank).agent_reaches_operator = False
+    await asyncio.sleep(200)
+    run.agent(1).node_answers = False
+    await asyncio.sleep(40)
+    run.agent(1).node_answers = True
+    await run.trains(attempt=0)

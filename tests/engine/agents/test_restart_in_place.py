@@ -4,8 +4,9 @@ import asyncio
 
 import pytest
 
-from tests.engine.agents.runs import PATTERN
+from tests.engine.agents.runs import PATTERN, with_role
 from tests.engine.trainings import LOST_PEER, TRACEBACK
+from tests.support.fake import pod_status
 from tests.support.fake.faults import SERVER_ERROR
 from tests.support.fake.ranks import clock
 
@@ -229,7 +230,7 @@ async def test_a_job_whose_agents_cannot_reach_the_operator_says_so_and_restarts
     assert (run.ledger["waiting"]["reason"], run.ledger.get("incidents")) == ("AgentUnreachable", None)
     run.gang.rank(1).end(137)
     await run.trains(attempt=1)
-    assert "none of its agents could be reached" in run.incident["response"]
+    assert run.incident["response"].startswith("Restarted the job in new pods")
 
 
 @one_kind
@@ -271,3 +272,64 @@ async def test_a_job_that_has_lost_its_status_still_directs_its_agents(cluster, 
     await asyncio.sleep(5)
     run.gang.rank(1).end(137)
     await run.trains(attempt=3)
+
+
+@one_kind
+async def test_a_new_leader_hears_every_agent_before_it_blames_one(run):
+    run.gang.peers_fall = False
+    await run.start()
+    await run.stop_operator()
+    for rank in (2, 0):
+        run.gang.rank(rank).end(1, f"KeyError: {rank}")
+        await asyncio.sleep(1)
+    run.agent(2).agent_reaches_operator = False
+    await run.start_operator()
+    await asyncio.sleep(3)
+    run.agent(2).agent_reaches_operator = True
+    await run.trains(attempt=1)
+    assert run.incident["first"]["rank"] == 2
+
+
+@one_kind
+async def test_the_barrier_does_not_wait_for_an_init_container_that_waits_for_the_master(cluster, run):
+    def edit(job):
+        job["spec"]["pytorchReplicaSpecs"]["Worker"]["template"]["spec"]["initContainers"] = [
+            {"name": "a", "image": "b"}
+        ]
+
+    await run.start(edit=edit)
+    before = run.uids_by_rank
+    run.nodes.may_start = lambda pod: any(each.number == 0 for each in run.gang.members)
+    cluster.evict_pod(run.pod(1))
+    await run.until(lambda: len(run.uids - set(before)) == 1)
+    cluster.kubelet.report(run.pod(1), pod_status.initializing)
+    await run.trains(attempt=1)
+    assert run.replaced_since(before) == [1]
+
+
+@one_kind
+async def test_a_worker_that_is_evicted_after_its_work_is_done_restarts_nothing(cluster, run):
+    await run.start()
+    run.gang.rank(1).end(0, silently=True)
+    await asyncio.sleep(20)
+    cluster.evict_pod(run.pod(1))
+    await asyncio.sleep(20)
+    assert (run.ledger.get("incidents"), run.ledger["groups"]["Worker"]["succeeded"]) == (None, "0")
+
+
+@pytest.mark.parametrize("kind", ["TrainJob"])
+@pytest.mark.parametrize("awaited_until", ["Complete", "Ready"])
+async def test_a_role_without_agents_gets_new_pods_unless_its_work_is_done(cluster, run, awaited_until):
+    run.gang.obeys_sigterm = run.gang.peers_fall = False
+    run.submit(edit=with_role("store", awaited_until))
+    await asyncio.sleep(3)
+    if awaited_until == "Complete":
+        cluster.finish_pod(run.pod_of_role("store"), 0)
+    await run.trains(attempt=0)
+    before, trainers = run.uids, run.uids_by_rank
+    run.gang.rank(1).end(137)
+    await asyncio.sleep(3)
+    assert run.uids <= before, "a new pod could meet the ranks that are still stopping"
+    await run.trains(attempt=1)
+    assert (run.replaced_since(trainers), len(run.uids - before)) == ([], awaited_until == "Ready")
+    assert run.pod_of_role("store")["status"]["phase"] != "Pending"

@@ -6,6 +6,7 @@ from contextlib import asynccontextmanager
 
 from shunter.agent.protocol import HEARTBEAT_SECONDS
 from shunter.agent.supervisor import Supervisor
+from shunter.controller.api.owned_objects import AGENT_ANNOTATION
 from shunter.controller.api.values import format_time
 from shunter.controller.sync.node_leases import NODE_LEASE_NAMESPACE
 from shunter.informers.resources import LEASES, PODS
@@ -33,6 +34,7 @@ class AgentNodes:
         """Gives the running controller that an agent's next connection reaches, if any."""
         self.latency = lambda: 0.001
         self.has_room = True
+        self.may_start = lambda pod: True
         self.gangs = {}
         """By their job's name."""
         self.pods = []
@@ -63,18 +65,22 @@ class AgentNodes:
         while True:
             await asyncio.sleep(TICK_SECONDS)
             for body, due_at in list(self._pending.values()):
-                if self.has_room and clock() >= due_at:
-                    self.start(body)
+                if self.has_room and clock() >= due_at and self.may_start(body):
+                    self._start(body)
             for gang in self.gangs.values():
                 gang.tick()
             for pod in self.pods:
                 pod.tick()
 
-    def start(self, body):
+    def _start(self, body):
         metadata, node = body["metadata"], f"node-{len(self.pods)}"
         del self._pending[metadata["uid"]]
         current = self.cluster.store.find(PODS, metadata["namespace"], metadata["name"])
-        if current and current["metadata"]["uid"] == metadata["uid"] and jobs.owner_name(body) in self.gangs:
+        if not (current and current["metadata"]["uid"] == metadata["uid"]):
+            return
+        if AGENT_ANNOTATION not in metadata.get("annotations", {}):
+            self.cluster.start_pod(body, "plain-node")
+        else:
             # The cluster's plain kubelet must leave this pod to us.
             self.cluster.kubelet.dead_nodes.add(node)
             self.cluster.start_pod(body, node)
@@ -88,8 +94,14 @@ class AgentPod:
         self._nodes, self._cluster, self.body, self.node = nodes, nodes.cluster, body, node
         self.job, self.name, self.uid = jobs.owner_name(body), body["metadata"]["name"], body["metadata"]["uid"]
         self.rank = Rank(nodes.gangs[self.job], rank_of(body), lambda: self.current is not None, self._wake)
-        self.node_answers = self.agent_reaches_operator = self.running = True
+        self.node_answers = self.agent_reaches_operator = True
         self._container = body["spec"]["containers"][0]
+        self._start_container()
+        self._connection = self._reported = self._exit_code = self._ending = None
+        self._connect_at = self._heartbeat_at = self._renew_at = self._heartbeats = 0
+        self._in_transit = deque()
+
+    def _start_container(self):
         flags = self._container["command"]
         self._grace = float(flags[flags.index("--grace-period") + 1])
         self._supervisor = Supervisor(
@@ -100,9 +112,7 @@ class AgentPod:
             in_place="--in-place" in flags,
             wait="--wait" in flags,
         )
-        self._connection = self._reported = self._kill_at = self._exit_code = self._ending = None
-        self._connect_at = self._heartbeat_at = self._renew_at = 0
-        self._in_transit = deque()
+        self.running, self._kill_at = True, None
 
     @property
     def current(self):
@@ -124,6 +134,9 @@ class AgentPod:
     def evict_under_pressure(self):
         """The kubelet stops the pod first, and tells the API server afterwards."""
         self._stop(self._grace, sequences.eviction_by_pressure)
+
+    def fail_liveness_probe(self):
+        self._stop(self._grace, None)
 
     def kill_container(self, code=137):
         self.rank.end(code)
@@ -166,6 +179,8 @@ class AgentPod:
             plain_exit = sequences.container_exit(self._container["name"], code)
             self._cluster.kubelet.report(pod, (writes := self._ending(code) if self._ending else plain_exit)[0])
             self._last_write = writes[1]
+            if code and not self._ending and pod["spec"]["restartPolicy"] == "OnFailure":
+                self._start_container()
         elif pod and not self.running and not pod_status.has_ended(pod):
             self._cluster.kubelet.report(pod, self._last_write)
         elif pod and not self.running and "deletionTimestamp" in pod["metadata"]:
@@ -207,6 +222,9 @@ class AgentPod:
             self._connection = AgentConnection(controller, lambda message: self._later(self._receive, message))
             self._in_transit = deque()
             self._later(self._connection.hello, self.body)
+        if self._heartbeats != self._connection.heartbeats:
+            self._heartbeats = self._connection.heartbeats
+            supervisor.receive({})
         if self._reported != supervisor.revision:
             self._reported, self._heartbeat_at = supervisor.revision, 0
             self._send(state=supervisor.state())

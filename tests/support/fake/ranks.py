@@ -34,6 +34,8 @@ class Gang:
         self.total_steps = 1_000_000
         self.loss = "0.5"
         self.save_seconds = 3
+        self.saves_on_sigterm = False
+        self.without_handler = set()
         self.catches_signal = self.obeys_sigterm = self.peers_fall = self.prints = True
         """Unless `peers_fall`, the survivors of a crash stay in their collective."""
         self.on_start = lambda rank: None
@@ -150,7 +152,9 @@ class Rank:
         return self.alive
 
     def terminate(self):
-        if self._gang.obeys_sigterm and not self.unkillable:
+        if self._gang.saves_on_sigterm:
+            self.signalled = True
+        elif self._gang.obeys_sigterm and not self.unkillable:
             self.end(143)
 
     terminate_all = terminate
@@ -160,7 +164,7 @@ class Rank:
             self.end(137)
 
     def send_checkpoint_signal(self, name):
-        self.signalled = self._gang.catches_signal
+        self.signalled = self._gang.catches_signal and self.number not in self._gang.without_handler
         return self.signalled
 
     def start_stack_dump(self):
