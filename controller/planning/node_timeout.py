@@ -123,9 +123,12 @@ def pods_on_dead_nodes(snapshot: Snapshot, replicas: ReplicaStates) -> list[Pod]
 
 def has_silent_agent(snapshot: Snapshot, replicas: ReplicaStates) -> bool:
     """Whether the node timeout is running for some pod. It will then explain more than any other trouble would."""
-    running = (since for pod, since in _watched(snapshot, replicas) if pod.phase == "Running")
-    silent = (since for since in running if snapshot.seconds_since(since) >= UNHEARD_SECONDS)
-    return any(observed_time_left(snapshot, longest_verdict(snapshot), since) > 0 for since in silent)
+    return any(
+        _is_lease_stale(snapshot, pod.node) is None
+        or observed_time_left(snapshot, longest_verdict(snapshot), since) > 0
+        for pod, since in _watched(snapshot, replicas)
+        if pod.phase == "Running" and snapshot.seconds_since(since) >= UNHEARD_SECONDS
+    )
 
 
 def longest_verdict(snapshot: Snapshot) -> float:
