@@ -42,10 +42,10 @@ chaos: install ## Inject faults between the operator and a real API server
 upgrade: install ## Upgrade from each release and roll back (needs the git history)
 	$(BIN)/pytest --numprocesses 2 --dist loadfile tests/upgrade $(ARGS)
 
-interop: install ## Run beside the real Kueue (give its folder, or name a cluster)
+interop: $(VENV)/torch-installed ## Run beside the real Kueue (give its folder, or name a cluster)
 	$(BIN)/pytest tests/interop $(ARGS)
 
-bench: install ## Compare with Kubernetes' Job controller
+bench: $(VENV)/torch-installed ## Measure start-up, scale and recovery (the last needs root)
 	$(BIN)/python -m benchmarks $(ARGS)
 
 generate: install ## Rewrite the chart's CRDs and the table of flags

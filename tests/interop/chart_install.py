@@ -27,11 +27,13 @@ class ChartInstall:
         result = self.run_helm(values, chart)
         assert result.returncode == 0, result.stderr
 
-    def start_operator(self, *flags, program=SHUNTER):
+    def start_operator(self, *flags, program=SHUNTER, env=None):
         """Start it, or start it again, with only the rights that the chart gives it."""
         self.stop_operator()
         kubeconfig = kubeconfig_of(self.namespace, RELEASE, self._folder)
-        self.operator = OperatorProcess(kubeconfig, self._folder / "operator.log", flags=flags, program=program)
+        self.operator = OperatorProcess(
+            kubeconfig, self._folder / "operator.log", flags=flags, env=env, program=program
+        )
         self.operator.start()
 
     def stop_operator(self):

@@ -1,6 +1,9 @@
 """One node of the built-in cluster, and what a test can do to it."""
 
 import os
+from contextlib import contextmanager
+
+import psutil
 
 from shunter.informers.resources import NODES, PODS
 from tests.support.jobs import condition
@@ -51,6 +54,30 @@ class Node:
         """Part the node from the network. Its processes go on, and still reach the shared volumes."""
         network.disconnect(self._state)
 
+    def reconnect(self):
+        """Undo `cut_off`, and wait for nothing."""
+        network.connect(self._state)
+
+    @contextmanager
+    def kubelet_paused(self):
+        """Meanwhile the node's containers run on, and only they themselves can end."""
+        flag = f"--config={self._state.kubelet_config}"
+        (kubelet,) = (
+            each
+            for each in psutil.process_iter(["name", "cmdline"])
+            if each.info["name"] == "kubelet" and flag in each.info["cmdline"]
+        )
+        kubelet.suspend()
+        try:
+            yield
+        finally:
+            kubelet.resume()
+
+    def runs(self, pod):
+        """Whether containerd still runs the pod's first container, whatever the API server believes."""
+        container = pod["status"]["containerStatuses"][0]["containerID"].removeprefix("containerd://")
+        return any(container in line and "RUNNING" in line for line in self.ctr("tasks", "list").splitlines())
+
     def fill_disk(self):
         """Cause disk pressure. The kubelet notices within ten seconds, and evicts the node's pods one by one."""
         self._resize_disk("256M")
@@ -72,7 +99,7 @@ class Node:
             self.kill()
         if self._state.power_switch.exists():
             self._wait_until_booted()
-            network.connect(self._state)
+            self.reconnect()
         else:
             self._state.power_switch.touch()
             self._wait_until_booted()

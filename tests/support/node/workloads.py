@@ -57,7 +57,13 @@ def training_job(namespace, name, *, workers):
 
 def spread_over_nodes(job):
     """Give each node that takes pods an equal share of a v1 job's."""
-    label = {"example.com/spread": job["metadata"]["name"]}
+    for template in templates(job):
+        spread_pods(template, job["metadata"]["name"])
+    return job
+
+
+def spread_pods(template, group):
+    label = {"example.com/spread": group}
     constraint = {
         "maxSkew": 1,
         "topologyKey": "kubernetes.io/hostname",
@@ -65,10 +71,9 @@ def spread_over_nodes(job):
         "nodeTaintsPolicy": "Honor",
         "labelSelector": {"matchLabels": label},
     }
-    for template in templates(job):
-        template.setdefault("metadata", {}).setdefault("labels", {}).update(label)
-        template["spec"]["topologySpreadConstraints"] = [constraint]
-    return job
+    template.setdefault("metadata", {}).setdefault("labels", {}).update(label)
+    template["spec"]["topologySpreadConstraints"] = [constraint]
+    return template
 
 
 def running_pods(namespace, count):
