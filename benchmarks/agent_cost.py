@@ -1,10 +1,12 @@
 """What the agent costs its pod, while it is connected and searches each line for progress.
 
-The agent is the archive that pods get. The status server is a stand-in on loopback.
+The agent is the archive that pods get. The status server is a stand-in on loopback. As under a container runtime, the
+output goes to a pipe that another process reads.
 """
 
 import argparse
 import statistics
+import subprocess
 import sys
 import tempfile
 import time
@@ -30,6 +32,7 @@ for step in itertools.count():
 
 def processor_seconds(process):
     """The usual counters tick a hundred times a second, which is too coarse for a hundredth of a core."""
+    # This is the clock that clock_getcpuclockid(3) gives for the process.
     return time.clock_gettime((~process.pid << 3) | 2)
 
 
@@ -39,10 +42,14 @@ def peak_memory(process):
 
 def measure(rate, seconds, interpreter):
     """Return the agent's share of a core, its peak resident memory, and the part that it shares with nothing."""
-    with tempfile.TemporaryDirectory() as folder:
+    with (
+        tempfile.TemporaryDirectory() as folder,
+        subprocess.Popen(["cat"], stdin=subprocess.PIPE, stdout=subprocess.DEVNULL) as runtime,
+    ):
         operator = Operator(Path(folder))
         operator.direct(1, "run", progressPattern=PATTERNS["tqdm"])
-        pod = Pod(Path(folder), operator.url, [*python(PRINTS), str(rate)], ["--in-place"], python=interpreter)
+        command = [*python(PRINTS), str(rate)]
+        pod = Pod(Path(folder), operator.url, command, ["--in-place"], python=interpreter, stdout=runtime.stdin)
         try:
             wait_for(operator.progress, "the first report")
             agent = psutil.Process(pod.process.pid)

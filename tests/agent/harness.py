@@ -99,7 +99,8 @@ class Operator:
                     self._serve(connection, lines)
 
     def _serve(self, connection, lines):
-        for line in lines:
+        # An agent that is killed may leave half a line.
+        while (line := lines.readline()).endswith(b"\n"):
             with self._lock:
                 self._connection = connection
                 self.messages.append(message := json.loads(line))
