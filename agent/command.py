@@ -8,17 +8,18 @@ import subprocess
 import time
 from contextlib import suppress
 
+from .attempt import Exit
 from .output import Output
 from .procfs import Process, count_oom_kills, own_tree
 from .progress import Progress
 from .protocol import MAX_LOG_BYTES, JsonObject
 from .ranks import checkpoint_receivers
 from .stacks import StackDump
-from .supervisor import Exit
 
 NOT_EXECUTABLE, NOT_FOUND = 126, 127
 _PR_SET_CHILD_SUBREAPER = 36
 _DRAIN_SECONDS = 0.2
+_HANDLER_SEARCH_SECONDS = 0.5
 
 
 class ContainerCommand:
@@ -32,6 +33,7 @@ class ContainerCommand:
         self._exit: Exit | None = None
         self._dump: StackDump | None = None
         self._started_at = 0.0
+        self._uncaught_at: float | None = None
         self._oom_kills = 0
         self._has_run = False
         if os.getpid() != 1 and not _become_subreaper():
@@ -43,7 +45,7 @@ class ContainerCommand:
         self._progress.restart()
         if self._has_run:
             self._output.say(f"starting the command again, in attempt {attempt}")
-        self._has_run, self._exit, self._dump = True, None, None
+        self._has_run, self._exit, self._dump, self._uncaught_at = True, None, None, None
         self._started_at, self._oom_kills = time.monotonic(), count_oom_kills()
         try:
             self._child = subprocess.Popen(
@@ -104,10 +106,15 @@ class ContainerCommand:
                 process.send(signal.SIGKILL)
 
     def send_checkpoint_signal(self, name: str) -> bool:
+        # The supervisor asks at each tick until a handler is there, and a look at every process is costly.
+        if self._uncaught_at is not None and time.monotonic() < self._uncaught_at + _HANDLER_SEARCH_SECONDS:
+            return False
         number = signal.Signals.__members__.get(name if name.startswith("SIG") else f"SIG{name}")
         receivers = checkpoint_receivers(own_tree(), number) if number else []
         if not (number and receivers):
-            self._output.say(f"no rank has a handler for the checkpoint signal {name}, so it was not sent")
+            if self._uncaught_at is None:
+                self._output.say(f"no rank has a handler for the checkpoint signal {name}, so it was not sent")
+            self._uncaught_at = time.monotonic()
             return False
         for process in receivers:
             process.send(number)

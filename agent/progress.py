@@ -12,8 +12,8 @@ from .output import Output, Stream
 from .protocol import JsonObject
 
 _SCAN_INTERVAL_SECONDS = 0.9
-_SCAN_BUDGET_SECONDS = 0.03
-_SLICE_SECONDS = 0.01
+_SLICES_PER_SCAN = 3
+_SLICE_SECONDS = 0.005
 _BAR_DRAWN_SECONDS = 0.1
 _MAX_LINE_BYTES = 2048
 _MAX_METRIC_LENGTH = 64
@@ -86,10 +86,9 @@ class Progress:
         if self._pattern is None:
             return
         self._scanned_at = time.monotonic()
-        streams = sorted(self._output.streams, key=lambda stream: stream.written_at)
-        for stream in streams:
+        for stream in sorted(self._output.streams, key=lambda stream: stream.written_at):
             if lines := self._new_lines(stream, final):
-                self._take(self._search(self._pattern, lines, _SCAN_BUDGET_SECONDS / len(streams)))
+                self._take(self._search(self._pattern, lines))
         step = _count(self._values.get("step"))
         if step is None or (self._steps and step == self._steps[-1][1]):
             return
@@ -105,11 +104,10 @@ class Progress:
         bar_is_drawn = text.startswith(b"\r", end) and time.monotonic() > stream.written_at + _BAR_DRAWN_SECONDS
         return (text if final or bar_is_drawn else text[:end]).splitlines()
 
-    def _search(self, pattern: re.Pattern[str], lines: list[bytes], budget: float) -> list[dict[str, str | None]]:
+    def _search(self, pattern: re.Pattern[str], lines: list[bytes]) -> list[dict[str, str | None]]:
         """Return the groups of the matching lines, newest first, so that it is the oldest that a flood crowds out."""
         found = []
-        deadline = time.thread_time() + budget + _SLICE_SECONDS / 2
-        while lines and time.thread_time() < deadline:
+        for _ in range(_SLICES_PER_SCAN):
             # The line at which a slice ends is skipped, so one slow line does not hide the others.
             with suppress(_OutOfTimeError):
                 self._searching = True

@@ -7,9 +7,10 @@ Once `exit_code` is set, it kills whatever is left and exits.
 from __future__ import annotations
 
 import math
-from signal import SIGKILL, SIGTERM
-from typing import Callable, NamedTuple, Protocol
+from signal import SIGKILL
+from typing import Callable, Protocol
 
+from .attempt import TERMINATED, Attempt, Exit
 from .protocol import (
     CHECKPOINT,
     DUMP_STACKS,
@@ -29,12 +30,7 @@ HOLD_IF_NEVER_CONNECTED_SECONDS = 30.0
 CHECKPOINT_DIRECTIVE_SECONDS = 10.0
 """How long the kubelet's SIGTERM is held back for the operator to signal all ranks together."""
 END_OF_GRACE_SECONDS = 2.0
-TERMINATED, KILLED = 128 + SIGTERM, 128 + SIGKILL
-
-
-class Exit(NamedTuple):
-    code: int
-    out_of_memory: bool = False
+KILLED = 128 + SIGKILL
 
 
 class Command(Protocol):
@@ -68,41 +64,6 @@ class Command(Protocol):
         """Return when it last wrote anything, or else when it started."""
 
 
-class _Attempt:
-    """All that is forgotten when a later attempt is heard of."""
-
-    def __init__(self, number: int, action: str) -> None:
-        self.number = number
-        self.action = action
-        self.started_at: float | None = None
-        self.exit: Exit | None = None
-        self.exited_at = math.inf
-        self.log: str | None = None
-        self.checkpoint: str | None = None
-        self.stacks: list[JsonObject] | None = None
-        self.frozen = False
-        self.got_sigterm = False
-
-    @property
-    def running(self) -> bool:
-        return self.started_at is not None and self.exit is None
-
-    @property
-    def dumping(self) -> bool:
-        return self.frozen and self.stacks is None
-
-    @property
-    def ended_by_operator(self) -> bool:
-        return self.frozen or self.checkpoint == "signalled"
-
-    @property
-    def exit_code(self) -> int:
-        """A command that was interrupted has not finished its work, whatever it says."""
-        if self.exit is None:
-            return TERMINATED
-        return self.exit.code or (TERMINATED if self.ended_by_operator or self.got_sigterm else 0)
-
-
 class Supervisor:
     def __init__(
         self,
@@ -118,7 +79,7 @@ class Supervisor:
         self._clock = clock
         self._grace_period = grace_period
         self._in_place = in_place
-        self._attempt = _Attempt(attempt, WAIT if wait else RUN)
+        self._attempt = Attempt(attempt, WAIT if wait else RUN)
         self._may_start = True
         self._heard_at: float | None = None
         self._kill_at: float | None = None
@@ -221,7 +182,7 @@ class Supervisor:
                 if not self._attempt.frozen:
                     self._kill_at += directive.restart_grace_seconds
                     self._command.terminate_all()
-            self._attempt = _Attempt(directive.attempt, directive.action)
+            self._attempt = Attempt(directive.attempt, directive.action)
         self._attempt.action = directive.action
         self.directive = directive
 

@@ -1,6 +1,6 @@
 """A command without processes, for driving the real `Supervisor` on a clock of the test's own."""
 
-from shunter.agent.supervisor import Exit
+from shunter.agent.attempt import Exit
 
 
 class FakeCommand:

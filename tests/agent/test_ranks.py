@@ -2,6 +2,7 @@
 
 import os
 import signal
+import subprocess
 import sys
 import textwrap
 
@@ -91,6 +92,21 @@ def test_a_signal_that_would_only_kill_is_not_sent(start, operator, tmp_path):
     operator.wait_for_state(checkpoint="uncaught")
     pod.process.send_signal(signal.SIGHUP)
     assert pod.wait() == 128 + signal.SIGHUP
+
+
+def test_a_handler_that_is_installed_late_still_gets_the_signal(start, operator, tmp_path):
+    (tmp_path / "train.py").write_text("print('loading'); input()" + SAVES)
+    pod = start([sys.executable, "-S", "train.py"], stdin=subprocess.PIPE, bufsize=0)
+    pod.wait_for_output("loading")
+    operator.direct(1, "checkpoint", checkpointSignal="SIGUSR1")
+    operator.wait_for_state(checkpoint="uncaught")
+    heartbeats = len(operator.received("heartbeat"))
+    wait_for(lambda: len(operator.received("heartbeat")) > heartbeats + 1, "the agent to have looked again")
+
+    pod.process.stdin.write(b"\n")
+
+    operator.wait_for_state(checkpoint="signalled")
+    assert pod.stderr.count(b"no rank has a handler") == 1
 
 
 def test_a_script_with_a_trap_gets_the_signal_when_there_is_no_python(start, operator):

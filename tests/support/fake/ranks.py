@@ -3,7 +3,7 @@
 import asyncio
 from typing import NamedTuple
 
-from shunter.agent.supervisor import Exit
+from shunter.agent.attempt import Exit
 
 LOST_PEER = "RuntimeError: Connection closed by peer\n"
 STEP_SECONDS = 1
