@@ -27,7 +27,7 @@ RECONNECT_SECONDS = 60
 _LEASE_LEAD_SECONDS = 14
 """It takes about this long to see that a Lease has stopped, so we begin that much before the timeout."""
 _AFTER_OUTAGE_SECONDS = 45
-"""Time for the kubelets to come back, and for a look at a Lease that began before they did to be repeated."""
+"""No kubelet can renew during an outage. This lets it come back, and lets us look at its Lease once more."""
 _POLL_SECONDS = 5.0
 
 
@@ -71,14 +71,15 @@ def _timed_out(snapshot: Snapshot, replicas: ReplicaStates) -> dict[str, datetim
 
 
 def _is_lease_stale(snapshot: Snapshot, node: str) -> bool | None:
-    """None until we have looked. A look in or soon after an outage counts for nothing, as no kubelet could renew."""
-    if any(end is None or snapshot.seconds_since(end) < _AFTER_OUTAGE_SECONDS for _, end in snapshot.outages):
-        return None
+    """None until we have looked. One missed renewal, as when a kubelet restarts, is not enough."""
     if (lease := snapshot.result_of(ReadNodeLease(node), None)) is None:
         return None
-    # One missed renewal, as when a kubelet restarts, must not confirm a silence that has another cause.
+    if lease.stopped_at is None:
+        return False
     long_enough = (snapshot.job.settings.node_timeout or 0) - UNHEARD_SECONDS
-    return lease.stopped_at is not None and snapshot.seconds_since(lease.stopped_at) >= long_enough
+    if any(end is None or end > lease.stopped_at for _, end in snapshot.outages):
+        long_enough = max(long_enough, _AFTER_OUTAGE_SECONDS)
+    return is_over(observed_time_left(snapshot, long_enough, lease.stopped_at))
 
 
 def lost_replicas(snapshot: Snapshot, replicas: ReplicaStates) -> list[FailedReplica]:
@@ -123,12 +124,9 @@ def pods_on_dead_nodes(snapshot: Snapshot, replicas: ReplicaStates) -> list[Pod]
 
 def has_silent_agent(snapshot: Snapshot, replicas: ReplicaStates) -> bool:
     """Whether the node timeout is running for some pod. It will then explain more than any other trouble would."""
-    return any(
-        _is_lease_stale(snapshot, pod.node) is None
-        or observed_time_left(snapshot, longest_verdict(snapshot), since) > 0
-        for pod, since in _watched(snapshot, replicas)
-        if pod.phase == "Running" and snapshot.seconds_since(since) >= UNHEARD_SECONDS
-    )
+    running = (since for pod, since in _watched(snapshot, replicas) if pod.phase == "Running")
+    silent = (since for since in running if snapshot.seconds_since(since) >= UNHEARD_SECONDS)
+    return any(observed_time_left(snapshot, longest_verdict(snapshot), since) > 0 for since in silent)
 
 
 def longest_verdict(snapshot: Snapshot) -> float:
