@@ -1,6 +1,7 @@
 """`submit` beside the real `kubectl apply`, and `sandbox run`."""
 
 import json
+import re
 import subprocess
 
 import pytest
@@ -122,3 +123,16 @@ def test_sandbox_run_gives_the_jobs_logs_and_outcome_and_removes_its_folder(tmp_
     assert (result.returncode, result.stdout) == (3, "[master-0] from this directory\n"), result.stderr
     assert "pytorchjob/trial: Failed" in result.stderr
     assert list((tmp_path / "tmp").glob("shunter-*")) == []
+
+
+def test_sandbox_run_restarts_a_job_in_place():
+    script = "echo attempt $SHUNTER_ATTEMPT under $PPID; [ $SHUNTER_ATTEMPT = 1 ]"
+    job = shell_job("trial", script, "default", workers=None, settings={"profile": "resilient"})
+    command = [PROGRAMS / "shunter", "sandbox", "run", "-"]
+
+    result = subprocess.run(command, input=json.dumps(job), capture_output=True, text=True, check=False)
+
+    assert result.returncode == 0, result.stderr
+    attempts, agents = zip(*re.findall(r"attempt (\d) under (\d+)", result.stdout), strict=True)
+    assert (attempts, len(set(agents))) == (("0", "1"), 1)
+    assert "the sandbox lacks" not in result.stderr

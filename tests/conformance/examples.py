@@ -13,11 +13,13 @@ from tests.support.waiting import wait_for
 PATIENCE_SECONDS = 180
 
 
-def apply_example(built_in, namespace, folder, venv, paths=()):
-    """Apply what `kubectl apply -k` would, and return the job."""
+def apply_example(built_in, namespace, folder, venv, paths=(), edit=None):
+    """Apply what `kubectl apply -k` would, after `edit(job)`, and return the job."""
     config_map, job = yaml.safe_load_all(namespace.kubectl("kustomize", CHECKOUT / "examples" / folder))
     for replica_spec in job["spec"][V1_KINDS[job["kind"]][0]].values():
         built_in.with_python(replica_spec["template"], venv, paths)
+    if edit:
+        edit(job)
     namespace.kubectl.apply(config_map)
     namespace.kubectl.apply(job)
     return job

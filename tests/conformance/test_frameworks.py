@@ -9,7 +9,7 @@ import pytest
 from tests.conformance.examples import apply_example, import_kubectl_image, wait_for_log, wait_for_success
 from tests.conformance.mpi import OPEN_MPI
 from tests.frameworks.rendering import render
-from tests.support.jobs import env, v1_job
+from tests.support.jobs import V1_KINDS, env, v1_job
 from tests.support.waiting import wait_for
 
 RESULT = re.compile(r"rank \d+ of \d+ learned .*")
@@ -29,10 +29,22 @@ def results(size):
     return [f"rank {rank} of {size} learned {[float(n) for n in range(1, size + 1)]}" for rank in range(size)]
 
 
-@pytest.mark.parametrize(("example", "size"), [("tensorflow", 2), ("jax", 2), ("xgboost", 3), ("paddle", 2)])
-def test_example(built_in, namespace, frameworks, example, size):
-    wait_for_success(namespace, apply_example(built_in, namespace, example, frameworks))
+def crash_once_under_the_agent(job):
+    """In the first attempt one pod fails and the others wait, before any of them has spent time on loading."""
+    job["metadata"]["annotations"] = {"shunter.dev/profile": "resilient"}
+    first_attempt = "case $HOSTNAME in *-worker-1) exit 3;; *) exec sleep 600;; esac"
+    for replica_spec in job["spec"][V1_KINDS[job["kind"]][0]].values():
+        replica_spec["restartPolicy"] = "OnFailure"
+        command = replica_spec["template"]["spec"]["containers"][0]["command"]
+        command[-1] = f"[ $SHUNTER_ATTEMPT != 0 ] || {first_attempt}; {command[-1]}"
 
+
+@pytest.mark.parametrize(("example", "size"), [("tensorflow", 2), ("jax", 2), ("xgboost", 3), ("paddle", 2)])
+def test_example_after_a_restart_in_place(built_in, namespace, frameworks, example, size):
+    job = apply_example(built_in, namespace, example, frameworks, edit=crash_once_under_the_agent)
+
+    (incident,) = wait_for_success(namespace, job)["status"]["shunter"]["incidents"]
+    assert (incident["first"]["exitCode"], incident["response"]) == (3, "Restarted the job in place")
     assert sorted(line for pod in namespace.pods() for line in wait_for_log(namespace, pod, RESULT)) == results(size)
 
 
