@@ -27,7 +27,7 @@ DEADLOCK = place_of("lock.acquire(blocking=True)", "deadlock")
 
 @pytest.fixture(scope="session")
 def undisturbed(built_in, shunter):
-    """The same training with no setting, and so with no agent. It runs beside the first test's start."""
+    """The same training with no setting, and so with no agent."""
     with resilient_job(built_in, "undisturbed", pace=0) as job:
         del job.manifest["metadata"]["annotations"]
         yield job.create()

@@ -2,6 +2,7 @@
 
 import re
 import signal
+import time
 from datetime import UTC, datetime
 
 import pytest
@@ -10,21 +11,48 @@ from shunter.informers.resources import PODS
 from tests.conformance.resilience import DEADLOCK, IN_PLACE, NODE_TIMEOUT_SECONDS, ONE_NEW_POD, SAVED, configured
 from tests.support.jobs import condition, outcome
 from tests.support.node.device_plugin import GPU, GPUS_PER_NODE
-from tests.support.node.resilient import resilient_job
-from tests.support.node.workloads import shell_job, templates
+from tests.support.node.resilient import PACE_SECONDS, RANKS, resilient_job
+from tests.support.node.workloads import running_pods, shell_job, templates
+
+ABSENCE_SECONDS = 120
 
 
 @pytest.fixture(scope="module")
 def job(built_in, shunter):
-    """It holds every GPU of the cluster."""
-    with resilient_job(built_in, "resilient", gpus=GPUS_PER_NODE) as job:
+    with resilient_job(built_in, "resilient", gpus=1) as job:
         yield job.create()
 
 
+def test_nothing_restarts_while_the_operator_is_away_or_when_it_is_back(shunter, job, request):
+    """The undisturbed run, which all later tests need, makes use of the wait."""
+    timeouts = dict.fromkeys(("node-timeout", "silence-timeout", "progress-timeout"), f"{NODE_TIMEOUT_SECONDS}s")
+
+    def trains_until(moment):
+        job.wait_for(lambda: job.journal("step")[-1]["time"] > moment, "training to go on")
+
+    job.wait_for_new_steps()
+    before = request.getfixturevalue("before")
+    job.set_pace(2)
+    with configured(job, timeouts):
+        job.wait_for(lambda: timeouts.items() <= job.ledger()["settings"].items(), "the timeouts to be in force")
+        with shunter.configured({"replicas": 0}):
+            trains_until(time.time() + ABSENCE_SECONDS)
+        trains_until(time.time() + NODE_TIMEOUT_SECONDS)
+        job.set_pace(PACE_SECONDS)
+        before.assert_recovered(restarts=0)
+
+
+def with_a_gpu_each(job):
+    for template in templates(job):
+        template["spec"]["containers"][0]["resources"] = {"limits": {GPU: 1}}
+    return job
+
+
 def test_a_killed_rank_restarts_in_place_and_a_waiting_job_gets_none_of_the_gpus(job, before, namespace):
-    waiting = shell_job(namespace, "waiting", workers=None)
-    templates(waiting)[0]["spec"]["containers"][0]["resources"] = {"limits": {GPU: 1}}
-    namespace.create(waiting)
+    free = (GPUS_PER_NODE - 1) * len(RANKS)
+    namespace.create(with_a_gpu_each(shell_job(namespace, "filler", workers=free, master=False)))
+    running_pods(namespace, free)
+    namespace.create(with_a_gpu_each(shell_job(namespace, "waiting", workers=None)))
     namespace.wait_for_status(
         "PyTorchJob", "waiting", lambda status: GPU in status["shunter"]["waiting"]["message"], "a lack of GPUs"
     )
@@ -76,33 +104,16 @@ def test_the_next_leader_completes_a_restart_that_a_killed_one_began(built_in, s
     before.assert_blamed(incident, 0, cause="Crash", signal="SIGKILL")
 
 
-def test_a_drain_loses_no_step_and_moves_only_its_own_pod(job, before, node_to_break, record_property):
-    rank = job.rank_on(node_to_break)
-
-    node_to_break.drain()
-    node_to_break.bring_back()
-
-    incident = job.wait_for_incident(before.attempt)
-    record_property("a drain", incident["checkpoint"])
-    before.assert_blamed(incident, rank, cause="Disruption", reason="EvictionByEvictionAPI")
-    assert (incident["response"], incident["checkpoint"][: len(SAVED)]) == (ONE_NEW_POD, SAVED)
-    before.assert_recovered(replaced=[rank])
-    assert job.steps_redone() == before.steps_redone
-
-
 def test_a_killed_nodes_pod_is_replaced_after_the_node_timeout(job, before, node_to_break):
     rank = job.rank_on(node_to_break)
-    lost = job.pod(rank)["metadata"]
 
     with configured(job, {"node-timeout": f"{NODE_TIMEOUT_SECONDS}s"}):
         node_to_break.kill()
-        job.wait_for(lambda: (job.pod(rank) or {"metadata": lost})["metadata"]["uid"] != lost["uid"], "a new pod")
-    node_to_break.bring_back()
+        incident = job.wait_for_incident(before.attempt)
+        before.assert_recovered(replaced=[rank])
 
-    incident = job.wait_for_incident(before.attempt)
     before.assert_blamed(incident, rank, cause="Disruption", reason="NodeLost", node=node_to_break.name)
     assert incident["response"] == ONE_NEW_POD
-    before.assert_recovered(replaced=[rank])
 
 
 def test_a_deadline_loses_no_step_and_the_next_job_ends_as_if_undisturbed(job, before, undisturbed):

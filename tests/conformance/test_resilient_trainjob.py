@@ -1,17 +1,23 @@
 """The resilient example as a TrainJob on the chart's runtime, under the faults that the PyTorchJob is spared."""
 
-import time
 from contextlib import contextmanager
 from typing import NamedTuple
 
 import pytest
 
 from shunter.informers.resources import PODS, SERVICES
-from tests.conformance.resilience import DEADLOCK, IN_PLACE, NODE_TIMEOUT_SECONDS, assert_as_if_undisturbed, configured
+from tests.conformance.resilience import (
+    DEADLOCK,
+    IN_PLACE,
+    NODE_TIMEOUT_SECONDS,
+    ONE_NEW_POD,
+    SAVED,
+    assert_as_if_undisturbed,
+    configured,
+)
 from tests.support.node.resilient import RANKS, resilient_job
 from tests.support.waiting import wait_for
 
-ABSENCE_SECONDS = 120
 RELAYED = "shunter_agent_relays"
 STATUS_SERVICE = "shunter-status"
 
@@ -72,23 +78,22 @@ def test_a_standby_relays_all_that_a_restart_in_place_needs(first_attempt):
     assert first_attempt.containers_after == first_attempt.containers_before
 
 
-def test_nothing_restarts_while_the_operator_is_away_or_when_it_is_back(shunter, job, before):
-    timeouts = dict.fromkeys(("node-timeout", "silence-timeout", "progress-timeout"), f"{NODE_TIMEOUT_SECONDS}s")
-    job.set_pace(1)
+def test_a_drain_loses_no_step_and_moves_only_its_own_pod(job, before, node_to_break, record_property):
+    rank = job.rank_on(node_to_break)
 
-    def trains_until(moment):
-        job.wait_for(lambda: job.journal("step")[-1]["time"] > moment, "training to go on")
+    node_to_break.drain()
 
-    with configured(job, timeouts):
-        job.wait_for(lambda: timeouts.items() <= job.ledger()["settings"].items(), "the timeouts to be in force")
-        with shunter.configured({"replicas": 0}):
-            trains_until(time.time() + ABSENCE_SECONDS)
-        trains_until(time.time() + NODE_TIMEOUT_SECONDS)
-        before.assert_recovered(restarts=0)
-    job.set_pace(0.3)
+    incident = job.wait_for_incident(before.attempt)
+    record_property("a drain", incident["checkpoint"])
+    before.assert_blamed(incident, rank, cause="Disruption", reason="EvictionByEvictionAPI")
+    assert (incident["response"], incident["checkpoint"][: len(SAVED)]) == (ONE_NEW_POD, SAVED)
+    before.assert_recovered(replaced=[rank])
+    assert job.pod(rank)["spec"]["nodeName"] != node_to_break.name
+    assert job.steps_redone() == before.steps_redone
 
 
 def test_a_suspension_loses_no_step(job, before):
+    """The new pods are spread over all nodes again, which the drain had put an end to."""
     job.patch_run_policy(suspend=True)
     job.wait_for(lambda: not job.namespace.pods(), "the pods to go")
     job.patch_run_policy(suspend=False)

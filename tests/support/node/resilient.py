@@ -17,7 +17,8 @@ from tests.support.waiting import wait_for
 EXAMPLE = CHECKOUT / "examples/pytorch/resilient"
 COMMAND = ["torchrun", f"/example/{FAULTY_TRAIN.name}"]
 RANKS = range(3)
-STEPS = 500
+STEPS = 400
+PACE_SECONDS = 0.3
 PATIENCE_SECONDS = 300
 # The built-in cluster evicts a dead node's pods within seconds. With Kubernetes' default, only `node-timeout` does.
 DEFAULT_TOLERATION = {"key": "node.kubernetes.io/unreachable", "operator": "Exists", "tolerationSeconds": 300}
@@ -36,7 +37,7 @@ def resilient_job(built_in, hint, kind="PyTorchJob", **options):
 class ResilientJob(SharedFolder):
     """`manifest` and `templates` can be edited until `create`. With the default `pace`, there is time for faults."""
 
-    def __init__(self, namespace, kind, *, pace=0.3, gpus=0, checkpoint_every=5):
+    def __init__(self, namespace, kind, *, pace=PACE_SECONDS, gpus=0, checkpoint_every=5):
         self.namespace, self.kind, built_in = namespace, kind, namespace.cluster
         rendered = list(yaml.safe_load_all(namespace.kubectl("kustomize", EXAMPLE)))
         own = {each["kind"]: each for each in rendered if each["metadata"]["name"] == "resilient-example"}
