@@ -4,6 +4,7 @@ import itertools
 import random
 from dataclasses import replace
 from datetime import timedelta
+from functools import partial
 
 import msgspec
 
@@ -15,7 +16,7 @@ from shunter.controller.planning.deletion import DeleteMode
 from shunter.controller.planning.plan import plan_job
 from shunter.controller.planning.rendering import CreatePod, Renderer
 from shunter.controller.planning.snapshot import ReadPodPending, Snapshot
-from shunter.informers.resources import PODS
+from shunter.informers.resources import NAMESPACES, PODS
 from tests.chaos.scripts import Script
 from tests.support import jobs
 from tests.support.fake import pod_status
@@ -41,6 +42,10 @@ def deleted_pods(plan):
     }
 
 
+def _lookup(runtimes, resource, *_):
+    return None if resource == NAMESPACES else runtimes[0]
+
+
 class Walk:
     """Any write of a plan may fail, and between plans anything may happen to the pods and the spec."""
 
@@ -50,7 +55,7 @@ class Walk:
         *runtimes, self.body = self.script.manifests("default")
         self.body["metadata"]["uid"] = "job"
         self.kind = KINDS[self.script.kind]
-        self.context = Context(lookup=lambda *_: runtimes[0], can_see=lambda resource: True)
+        self.context = Context(lookup=partial(_lookup, runtimes), can_see=lambda resource: True)
         self.now, self.pods, self._serials = EPOCH, {}, itertools.count()
 
     def __iter__(self):
