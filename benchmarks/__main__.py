@@ -1,4 +1,4 @@
-"""Measure Shunter from outside, on loopback. Run it on an otherwise idle machine; it takes about 45 minutes."""
+"""Measure Shunter from outside, on loopback. Run it on an otherwise idle machine; it takes about 50 minutes."""
 
 import argparse
 import os
