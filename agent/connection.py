@@ -39,7 +39,7 @@ class Connection:
         self.accepted = False
         """Whether the operator has answered on this connection, other than by refusing it."""
         self.directed = False
-        """Whether it has sent a directive on this connection. Its heartbeats begin before it has checked the token."""
+        """Whether it has sent a directive on this connection. Only a directive brings the progress pattern."""
         self.failures = 0
         """How many connections have been lost or could not be made."""
         self._dial_later()

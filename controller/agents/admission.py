@@ -12,7 +12,7 @@ from weakref import WeakValueDictionary
 import anyio
 
 from shunter.controller.agents.messages import AgentRefusedError, Hello, Reason
-from shunter.controller.api.kind import Kind
+from shunter.controller.api.kind import Kind, is_managed
 from shunter.controller.api.owned_objects import Pod
 from shunter.controller.progress.auth import FindJob, FindPod, PodIdentity, TokenReviewer, claimed_pod, names_as_owner
 from shunter.controller.progress.protocol import RefusalError, ReportTarget, parse_target
@@ -63,9 +63,8 @@ class Admission:
             job = self._cached_job(target, pod)
             if job is None and await self._read_uid(*target) == pod.owner_uid:
                 raise AgentRefusedError(Reason.UNAVAILABLE, f"the operator has not seen {target} yet")
-        is_ours = job is not None and self._kinds[target.resource].is_ours(job.body)
-        deleting = job is not None and bool(job.body["metadata"].get("deletionTimestamp"))
-        return Admitted(self._present_pod(target, identity), job_finished=deleting or not is_ours)
+        job_finished = job is None or not is_managed(self._kinds[target.resource], job.body)
+        return Admitted(self._present_pod(target, identity), job_finished)
 
     async def refuse_if_gone(self, target: ReportTarget, pod: Pod) -> None:
         async with self._turn(target):

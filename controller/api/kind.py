@@ -129,3 +129,8 @@ class Kind(Protocol):
         self, body: JsonObject, job: Job, state: JobState, replica_counts: Mapping[str, ReplicaCounts], now: datetime
     ) -> JsonObject:
         """Return the whole new status. It must equal the old one when nothing has changed."""
+
+
+def is_managed(kind: Kind, job: JsonObject) -> bool:
+    """False for a job that is being deleted, or is handed to another controller."""
+    return kind.is_ours(job) and not job["metadata"].get("deletionTimestamp")

@@ -36,8 +36,8 @@ def _watched(snapshot: Snapshot, replicas: ReplicaStates) -> Iterator[tuple[Pod,
     if not snapshot.job.settings.node_timeout:
         return
     containers = {group.name: group.main_container for group in snapshot.job.groups}
-    current = replicas.in_phase(*LIVE, ReplicaPhase.STOPPING, ReplicaPhase.FAILED)
-    for (name, _), pod in (*((each.id, each.pod) for each in current if each.occupied), *replicas.retired):
+    current = ((each.id, each.pod) for each in with_agents(replicas) if each.occupied)
+    for (name, _), pod in (*current, *replicas.retired):
         if pod and pod.agent_mode and pod.node and not pod.ended:
             since = silent_since(snapshot, pod, containers.get(name, ""))
             # The scheduler goes on sending pods to a dead node for most of a minute, and their agents never start.
@@ -64,10 +64,10 @@ def node_timers(snapshot: Snapshot, replicas: ReplicaStates) -> Iterator[float]:
         yield observed_time_left(snapshot, snapshot.job.settings.node_timeout or 0, since)
 
 
-def _timed_out(snapshot: Snapshot, replicas: ReplicaStates) -> dict[str, datetime]:
+def _timed_out(snapshot: Snapshot, replicas: ReplicaStates) -> list[tuple[Pod, datetime]]:
     timeout = snapshot.job.settings.node_timeout or 0
     watched = _watched(snapshot, replicas)
-    return {pod.uid: since for pod, since in watched if is_over(observed_time_left(snapshot, timeout, since))}
+    return [(pod, since) for pod, since in watched if is_over(observed_time_left(snapshot, timeout, since))]
 
 
 def _is_lease_stale(snapshot: Snapshot, node: str) -> bool | None:
@@ -84,7 +84,7 @@ def _is_lease_stale(snapshot: Snapshot, node: str) -> bool | None:
 
 def lost_replicas(snapshot: Snapshot, replicas: ReplicaStates) -> list[FailedReplica]:
     """Return the replicas whose pods are to be given up although Kubernetes still takes them for alive."""
-    if not (timed_out := _timed_out(snapshot, replicas)):
+    if not (timed_out := {pod.uid: since for pod, since in _timed_out(snapshot, replicas)}):
         return []
     timeout, lost = snapshot.job.settings.node_timeout or 0, []
     witnessed_since = _witnessed_since(snapshot, replicas)
@@ -117,8 +117,7 @@ def _witnessed_since(snapshot: Snapshot, replicas: ReplicaStates) -> datetime | 
 
 def pods_on_dead_nodes(snapshot: Snapshot, replicas: ReplicaStates) -> list[Pod]:
     """Return the deleted pods whose end no kubelet will ever confirm."""
-    timed_out = _timed_out(snapshot, replicas)
-    deleted = (pod for pod, _ in _watched(snapshot, replicas) if pod.uid in timed_out and pod.grace_seconds)
+    deleted = (pod for pod, _ in _timed_out(snapshot, replicas) if pod.grace_seconds)
     return [pod for pod in deleted if _is_lease_stale(snapshot, pod.node)]
 
 

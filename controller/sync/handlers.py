@@ -8,7 +8,7 @@ import anyio
 from msgspec.structs import replace
 
 from shunter.controller.agents.registry import AgentRegistry
-from shunter.controller.api.kind import Kind, Reference
+from shunter.controller.api.kind import Kind, Reference, is_managed
 from shunter.controller.api.ledger import Phase
 from shunter.controller.api.owned_objects import OwnedObject, Pod
 from shunter.controller.api.state import peek_ledger
@@ -26,11 +26,6 @@ _RESYNCS_PER_SECOND = 100
 # A sync passes over all of a job's pods. So the more pods it has, the longer we collect their changes before one sync.
 _BATCH_SECONDS_PER_POD = 0.0005
 _MIN_BATCH_SECONDS, _MAX_BATCH_SECONDS = 0.05, 1.0
-
-
-def is_managed(kind: Kind, job: Document) -> bool:
-    """False for a job that is being deleted, or is handed to another controller."""
-    return kind.is_ours(job.body) and not job.body["metadata"].get("deletionTimestamp")
 
 
 @dataclass
@@ -65,7 +60,7 @@ class Handlers:
         if not self.active:
             return
         if new is not None:
-            if self.agents.knows(new) and not is_managed(kind, new):
+            if self.agents.knows(new) and not is_managed(kind, new.body):
                 self.agents.finish_job(new)
             tracker = self.trackers.find(new.namespace, new.uid)
             if old is None or tracker is None or tracker.observe_job(old, new, self.now()):

@@ -9,7 +9,7 @@ import structlog
 
 from shunter.controller.agents.registry import AgentRegistry
 from shunter.controller.api.events import Event
-from shunter.controller.api.kind import Context, StatusEndpoint
+from shunter.controller.api.kind import Context, StatusEndpoint, is_managed
 from shunter.controller.api.ledger import UnreadableLedgerError
 from shunter.controller.api.options import Options
 from shunter.controller.api.state import progress_report, report_id
@@ -19,7 +19,6 @@ from shunter.controller.progress.protocol import ReportTarget
 from shunter.controller.sync.caches import Caches
 from shunter.controller.sync.context import SyncContext
 from shunter.controller.sync.errors import REPORT_AFTER_SECONDS, REPORT_CONFLICTS_AFTER_SECONDS, sync_failed, unforeseen
-from shunter.controller.sync.handlers import is_managed
 from shunter.controller.sync.leader import LeadershipLostError
 from shunter.controller.sync.live_reads import LiveReader
 from shunter.controller.sync.monitor import ApiServerMonitor
@@ -86,7 +85,7 @@ class Syncer:
     def _find(self, key: JobKey) -> tuple[JobTracker, Document] | None:
         """Return None for a job that is gone, is being deleted, or is handed to another controller."""
         cached, kind = self.caches.job_at(key), self.caches.enabled.get(key.group_kind)
-        if not (cached and kind and is_managed(kind, cached)):
+        if not (cached and kind and is_managed(kind, cached.body)):
             return None
         tracker = self.trackers.track(kind, cached)
         return tracker, tracker.newest(cached)

@@ -21,6 +21,6 @@ def setting_notes(ledger: Ledger) -> Iterator[str]:
         if reason := ledger.fallbacks.get(name):
             yield fallback_message(name, setting, reason)
     yield from bad_defaults(ledger.inherited_settings)
-    scope = settings_in_force(ledger).get("restart-scope")
+    scope = in_force(asked, ledger.fallbacks).get("restart-scope")
     if scope and scope.text == RestartScope.JOB and ledger.phase is not Phase.SUCCEEDED:
         yield _PLACES_CAN_BE_LOST
