@@ -19,6 +19,7 @@ from .protocol import HEARTBEAT_SECONDS, encode, encode_state, read_directive, r
 from .supervisor import Supervisor
 
 _TICK_SECONDS = 1.0
+_FIRST_STEP_TICK_SECONDS = 0.2
 _BUSY_TICK_SECONDS = 0.05
 _LAST_STATE_SECONDS = 2.0
 _LAST_KILL_SECONDS = 2.0
@@ -90,7 +91,8 @@ class Agent:
 
     def _wait(self) -> None:
         connection = self._connection
-        timeout = _BUSY_TICK_SECONDS if self._supervisor.is_busy else _TICK_SECONDS
+        timeout = _FIRST_STEP_TICK_SECONDS if self._progress.awaits_first_step else _TICK_SECONDS
+        timeout = _BUSY_TICK_SECONDS if self._supervisor.is_busy else timeout
         events = select.poll()
         events.register(self._signals.pipe, select.POLLIN)
         if connection.socket:

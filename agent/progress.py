@@ -43,6 +43,8 @@ class Progress:
         self._non_finite: dict[str, str] = {}
         self._reported: dict[str, str] = {}
         self._steps: deque[tuple[float, int]] = deque(maxlen=_RATE_SAMPLES)
+        self._matched_at = 0.0
+        self._first_step: tuple[float, int] | None = None
         signal.signal(signal.SIGVTALRM, self._interrupt)
 
     def use_pattern(self, source: str) -> None:
@@ -59,9 +61,15 @@ class Progress:
             stream.unscanned.take()
         self._unfinished, self._values, self._non_finite, self._reported = {}, {}, {}, {}
         self._steps.clear()
+        self._first_step = None
+
+    @property
+    def awaits_first_step(self) -> bool:
+        """The first step marks the end of a recovery, so it is looked for more often than the others."""
+        return self._pattern is not None and self._first_step is None
 
     def scan_if_due(self) -> None:
-        if time.monotonic() >= self._scanned_at + _SCAN_INTERVAL_SECONDS:
+        if self.awaits_first_step or time.monotonic() >= self._scanned_at + _SCAN_INTERVAL_SECONDS:
             self._scan()
 
     def take_report(self, *, final: bool) -> JsonObject | None:
@@ -72,7 +80,9 @@ class Progress:
         if step is None or values == self._reported:
             return None
         self._reported = values
-        report: JsonObject = {"step": step}
+        report: JsonObject = {"step": step, "stepSecondsAgo": _age(self._matched_at)}
+        if self._first_step:
+            report.update(firstStep=self._first_step[1], firstStepSecondsAgo=_age(self._first_step[0]))
         if total:
             report["total"] = total
             if (seconds := self._seconds_for(total - step)) is not None:
@@ -87,8 +97,9 @@ class Progress:
             return
         self._scanned_at = time.monotonic()
         for stream in sorted(self._output.streams, key=lambda stream: stream.written_at):
-            if lines := self._new_lines(stream, final):
-                self._take(self._search(self._pattern, lines))
+            lines = self._new_lines(stream, final)
+            if lines and (matches := self._search(self._pattern, lines)):
+                self._take(matches, stream.written_at)
         step = _count(self._values.get("step"))
         if step is None or (self._steps and step == self._steps[-1][1]):
             return
@@ -124,7 +135,10 @@ class Progress:
             self._searching = False
             raise _OutOfTimeError
 
-    def _take(self, newest_first: list[dict[str, str | None]]) -> None:
+    def _take(self, newest_first: list[dict[str, str | None]], written_at: float) -> None:
+        self._matched_at = written_at
+        if self._first_step is None and (step := _count(newest_first[-1].get("step"))) is not None:
+            self._first_step = written_at, step
         for groups in reversed(newest_first):
             for name, text in groups.items():
                 if value := (text or "").strip()[:_MAX_METRIC_LENGTH]:
@@ -140,6 +154,10 @@ class Progress:
             return None
         (first_at, first), (last_at, last) = self._steps[0], self._steps[-1]
         return min(round(steps * (last_at - first_at) / (last - first)), _MAX_SECONDS_LEFT)
+
+
+def _age(moment: float) -> float:
+    return round(max(time.monotonic() - moment, 0), 3)
 
 
 def _count(text: str | None) -> int | None:

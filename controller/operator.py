@@ -14,6 +14,7 @@ from shunter.controller.agents.server import AgentServer
 from shunter.controller.api.kind import StatusEndpoint
 from shunter.controller.api.ledger import Phase
 from shunter.controller.api.state import peek_ledger
+from shunter.controller.api.usage import Step
 from shunter.controller.config import LeaderElection, OperatorConfig
 from shunter.controller.progress.protocol import ReportTarget
 from shunter.controller.progress.service import ProgressService
@@ -119,6 +120,7 @@ class Operator:
             now=now,
             other_protocols=self.agent_server.protocols,
         )
+        self._report_writer: ReportWriter | None = None
         self._live_reader: LiveReader | None = None
 
         metrics.watch_queue(self.queue.__len__, self.queue.processing_seconds)
@@ -151,9 +153,11 @@ class Operator:
             if self._progress:
                 tasks.start_soon(self._progress.run)
                 await self._progress.wait_ready()
-                await tasks.start(self.agent_server.run, self._progress.writer)
+                self._report_writer = self._progress.writer
             elif self._status_endpoint:
-                await tasks.start(self.agent_server.run, ReportWriter(self._report_client, tasks, self._caches.job))
+                self._report_writer = ReportWriter(self._report_client, tasks, self._caches.job, now=self._now)
+            if self._report_writer:
+                await tasks.start(self.agent_server.run, self._report_writer)
             tasks.start_soon(self._become_ready)
             # A replica that can run no kind yet must leave the Lease to one that can.
             await self._may_lead.wait()
@@ -192,6 +196,7 @@ class Operator:
                     options=replace(options, openshift=options.openshift or self._discovery.openshift),
                     foreign_owners=self._discovery.foreign_owners,
                     status_endpoint=self._endpoint,
+                    unstored_steps=self._unstored_steps,
                     now=self._now,
                 )
                 tasks.start_soon(self._monitor.run)
@@ -208,6 +213,9 @@ class Operator:
 
     def _endpoint(self) -> StatusEndpoint | None:
         return self._progress.endpoint if self._progress else self._status_endpoint
+
+    def _unstored_steps(self, job_uid: str) -> tuple[Step, ...]:
+        return self._report_writer.unstored_steps(job_uid) if self._report_writer else ()
 
     def _may_write(self) -> bool:
         return self.leading and (self._elector is None or self._elector.may_write)

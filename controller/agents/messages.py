@@ -22,6 +22,7 @@ from shunter.controller.api.agents import (
     ProcessStack,
     SignalDelivery,
 )
+from shunter.controller.api.usage import Step
 from shunter.controller.api.values import shorten
 from shunter.controller.planning.log_tail import one_line
 
@@ -110,11 +111,21 @@ class Heartbeat(Struct, rename="camel", gc=False):
     progress: msgspec.Raw = msgspec.Raw()
 
 
+_Count = Annotated[int, Meta(ge=0, le=2**63 - 1)]
+
+
 class Progress(Struct, rename="camel", gc=False):
-    step: Annotated[int, Meta(ge=0, le=2**63 - 1)]
-    total: Annotated[int, Meta(ge=0, le=2**63 - 1)] | None = None
+    step: _Count
+    step_seconds_ago: _Age = 0
+    first_step: _Count | None = None
+    first_step_seconds_ago: _Age = 0
+    total: _Count | None = None
     seconds_left: float | None = None
     metrics: dict[str, str] | None = None
+
+    def steps(self, received_at: datetime) -> list[Step]:
+        ages = ((self.first_step, self.first_step_seconds_ago), (self.step, self.step_seconds_ago))
+        return [Step(number=step, at=received_at - timedelta(seconds=age)) for step, age in ages if step is not None]
 
 
 class Message(Struct, rename="camel", gc=False):

@@ -12,9 +12,9 @@ from shunter.controller.agents.messages import Progress, clean_text
 from shunter.controller.api.agents import HEARTBEAT_SECONDS
 from shunter.controller.api.owned_objects import Pod
 from shunter.controller.api.state import peek_ledger, progress_report, report_id
+from shunter.controller.api.steps import whole_metric
 from shunter.controller.api.values import JsonObject, format_time, parse_time
 from shunter.controller.progress.auth import FindJob, denial_reason
-from shunter.controller.progress.estimates import whole_metric
 from shunter.controller.progress.protocol import MAX_METRIC_LENGTH, MAX_SECONDS_LEFT, ReportTarget
 from shunter.controller.progress.writer import ReportWriter
 from shunter.informers.objects import Document
@@ -112,8 +112,9 @@ class ProgressSource:
         if progress.step > feed.step:
             feed.behind_since = None
         if report := feed.report(progress):
-            report["lastUpdatedTime"] = format_time(self._shared.now())
-            self._shared.writer.submit(self._target, job, self._pod, report)
+            now = self._shared.now()
+            report["lastUpdatedTime"] = format_time(now)
+            self._shared.writer.submit(self._target, job, self._pod, report, progress.steps(now))
 
     def withdraw(self) -> None:
         """Its command or its connection has ended, so any other pod may speak."""

@@ -10,9 +10,10 @@ from enum import StrEnum
 from itertools import groupby
 
 import msgspec
-from msgspec import Struct
 
 from shunter.controller.api.settings import Defaults
+from shunter.controller.api.stored import Stored
+from shunter.controller.api.usage import Steps, Usage
 from shunter.controller.api.values import JsonObject
 
 VERSION = 1
@@ -45,11 +46,7 @@ class Cause(StrEnum):
     HANG = "Hang"
 
 
-class _Stored(Struct, frozen=True, kw_only=True, omit_defaults=True, rename="camel"):
-    pass
-
-
-class Failure(_Stored, frozen=True, kw_only=True):
+class Failure(Stored, frozen=True, kw_only=True):
     cause: Cause
     pod: str = ""
     group: str = ""
@@ -76,7 +73,7 @@ class Failure(_Stored, frozen=True, kw_only=True):
         return self.cause in (Cause.DISRUPTION, Cause.VANISHED)
 
 
-class Stack(_Stored, frozen=True, kw_only=True):
+class Stack(Stored, frozen=True, kw_only=True):
     """Where some ranks stood when the job hung."""
 
     ranks: str
@@ -87,7 +84,7 @@ class Stack(_Stored, frozen=True, kw_only=True):
     """Innermost first."""
 
 
-class Incident(_Stored, frozen=True, kw_only=True):
+class Incident(Stored, frozen=True, kw_only=True):
     """The end of one attempt, of a pod or of the whole job."""
 
     first: Failure
@@ -107,17 +104,17 @@ class Incident(_Stored, frozen=True, kw_only=True):
     """For a planned stop, what came of the checkpoint signal, in words."""
 
 
-class Waiting(_Stored, frozen=True, kw_only=True):
+class Waiting(Stored, frozen=True, kw_only=True):
     reason: str
     message: str
 
 
-class Backoff(_Stored, frozen=True, kw_only=True):
+class Backoff(Stored, frozen=True, kw_only=True):
     streak: int
     until: datetime
 
 
-class ReplicaRecord(_Stored, frozen=True, kw_only=True):
+class ReplicaRecord(Stored, frozen=True, kw_only=True):
     """Kept only for a replica whose pod was retired alone. The others have their group's generation."""
 
     generation: int
@@ -127,7 +124,7 @@ class ReplicaRecord(_Stored, frozen=True, kw_only=True):
     """The restart in place for which its pod was last replaced."""
 
 
-class GroupRecord(_Stored, frozen=True, kw_only=True):
+class GroupRecord(Stored, frozen=True, kw_only=True):
     size: int = 0
     generation: int = 0
     """A pod of a lower generation is retired: it has been accounted for, so it is deleted and otherwise ignored."""
@@ -148,7 +145,7 @@ class GroupRecord(_Stored, frozen=True, kw_only=True):
         return replica.generation if replica else self.generation
 
 
-class InPlaceRestart(_Stored, frozen=True, kw_only=True):
+class InPlaceRestart(Stored, frozen=True, kw_only=True):
     """The present attempt runs in pods that an earlier one has used."""
 
     released_at: datetime | None = None
@@ -165,7 +162,7 @@ class StopReason(StrEnum):
     DEADLINE = "Deadline"
 
 
-class PendingStop(_Stored, frozen=True, kw_only=True):
+class PendingStop(Stored, frozen=True, kw_only=True):
     """The attempt is to end, once its ranks have given their stacks or saved a checkpoint."""
 
     reason: StopReason
@@ -178,7 +175,7 @@ class PendingStop(_Stored, frozen=True, kw_only=True):
     """No process handled the checkpoint signal and one has exited anyway, so exits count as usual again."""
 
 
-class Ledger(_Stored, frozen=True, kw_only=True):
+class Ledger(Stored, frozen=True, kw_only=True):
     phase: Phase | None = None
     """None until our first status write."""
     api_version: str = ""
@@ -215,6 +212,9 @@ class Ledger(_Stored, frozen=True, kw_only=True):
     """By its name, why a setting does not hold for this job."""
     incidents: tuple[Incident, ...] = ()
     """The last few, oldest first. Only the last keeps its log and stacks."""
+    usage: Usage | None = None
+    """None for a job that ended before usage was counted."""
+    steps: Steps | None = None
 
     unexplained_since: datetime | None = None
     """Since when every failed pod has only lost its connection to a peer, while no peer is known to have failed."""

@@ -8,6 +8,7 @@ from typing import Any, NamedTuple
 import msgspec
 from msgspec import Struct, field
 
+from shunter.controller.api.quantity import is_gpu, pod_gpus
 from shunter.controller.api.values import JsonObject, parse_count
 from shunter.informers.resources import PODS, SECRETS, SERVICES, GroupKind, Resource, group_kind
 
@@ -122,6 +123,7 @@ class Pod(OwnedObject, frozen=True, gc=False, kw_only=True):
     termination_grace_seconds: int = 30
     agent_mode: str = ""
     node: str = ""
+    gpus: int = 0
     restart_policy: str = "Never"
     deadline_seconds: int | None = None
     has_storage_limit: bool = False
@@ -137,6 +139,15 @@ class Pod(OwnedObject, frozen=True, gc=False, kw_only=True):
     def ended(self) -> bool:
         """Whether all its containers have stopped for good, so that it holds no resources."""
         return self.phase in ("Succeeded", "Failed")
+
+    @property
+    def occupies_node(self) -> bool:
+        return bool(self.node) and not self.ended
+
+    @property
+    def scheduled_at(self) -> datetime | None:
+        scheduled = self.condition("PodScheduled")
+        return (scheduled and scheduled.last_transition_time) or (self.created_at if self.node else None)
 
     @property
     def all_containers(self) -> tuple[Container, ...]:
@@ -173,16 +184,17 @@ class _Metadata(_Wire, frozen=True):
     deletion_grace_period_seconds: int | None = None
 
 
-class _Limits(_Wire, frozen=True):
-    storage: str | float | None = field(name="ephemeral-storage", default=None)
-
-
 class _Resources(_Wire, frozen=True):
-    limits: _Limits | None = None
+    limits: dict[str, str | float] | None = None
 
 
 class _ContainerSpec(_Wire, frozen=True):
     resources: _Resources | None = None
+    restart_policy: str = ""
+
+    @property
+    def limits(self) -> dict[str, str | float]:
+        return (self.resources and self.resources.limits) or {}
 
 
 class _EmptyDir(_Wire, frozen=True):
@@ -205,9 +217,18 @@ class _PodSpec(_Wire, frozen=True):
     def has_storage_limit(self) -> bool:
         # The kubelet derives a limit for the whole pod, to which an init container's counts too.
         containers = (*(self.init_containers or ()), *(self.containers or ()))
-        limits = (each.resources.limits for each in containers if each.resources)
+        limits = (each.limits.get("ephemeral-storage") for each in containers)
         folders = (each.empty_dir for each in self.volumes or ())
-        return any(each and each.storage for each in limits) or any(each and each.size_limit for each in folders)
+        return any(limits) or any(each and each.size_limit for each in folders)
+
+    def gpus(self) -> int:
+        # The API server demands a limit for every device, and a request equal to it.
+        def with_gpus(containers: tuple[_ContainerSpec, ...] | None) -> list[JsonObject]:
+            asking = (each for each in containers or () if any(map(is_gpu, each.limits)))
+            return [{"restartPolicy": each.restart_policy, "resources": {"limits": each.limits}} for each in asking]
+
+        spec = {"initContainers": with_gpus(self.init_containers), "containers": with_gpus(self.containers)}
+        return pod_gpus(spec) if any(spec.values()) else 0
 
 
 class _PodStatus(_Wire, frozen=True):
@@ -259,6 +280,7 @@ def decode_pod(raw: bytes | msgspec.Raw) -> Pod:
         termination_grace_seconds=spec.termination_grace_period_seconds,
         agent_mode=metadata.annotations.agent if metadata.annotations else "",
         node=spec.node_name,
+        gpus=spec.gpus(),
         restart_policy=spec.restart_policy,
         deadline_seconds=spec.active_deadline_seconds,
         has_storage_limit=status.phase == "Succeeded" and spec.has_storage_limit(),

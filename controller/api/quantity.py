@@ -136,6 +136,10 @@ def is_gpu(resource_name: str) -> bool:
     return _GPU_NAMES.fullmatch(resource_name) is not None
 
 
+def pod_gpus(pod_spec: JsonObject) -> int:
+    return sum(int(amount) for name, amount in pod_requests(pod_spec).items() if is_gpu(name))
+
+
 def gpu_count(resources: JsonObject | None) -> int:
     """Return how many GPUs a container's `resources` ask for."""
     return _count(resources, _GPU_NAMES)

@@ -80,4 +80,18 @@ def report_id(body: JsonObject) -> str:
 
 
 def without_report(body: JsonObject) -> JsonObject:
-    return body | {"status": {key: part for key, part in (body.get("status") or {}).items() if key != "trainerStatus"}}
+    """Return the job without the parts that storing a progress report changes."""
+    return body | {"status": _without(_without_in_ledger(body.get("status") or {}, "steps"), "trainerStatus")}
+
+
+def without_usage(status: JsonObject) -> JsonObject:
+    return _without_in_ledger(status, "usage", "steps")
+
+
+def _without_in_ledger(status: JsonObject, *keys: str) -> JsonObject:
+    ledger = status.get("shunter")
+    return status | {"shunter": _without(ledger, *keys)} if isinstance(ledger, dict) else status
+
+
+def _without(fields: JsonObject, *keys: str) -> JsonObject:
+    return {key: value for key, value in fields.items() if key not in keys}

@@ -12,6 +12,7 @@ from shunter.controller.api.events import Event
 from shunter.controller.api.ledger import Ledger, Phase, Waiting
 from shunter.controller.api.state import JobState, ReplicaCounts
 from shunter.controller.planning import agents, checkpoints, hangs, in_place, node_timeout, pod_waits, timeouts, waiting
+from shunter.controller.planning.accounting import can_usage_wait, record_usage, until_lingering
 from shunter.controller.planning.clocks import is_over
 from shunter.controller.planning.creation import Batch, plan_creates, reuse_reads
 from shunter.controller.planning.deletion import Delete, overdue_pods, plan_deletes, terminating_pods
@@ -47,6 +48,8 @@ class StatusUpdate:
     replica_counts: Mapping[str, ReplicaCounts]
     events: tuple[Event, ...] = ()
     """To be recorded once the status is stored."""
+    usage_can_wait: bool = False
+    """If so, a status that differs in nothing but its usage is not written."""
 
 
 @dataclass(frozen=True, slots=True, kw_only=True)
@@ -140,8 +143,10 @@ def _status_update(
     has_run = state.ledger.has_run or phase is Phase.RUNNING
     state = evolve(state, ledger=replace(state.ledger, phase=phase, has_run=has_run, refusal=refusal))
     state = evolve(state, ledger=replace(state.ledger, waiting=waiting.why_waiting(snapshot, replicas, state)))
+    state = evolve(state, ledger=record_usage(snapshot, replicas, state))
     counts = {group.name: replicas.counts(group, state.ledger.group(group.name)) for group in job.groups}
-    return StatusUpdate(state, counts, tuple(e for e in events_between(job, snapshot.state, state) if e.reason))
+    events = tuple(event for event in events_between(job, snapshot.state, state) if event.reason)
+    return StatusUpdate(state, counts, events, can_usage_wait(snapshot, replicas, state))
 
 
 def _live_reads(snapshot: Snapshot, replicas: ReplicaStates, state: JobState) -> Iterator[LiveRead[Any]]:
@@ -181,6 +186,7 @@ def _timers(snapshot: Snapshot, replicas: ReplicaStates, state: JobState) -> Ite
     """Give the seconds until each moment at which the plan would change although no object does."""
     ledger, since = state.ledger, snapshot.seconds_since
     yield timeouts.until_ttl(snapshot, state)
+    yield until_lingering(snapshot, state)
     yield timeouts.until_stop_after_success(snapshot, state)
     for _, due in terminating_pods(snapshot, replicas):
         yield waiting.OVERDUE_SECONDS - since(due)

@@ -100,7 +100,7 @@ def apply_decisions(
         failures.setdefault(failure.group, failure)
     if failures and (decided := job.failure_policy(list(failures.values()))).action is not FailurePolicyAction.IGNORE:
         cause = (
-            sort_by_root_cause([*failed, *(_container_crashes(snapshot, replicas) or looping)]) if looping else failed
+            sort_by_root_cause([*failed, *(container_crashes(snapshot, replicas) or looping)]) if looping else failed
         )
         return apply_failure_policy(snapshot, replicas, state, decided, cause, alone=groups_restart_alone)
 
@@ -126,7 +126,7 @@ def _crash_looping(job: Job, replicas: ReplicaStates, ledger: Ledger) -> list[Re
     return [replica for replica, count in restarted if count and replica.group.budget in spent]
 
 
-def _container_crashes(snapshot: Snapshot, replicas: ReplicaStates) -> list[FailedReplica]:
+def container_crashes(snapshot: Snapshot, replicas: ReplicaStates) -> list[FailedReplica]:
     """The rank that caused the last restarts may not have been restarted itself yet, so look at every live pod."""
     live = (failed_replica(snapshot, replica, restarted=True) for replica in replicas.in_phase(*LIVE))
     crashed = {each.failure.pod: each for each in live if each.failure.exit_code}

@@ -3,7 +3,8 @@
 import re
 
 from shunter.controller.api.state import peek_ledger, progress_report, report_id
-from shunter.controller.api.values import JsonObject, parse_count
+from shunter.controller.api.steps import whole_metric
+from shunter.controller.api.values import JsonObject
 from shunter.controller.planning.log_tail import one_line
 
 _NOT_FINITE = re.compile(r"[-+]?(nan|inf|infinity)", re.IGNORECASE)
@@ -19,13 +20,20 @@ def made_progress(old: JsonObject, new: JsonObject) -> bool:
     return first_of_attempt or before | {"lastUpdatedTime": ""} != after | {"lastUpdatedTime": ""}
 
 
+def has_recovered_further(old: JsonObject, new: JsonObject) -> bool:
+    """Whether a restarted job has done its first step, or has caught up. Its usage moves to the next bucket then."""
+    before, after = (peek_ledger(each).get("steps") or {} for each in (old, new))
+    restarted = len((peek_ledger(new).get("usage") or {}).get("attempts") or ()) > 1
+    return restarted and bool(after.keys() - before.keys())
+
+
 def _metrics(report: JsonObject) -> dict[str, str]:
     return {str(each.get("name")): str(each.get("value")) for each in report.get("metrics") or ()}
 
 
 def position(report: JsonObject) -> int:
     """Return the step if the report has one, and otherwise its percentage."""
-    return parse_count(_metrics(report).get("step")) or report.get("progressPercentage") or 0
+    return whole_metric(report, "step") or report.get("progressPercentage") or 0
 
 
 def non_finite_loss(report: JsonObject) -> str:

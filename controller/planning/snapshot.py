@@ -14,6 +14,7 @@ from shunter.controller.api.ledger import Waiting
 from shunter.controller.api.options import Options
 from shunter.controller.api.owned_objects import ObjectKey, OwnedObject, Pod
 from shunter.controller.api.state import JobState
+from shunter.controller.api.usage import Step
 from shunter.controller.api.values import JsonObject
 from shunter.controller.planning.log_tail import LogTail
 from shunter.informers.resources import Resource
@@ -175,6 +176,8 @@ class Snapshot:
     progressed_at: datetime | None = None
     """When this process last saw that report advance."""
     report: JsonObject = field(default_factory=dict)
+    unstored_steps: Sequence[Step] = ()
+    """Those that this process has been told of, and has not written to the job yet."""
     agents: Mapping[str, Agent] = field(default_factory=dict)
     """By the UID of its pod, each agent that this process has heard since it became the leader."""
 

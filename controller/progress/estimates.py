@@ -4,6 +4,7 @@ from collections import OrderedDict
 from dataclasses import dataclass
 
 from shunter.controller.api.state import peek_ledger, progress_report
+from shunter.controller.api.steps import whole_metric
 from shunter.controller.api.values import JsonObject
 from shunter.controller.progress.protocol import MAX_SECONDS_LEFT
 from shunter.informers.objects import Document
@@ -47,11 +48,6 @@ class TimeLeft:
         # A report that stands still keeps its estimate, whichever replica made it. A new one would pass for progress.
         seconds = stored.get(_FIELD) if _share_done(stored) == share else pace.seconds_left
         return report if seconds is None else report | {_FIELD: seconds}
-
-
-def whole_metric(report: JsonObject, name: str) -> int | None:
-    values = (str(metric.get("value")) for metric in report.get("metrics") or () if metric.get("name") == name)
-    return next((int(value) for value in values if value.isascii() and value.isdigit()), None)
 
 
 def _share_done(report: JsonObject) -> float | None:

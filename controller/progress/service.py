@@ -153,6 +153,7 @@ class ProgressService:
                     self._find_job,
                     interval=config.write_interval,
                     writes_per_second=config.writes_per_second,
+                    now=self._now,
                 )
                 handler = ReportHandler(self._resources, tokens, self._senders, writer, self._on_report)
                 with accepting:

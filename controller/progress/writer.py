@@ -4,15 +4,21 @@ Every write moves the job's resourceVersion, which guards the controller's own s
 for a while after each one, however often it reports, and it is our write that gives way in a conflict.
 """
 
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
+from datetime import UTC, datetime
+from functools import partial
 
 import anyio
+import msgspec
 import structlog
 from anyio.abc import TaskGroup
 
 from shunter.controller.api.agents import AgentMode
 from shunter.controller.api.owned_objects import Pod
 from shunter.controller.api.state import peek_ledger, progress_report
+from shunter.controller.api.steps import reported_step, with_steps
+from shunter.controller.api.usage import Step, Steps, Usage
 from shunter.controller.api.values import JsonObject
 from shunter.controller.progress.auth import FindJob, denial_reason
 from shunter.controller.progress.estimates import TimeLeft
@@ -31,6 +37,7 @@ WRITES_PER_SECOND = 50.0
 _MAX_WRITES_IN_FLIGHT = 16
 _MAX_CONFLICTS = 3
 _MAX_PAUSE_SECONDS = 30.0
+_MAX_STEPS = 16
 
 
 @dataclass(frozen=True, slots=True)
@@ -40,6 +47,8 @@ class _Pending:
     preceded_by: JsonObject
     """What the job held when this report arrived."""
     attempt: int
+    steps: tuple[Step, ...]
+    """Of this report and of those that it replaced. An attempt's first step shows how much of its work is redone."""
 
 
 @dataclass(slots=True)
@@ -61,7 +70,9 @@ class ReportWriter:
         *,
         interval: float = WRITE_INTERVAL_SECONDS,
         writes_per_second: float = WRITES_PER_SECOND,
+        now: Callable[[], datetime] = partial(datetime.now, UTC),  # noqa: B008 (it is immutable)
     ) -> None:
+        self._now = now
         self._client = client
         self._tasks = tasks
         self._find_job = find_job
@@ -72,8 +83,10 @@ class ReportWriter:
         self._outboxes: dict[str, _Outbox] = {}
         self._time_left = TimeLeft()
 
-    def submit(self, target: ReportTarget, job: Document, pod: Pod, report: JsonObject) -> None:
-        """Take a report in place of the job's unwritten one, if any."""
+    def submit(
+        self, target: ReportTarget, job: Document, pod: Pod, report: JsonObject, steps: Sequence[Step] = ()
+    ) -> None:
+        """Take a report in place of the job's unwritten one, if any. Without `steps`, its step is taken as of now."""
         if _is_at_barrier(job):
             return
         if pod.agent_mode:
@@ -82,11 +95,17 @@ class ReportWriter:
         if outbox is None:
             outbox = self._outboxes[job.uid] = _Outbox(target)
             self._tasks.start_soon(self._drain, job.uid)
-        outbox.pending = _Pending(report, pod, progress_report(job.body), _attempt(job))
+        steps = steps or tuple(filter(None, [reported_step(report, self._now())]))
+        steps = (*self.unstored_steps(job.uid)[:_MAX_STEPS], *steps)
+        outbox.pending = _Pending(report, pod, progress_report(job.body), _attempt(job), steps)
         # The job is about to end. A client that waits for the end reads the progress next, and should see 100%.
         if report.get("progressPercentage") == 100 and not outbox.has_skipped:
             outbox.has_skipped = True
             outbox.wait.cancel()
+
+    def unstored_steps(self, job_uid: str) -> tuple[Step, ...]:
+        outbox = self._outboxes.get(job_uid)
+        return outbox.pending.steps if outbox and outbox.pending else ()
 
     async def flush(self) -> None:
         """Write all that is unwritten, without pacing. For use once the writer's tasks have been cancelled."""
@@ -142,7 +161,7 @@ class ReportWriter:
             # The nulls remove the fields that an earlier report had and this one lacks.
             patch = {
                 "metadata": {"resourceVersion": job.resource_version},
-                "status": {"trainerStatus": dict.fromkeys(REPORT_FIELDS) | pending.report},
+                "status": {"trainerStatus": dict.fromkeys(REPORT_FIELDS) | pending.report} | _steps_patch(pending, job),
             }
             try:
                 await self._client.patch(
@@ -160,6 +179,16 @@ class ReportWriter:
             else:
                 outbox.written = pending.report
                 return
+
+
+def _steps_patch(pending: _Pending, job: Document) -> JsonObject:
+    ledger = peek_ledger(job.body)
+    try:
+        usage, old = msgspec.convert((ledger.get("usage"), ledger.get("steps")), tuple[Usage, Steps | None])
+    except msgspec.ValidationError:
+        return {}  # The leader has not begun to count this job's usage, or is of a release that does not.
+    new = with_steps(usage, old, pending.steps)
+    return {} if new == old else {"shunter": {"steps": msgspec.to_builtins(new)}}
 
 
 def _attempt(job: Document) -> int:

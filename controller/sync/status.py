@@ -5,7 +5,7 @@ from collections import Counter
 import structlog
 
 from shunter.controller.api.ledger import Cause
-from shunter.controller.api.state import JobState
+from shunter.controller.api.state import JobState, without_usage
 from shunter.controller.planning.plan import StatusUpdate
 from shunter.controller.sync.context import SyncContext
 from shunter.informers.errors import ApiError
@@ -33,7 +33,8 @@ async def store_status(context: SyncContext, update: StatusUpdate | None) -> Doc
         return None
     old, kind = context.document, context.tracker.kind
     status = kind.write_status(old.body, context.job, update.state, update.replica_counts, context.snapshot.now)
-    if status == old.body.get("status"):
+    stored = old.body.get("status") or {}
+    if status == stored or (update.usage_can_wait and without_usage(status) == without_usage(stored)):
         return None
     # The server stores nothing but the status from this write, so the spec need not be sent. The metadata must be,
     # because whoever manages a label, an annotation or a finalizer loses it to a write that leaves it out.

@@ -1,6 +1,6 @@
 """The workers, and `sync_job`. A sync gathers the inputs of a plan and carries that plan out."""
 
-from collections.abc import Callable, Collection
+from collections.abc import Callable, Collection, Sequence
 from dataclasses import dataclass
 from datetime import datetime
 
@@ -13,6 +13,7 @@ from shunter.controller.api.kind import Context, StatusEndpoint, is_managed
 from shunter.controller.api.ledger import UnreadableLedgerError
 from shunter.controller.api.options import Options
 from shunter.controller.api.state import progress_report, report_id
+from shunter.controller.api.usage import Step
 from shunter.controller.planning.plan import Plan, plan_job
 from shunter.controller.planning.snapshot import Snapshot
 from shunter.controller.progress.protocol import ReportTarget
@@ -50,6 +51,7 @@ class Syncer:
     options: Options
     foreign_owners: Collection[Resource]
     status_endpoint: Callable[[], StatusEndpoint | None]
+    unstored_steps: Callable[[str], Sequence[Step]]
     now: Callable[[], datetime]
 
     async def sync_job(self, key: JobKey) -> None:
@@ -116,6 +118,7 @@ class Syncer:
             status_endpoint=context.status_endpoint,
             report_id=report_id(job.body),
             report=progress_report(job.body),
+            unstored_steps=self.unstored_steps(job.uid),
             agents=self.agents.agents_of(job),
         )
         return tracker.add_memory(snapshot)

@@ -15,7 +15,7 @@ from shunter.controller.api.state import progress_report, without_report
 from shunter.controller.api.values import JsonObject
 from shunter.controller.planning.plan import Plan
 from shunter.controller.planning.pod_phases import state_to_remember
-from shunter.controller.planning.reports import made_progress, non_finite_loss
+from shunter.controller.planning.reports import has_recovered_further, made_progress, non_finite_loss
 from shunter.controller.planning.snapshot import CreateResult, LiveRead, ReadReused, Snapshot
 from shunter.informers.objects import Document, is_newer_or_same
 from shunter.informers.resources import GroupKind
@@ -179,7 +179,12 @@ class JobTracker:
         if own_write:
             self._sent_status = None
         loss_changed = non_finite_loss(progress_report(old.body)) != non_finite_loss(progress_report(new.body))
-        return self._conflicted or loss_changed or not (own_write or after == before)
+        return (
+            self._conflicted
+            or loss_changed
+            or has_recovered_further(old.body, new.body)
+            or not (own_write or after == before)
+        )
 
     def observe_owned(self, seen: OwnedObject, *, gone: bool) -> None:
         self.expectations.observe(seen, gone=gone)

@@ -11,7 +11,7 @@ from shunter.controller.api.kind import Kind
 from shunter.controller.api.ledger import Phase, UnreadableLedgerError
 from shunter.controller.api.migrations import with_failure_reasons
 from shunter.controller.api.owned_objects import Pod
-from shunter.controller.api.quantity import is_gpu, pod_requests
+from shunter.controller.api.quantity import pod_gpus
 from shunter.controller.api.state import JobState, progress_report
 from shunter.controller.api.values import JsonObject, format_time, parse_time
 from shunter.controller.planning.pod_status import restart_count
@@ -185,5 +185,4 @@ class JobView:
 
 
 def _gpus_of_a_pod(group: Group) -> int:
-    requests = pod_requests(group.render_pod(0, PodRevision())["spec"])
-    return sum(int(amount) for name, amount in requests.items() if is_gpu(name))
+    return pod_gpus(group.render_pod(0, PodRevision())["spec"])
