@@ -78,8 +78,12 @@ class Operator:
 
         return wait_for(reached, f"a state with {present} {fields}", TIMEOUT_SECONDS)
 
-    def progress(self):
+    def timed_progress(self):
         return [heartbeat["progress"] for heartbeat in self.received("heartbeat") if "progress" in heartbeat]
+
+    def progress(self):
+        timing = ("stepSecondsAgo", "firstStep", "firstStepSecondsAgo")
+        return [{key: value for key, value in each.items() if key not in timing} for each in self.timed_progress()]
 
     def _write(self, line):
         with suppress(OSError):

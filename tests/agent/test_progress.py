@@ -67,3 +67,14 @@ def test_a_pattern_that_this_python_cannot_read_is_named_and_harms_nothing(start
     wait_for(lambda: b"cannot read the progress pattern" in pod.stderr, "the complaint")
     pod.process.stdin.close()
     assert pod.wait() == 0
+
+
+def test_a_report_names_the_first_step_too_however_soon_others_follow(start, operator):
+    operator.direct(1, "run", progressPattern=PATTERN)
+
+    pod = start(shell("echo step 41; echo step 42; echo step 43"))
+
+    assert pod.wait() == 0
+    report = operator.timed_progress()[-1]
+    assert (report["firstStep"], report["step"]) == (41, 43)
+    assert min(report["firstStepSecondsAgo"], report["stepSecondsAgo"]) >= 0

@@ -37,7 +37,12 @@ def counts(**given):
 
 
 def plan_of(pods, state=None, **more):
-    return plan_job(snapshot(JOB, pods, state, owned_objects=BOTH_SERVICES, **more))
+    """The job's usage, which has tests of its own, is left out."""
+    plan = plan_job(snapshot(JOB, pods, state, owned_objects=BOTH_SERVICES, **more))
+    if plan.status is None:
+        return plan
+    state = evolve(plan.status.state, ledger=replace(plan.status.state.ledger, usage=None))
+    return evolve(plan, status=evolve(plan.status, state=state))
 
 
 def test_a_new_job_gets_pods_and_then_services_and_has_nothing_to_store_yet():

@@ -6,6 +6,7 @@ from enum import Enum
 from typing import NamedTuple
 
 from shunter.controller.api.ledger import parse_indexes
+from shunter.controller.api.values import parse_time
 from shunter.informers.resources import PODS, SERVICES
 from tests.support import jobs
 from tests.support.fake.catalog import JOBS, TRAIN_JOBS
@@ -27,6 +28,7 @@ class Invariant(Enum):
     FOREIGN = "nothing foreign is touched"
     NO_LEAK = "nothing is left in the cluster"
     NO_MEMORY_LEAK = "nothing is left in memory"
+    USAGE = "every second of a job falls in one bucket, and no stored total ever falls"
     RIGHT_END = "every job reaches its right end"
 
 
@@ -157,6 +159,15 @@ class Invariants:
             job.credited.add(job.last_pods[slot]["metadata"]["uid"])
             self._check_success(job, job.last_pods[slot])
         self._check_charge(job, before)
+        if (usage := ledger.get("usage")) and usage != (old_usage := ledger_of(before).get("usage")):
+            self._check_usage(body, old_usage or {}, usage)
+
+    def _check_usage(self, job, old, new):
+        lifetime = (parse_time(new["countedUntil"]) - parse_time(new["countedFrom"])).total_seconds()
+        adds_up = abs(sum(new.get("seconds", {}).values()) - lifetime) < 0.25
+        pairs = [(old.get(unit, {}), new.get(unit, {})) for unit in ("seconds", "gpuSeconds")]
+        grows = all(after.get(bucket, 0) >= amount for before, after in pairs for bucket, amount in before.items())
+        self.require(adds_up and grows, Invariant.USAGE, f"{_name(job)} went from {old} to {new}")
 
     def _check_success(self, job, pod):
         """The kubelet may say that it stopped the pod only after the success is stored, so both events lead here."""

@@ -108,7 +108,7 @@ class Rank:
     def __init__(self, gang, number, has_pod, on_change):
         self._gang, self.number, self.has_pod, self._on_change = gang, number, has_pod, on_change
         self.alive = self.cut_off = self.unkillable = False
-        self.attempt = self.progress = None
+        self.attempt, self._printed = None, []
 
     def __repr__(self):
         return f"rank {self.number} of attempt {self.attempt}"
@@ -135,14 +135,22 @@ class Rank:
         asyncio.get_running_loop().call_later(0.2, fall)
 
     def print_step(self, progress):
-        self._output_at, self.progress = clock(), progress
+        self._output_at, self._printed = clock(), [*self._printed[:1], (clock(), progress)]
+
+    @property
+    def progress(self):
+        if not self._printed:
+            return None
+        (first_at, first), (last_at, last) = self._printed[0], self._printed[-1]
+        ages = {"stepSecondsAgo": clock() - last_at, "firstStepSecondsAgo": clock() - first_at}
+        return last | ages | {"firstStep": first["step"]}
 
     # What the supervisor does.
 
     def start(self, attempt):
         self.alive, self.attempt, self._output_at = True, attempt, clock()
         self.deadlocked = self.frozen = self.signalled = self.has_trained = False
-        self._exit, self._log, self.progress = None, "", None
+        self._exit, self._log, self._printed = None, "", []
         self._gang.join(self)
 
     def poll(self):
