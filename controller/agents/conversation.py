@@ -206,7 +206,8 @@ class Conversation:
             registry.hear_state(record, message.state.as_agent(received_at))
         if (heartbeat := message.heartbeat) and (state := record.state):
             registry.hear_heartbeat(record, heartbeat.quiet_seconds, received_at)
-            session.progress.hear(state.attempt, parse_progress(heartbeat.progress) if heartbeat.progress else None)
+            progress = parse_progress(heartbeat.progress) if heartbeat.progress else None
+            session.progress.hear(state.attempt, progress, final=state.phase is CommandPhase.EXITED)
             if state.phase is not CommandPhase.RUNNING:
                 session.progress.withdraw()
 

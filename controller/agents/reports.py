@@ -95,8 +95,8 @@ class ProgressSource:
     _ahead: Progress | None = None
     """Beyond the job's report, and held back while the speaker may still catch up."""
 
-    def hear(self, attempt: int, progress: Progress | None) -> None:
-        """Call this with each heartbeat, whether or not it has any progress."""
+    def hear(self, attempt: int, progress: Progress | None, *, final: bool = False) -> None:
+        """Call this with each heartbeat, even one without progress. It is `final` once the command has ended."""
         progress, self._ahead = progress or self._ahead, None
         job = self._shared.find_job(*self._target) if progress else None
         if progress is None or job is None or job.uid != self._pod.owner_uid:
@@ -107,7 +107,7 @@ class ProgressSource:
         # A job that is resumed keeps its attempt's number, and may well go back to a checkpoint.
         if feed.attempt != (current := (attempt, ledger.get("attemptStartedAt"))):
             feed.begin(current, job)
-        if feed.speaker is not self and not self._take_over(progress, job):
+        if feed.speaker is not self and not self._take_over(progress, job, at_once=final):
             return
         if progress.step > feed.step:
             feed.behind_since = None
@@ -122,14 +122,15 @@ class ProgressSource:
         if self._feed.speaker is self:
             self._feed.speaker = None
 
-    def _take_over(self, progress: Progress, job: Document) -> bool:
+    def _take_over(self, progress: Progress, job: Document, *, at_once: bool) -> bool:
         feed, moment = self._feed, anyio.current_time()
         if feed.speaker is not None:
             if progress.step <= feed.step:
                 return False
             if feed.behind_since is None:
                 feed.behind_since = moment
-            if moment - feed.behind_since < CATCH_UP_SECONDS:
+            # An exit may end the attempt before the speaker is heard again, and its last step would be missed.
+            if moment - feed.behind_since < CATCH_UP_SECONDS and not at_once:
                 self._ahead = progress
                 return False
         if denial_reason(self._pod, job, self._target.resource):

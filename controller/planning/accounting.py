@@ -61,14 +61,14 @@ def can_usage_wait(snapshot: Snapshot, replicas: ReplicaStates, state: JobState)
 
 def _begin(snapshot: Snapshot, replicas: ReplicaStates, state: JobState) -> Ledger:
     """What a job did under an earlier release or another operator is unknown, so it is counted from now."""
-    ledger, now, partial = state.ledger, snapshot.now, snapshot.has_status or bool(snapshot.pods)
+    ledger, now, partial = state.ledger, snapshot.now, snapshot.has_status
     start = now if partial else min(snapshot.job.ref.created_at or now, now)
     usage = Usage(
         counted_from=start,
         partial=partial,
         counted_until=start,
         bucket=Bucket.QUEUED if _is_queued(snapshot, state) else Bucket.STARTING,
-        gpus=held_gpus(snapshot.pods),
+        gpus=held_gpus(snapshot.pods) if partial else 0,
         container_restarts=container_restarts(replicas),
         attempts=(Attempt(number=ledger.attempt, started_at=start),),
     )

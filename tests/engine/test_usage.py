@@ -2,7 +2,6 @@
 
 import pytest
 
-
 from shunter.controller.api.usage import Bucket
 from shunter.controller.kinds.registry import KINDS
 from shunter.controller.planning import plan
@@ -126,11 +125,8 @@ async def test_a_container_that_the_kubelet_restarts_shows_on_the_timeline(clust
     await controller.advance(100)
 
     usage = usage_of(training)
-    assert (
-        seconds(usage)
-        == seconds_of_gpus(usage) | {"starting": pytest.approx(0, abs=8)}
-        == about(training=200, restarting=40)
-    )
+    assert seconds(usage) == about(training=200, restarting=40)
+    assert seconds_of_gpus(usage) == about(training=200, restarting=40)
     assert endings(usage) == [(0, "Crash"), (0, None)]
     assert usage.attempts[0].end.message.startswith("Pod mnist-worker-1 (rank 2, node node-2) failed")
 

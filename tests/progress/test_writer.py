@@ -29,19 +29,22 @@ class Replica:
         self.cluster = cluster
         self.frozen = {}
         client = ApiClient(cluster.transport())
-        self.writer = ReportWriter(client, tasks, self.find_job, interval=2, writes_per_second=writes_per_second)
+        self.writer = ReportWriter(
+            client, tasks, self.find_job, interval=2, writes_per_second=writes_per_second, now=cluster.now
+        )
 
     def find_job(self, resource, namespace, name):
         body = self.frozen.get(name) or self.cluster.find("jobs", name)
         return body and Document.of(json.loads(json.dumps(body)))
 
-    def report(self, percent, name="mnist", second=0):
+    def report(self, percent, name="mnist", second=0, step=None):
         job = self.find_job(RESOURCE, "default", name)
         master = labels.role_labels("PyTorchJob", name, "Master") | {labels.INDEX: "0"}
         pod = Pod(
             namespace="default", name="pod", uid="uid", labels=master, owner=Owner(RESOURCE.group_kind, name, job.uid)
         )
         report = {"progressPercentage": percent, "lastUpdatedTime": f"2030-01-01T00:00:{second:02}Z"}
+        report |= {} if step is None else {"metrics": [{"name": "current_step", "value": str(step)}]}
         self.writer.submit(ReportTarget(RESOURCE, "default", name), job, pod, report)
 
 
@@ -210,3 +213,20 @@ async def test_a_report_that_the_schema_refuses_is_dropped_and_the_next_is_store
         replica.report(2)
         await anyio.sleep(1)
         assert progress(cluster) == 2
+
+
+@on_virtual_time
+async def test_an_attempts_first_and_last_step_are_stored_with_the_reports_whichever_replica_got_them():
+    async with replicas(2) as (cluster, one, other):
+        start = cluster.now().isoformat()
+        usage = {"countedFrom": start, "countedUntil": start, "bucket": "starting", "attempts": [{"startedAt": start}]}
+        cluster.patch("jobs", "mnist", {"status": {"shunter": {"version": 1, "usage": usage}}})
+        one.report(0)
+        for step in range(5, 55):
+            await anyio.sleep(0.1)
+            (one if step < 30 else other).report(step, second=step, step=step)
+        await anyio.sleep(60)
+
+        steps = cluster.ledger("mnist")["steps"]
+        assert (steps["first"]["number"], steps["last"]["number"]) == (5, 54)
+        assert len(write_times(cluster)) <= 7

@@ -104,6 +104,7 @@ def test_running_jobs_outlast_an_upgrade_and_a_rollback(released, namespace, tmp
             job.wait_until_running()
         for job in newcomers:
             job.report(20)
+        assert [job.ledger()["usage"].get("partial", False) for job in jobs + newcomers] == [True, True, False, False]
 
         # The release takes over again. It may drop the fields that it has never heard of, but no others.
         known = {without_names(path) for path in written_by_the_release}

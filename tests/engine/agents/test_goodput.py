@@ -82,7 +82,9 @@ async def test_a_hang_before_the_first_step_is_no_training(run):
     run.submit(edit=with_gpus, progress_pattern=PATTERN, silence_timeout="30s")
     await run.trains(attempt=1)
 
-    assert usage_of(run).attempts[0].seconds == {Bucket.STARTING: pytest.approx(40, abs=10)}
+    seconds = usage_of(run).attempts[0].seconds
+    assert seconds[Bucket.STARTING] > 30
+    assert seconds.get(Bucket.TRAINING, 0) < 1
 
 
 async def test_a_crash_before_catching_up_leaves_the_furthest_step_to_be_reached(run):
