@@ -13,12 +13,15 @@ from shunter.controller.api.migrations import with_failure_reasons
 from shunter.controller.api.owned_objects import Pod
 from shunter.controller.api.quantity import pod_gpus
 from shunter.controller.api.state import JobState, progress_report
+from shunter.controller.api.usage import Bucket, Usage
 from shunter.controller.api.values import JsonObject, format_time, parse_time
 from shunter.controller.planning.pod_status import restart_count
+from shunter.controller.planning.usage import held_gpus, is_crash_looping, usage_at
 
 NEW = "New"
 """The phase of a job that our operator has not written to, and that shows no sign of life."""
 UNKNOWN = "Unknown"
+CRASH_LOOP = "CrashLoop"
 OPERATOR_PATIENCE_SECONDS = 10
 """How long the operator may take to act before that is worth a remark."""
 _UNITS = (("d", 86400), ("h", 3600), ("m", 60), ("s", 1))
@@ -84,10 +87,13 @@ class JobView:
     state: JobState
     ledger_error: str
     """Why `status.shunter` could not be read, if it could not."""
+    usage: Usage | None
+    """Counted until `now`. None if the job has no record."""
 
     @classmethod
     def of(cls, found: FoundJob, job: Job, pods: Sequence[Pod] | None, now: datetime) -> "JobView":
-        return cls(found, job, pods, now, *read_state(found))
+        state, ledger_error = read_state(found)
+        return cls(found, job, pods, now, state, ledger_error, usage_at(state.ledger, now))
 
     @property
     def phase(self) -> str:
@@ -97,6 +103,15 @@ class JobView:
         if state.suspended:
             return Phase.SUSPENDED
         return state.ledger.phase or (UNKNOWN if self.ledger_error else Phase.RUNNING if self.ready else NEW)
+
+    @property
+    def crash_looping(self) -> bool:
+        return not (self.state.terminal or self.state.suspended) and is_crash_looping(self.state.ledger, self.usage)
+
+    @property
+    def shown_state(self) -> str:
+        """The phase, for people. A job in a crash loop changes its phase every few seconds, and each looks harmless."""
+        return CRASH_LOOP if self.crash_looping else self.phase
 
     @property
     def reason(self) -> str:
@@ -151,6 +166,27 @@ class JobView:
         return sum(group.size * _gpus_of_a_pod(group) for group in self.job.groups if group.size)
 
     @property
+    def held_gpus(self) -> int | None:
+        """How many its pods have now. Without the right to list pods, the record tells, if there is one."""
+        if self.pods is not None:
+            return held_gpus(self.pods)
+        return self.usage.gpus if self.usage else None
+
+    @property
+    def bucket(self) -> Bucket | None:
+        """Where its time goes now. None if it is over and holds no GPUs, or if there is no record to tell."""
+        if self.state.terminal:
+            return Bucket.LINGERING if self.held_gpus else None
+        return self.usage.bucket if self.usage else None
+
+    @property
+    def idle_gpus(self) -> int | None:
+        """How many it holds in any bucket but training. None if that is unknown."""
+        if not self.held_gpus:
+            return self.held_gpus
+        return None if self.bucket is None else 0 if self.bucket is Bucket.TRAINING else self.held_gpus
+
+    @property
     def progress(self) -> Progress:
         report = progress_report(self.found.body)
         reported_at, left = parse_time(report.get("lastUpdatedTime")), report.get("estimatedRemainingSeconds")
@@ -177,7 +213,9 @@ class JobView:
             "readyPods": self.ready,
             "pods": self.size,
             "restarts": self.restarts,
+            "crashLooping": self.crash_looping,
             "gpus": self.gpus,
+            "heldGpus": self.held_gpus,
             "progressPercentage": progress.percent,
             "secondsLeft": progress.seconds_left,
             "metrics": progress.metrics,
