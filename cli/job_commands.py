@@ -12,6 +12,7 @@ from shunter.cli.jobs.options import (
     file_options,
     job_argument,
     jobs_argument,
+    optional_job_argument,
     target_options,
     timeout_option,
 )
@@ -101,7 +102,7 @@ def list_jobs(
 @click.option("-o", "--output", type=click.Choice(["json", "yaml"]), help="Also gives the whole stored log tail.")
 @target_options
 def why(target: Target, reference: str, output: str | None) -> None:
-    """Say why a job waits or has failed, and what to try.
+    """Say why a job waits or has failed, what each incident cost, and what to try.
 
     JOB is NAME or KIND/NAME.
     """
@@ -116,6 +117,54 @@ def why(target: Target, reference: str, output: str | None) -> None:
         print_data(as_data(explanation, target), output)
     else:
         print_explanation(explanation, target, console())
+
+
+@click.command("report")
+@optional_job_argument
+@click.option("-A", "--all-namespaces", "everywhere", is_flag=True, help="Rank the jobs of every namespace.")
+@click.option("-l", "--selector", metavar="LABELS", help="Only jobs with these labels, such as team=vision.")
+@click.option("--top", type=click.IntRange(1), default=15, show_default=True, metavar="N", help="Rows in each ranking.")
+@click.option("-o", "--output", type=click.Choice(["json", "yaml"]), help="Gives every row, whatever --top says.")
+@target_options
+def report(
+    target: Target, reference: str | None, everywhere: bool, selector: str | None, top: int, output: str | None
+) -> None:
+    """Say where time and GPUs went.
+
+    With JOB, which is NAME or KIND/NAME, print its goodput, its breakdown and the timeline of its attempts.
+
+    Without JOB, rank jobs by the GPUs that they hold without training, and nodes by the faults that they caused.
+    """
+    from shunter.cli.jobs.finding import view_of
+    from shunter.cli.jobs.listing import Listing
+    from shunter.cli.jobs.reporting import print_cluster_report, print_job_report
+    from shunter.cli.jobs.session import Session, run
+    from shunter.cli.jobs.terminal import console, print_data
+    from shunter.controller.kinds.registry import KINDS
+    from shunter.controller.view.cluster_report import ClusterReport
+    from shunter.controller.view.job_report import JobReport
+
+    if reference is not None and (everywhere or selector):
+        raise click.UsageError("-A and -l choose the jobs to rank, so they take no JOB; name its namespace with -n")
+
+    async def show_job(session: Session) -> None:
+        job = JobReport(await view_of(session, reference or ""))
+        if output:
+            print_data(job.as_data(), output)
+        else:
+            print_job_report(job, console())
+
+    async def show_rankings(session: Session) -> None:
+        listing = Listing(kinds=list(KINDS.values()), everywhere=everywhere, selector=selector)
+        rankings = ClusterReport.of(await listing.views(session))
+        if output:
+            print_data(rankings.as_data(), output)
+        elif rankings.jobs:
+            print_cluster_report(rankings, listing.namespace(session), top, console())
+        else:
+            listing.remark_on_no_jobs(session)
+
+    run(target, show_rankings if reference is None else show_job)
 
 
 def _ranks(ctx: click.Context, _: click.Parameter, texts: tuple[str, ...]) -> frozenset[int]:

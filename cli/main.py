@@ -38,6 +38,7 @@ SECTIONS = {
         job_commands.submit_jobs: "Create or update jobs from files, and perhaps follow them.",
         job_commands.list_jobs: "List jobs with their state and progress.",
         job_commands.why: "Say why a job waits or has failed, and what to try.",
+        job_commands.report: "Say where time and GPUs went, for one job or for all.",
         job_commands.logs: "Print the logs of all a job's replicas, merged.",
         job_commands.wait: "Wait for jobs to end, and exit with their outcome.",
         job_commands.suspend: "Delete jobs' pods, and keep the jobs.",

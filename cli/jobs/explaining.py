@@ -1,6 +1,6 @@
 """An explanation, for people and for programs."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 
 import msgspec
 from rich.console import Console
@@ -8,12 +8,14 @@ from rich.text import Text
 
 from shunter.cli.jobs.table import PHASE_STYLES
 from shunter.cli.jobs.target import Target, program_name
+from shunter.cli.jobs.terminal import Paragraph, heading, print_paragraphs
 from shunter.controller.api.description import ReplicaId
 from shunter.controller.api.ledger import Incident, Ledger, Phase
 from shunter.controller.api.values import JsonObject, shorten
 from shunter.controller.planning.log_tail import one_line, plain_text
+from shunter.controller.view.costs import describe_incident_cost, fault_cost
 from shunter.controller.view.explanation import Explanation
-from shunter.controller.view.job import brief_duration, replica_name
+from shunter.controller.view.job import JobView, brief_duration, replica_name
 from shunter.controller.view.reader import pod_selector
 from shunter.controller.view.settings import setting_notes, settings_in_force
 
@@ -29,7 +31,11 @@ def as_data(explanation: Explanation, target: Target) -> JsonObject:
     data = {
         "explanation": explanation.statements,
         "failure": explanation.failure,
-        "incidents": ledger.incidents,
+        "cost": explanation.cost.as_data() if explanation.cost else None,
+        "incidents": [
+            msgspec.to_builtins(incident) | {"cost": cost.as_data() if cost else None}
+            for incident, cost in ((each, fault_cost(explanation.view, each.ended_at)) for each in ledger.incidents)
+        ],
         "pendingStop": ledger.pending_stop,
         "nonFiniteLoss": ledger.non_finite_loss or None,
         "settings": {
@@ -44,54 +50,61 @@ def as_data(explanation: Explanation, target: Target) -> JsonObject:
 
 def print_explanation(explanation: Explanation, target: Target | None, screen: Console) -> None:
     """Without a target, no command is suggested."""
-    suggestions = explanation.suggestions_with(_commands(explanation, target) if target else None)
-    for indent, text in _paragraphs(explanation, suggestions):
-        # A command to copy must stay on one line, as must everything in a pipe.
-        fits = not screen.is_terminal or text.no_wrap
-        for number, line in enumerate([text] if fits else text.wrap(screen, max(screen.width - len(indent), 20))):
-            line.rstrip()
-            screen.print(Text.assemble((" " * len(indent) if number else indent, "dim"), line))
+    print_paragraphs(_paragraphs(explanation, _commands(explanation, target) if target else None), screen)
 
 
-def _paragraphs(explanation: Explanation, suggestions: list[str]) -> Iterator[tuple[str, Text]]:
-    view = explanation.view
+def headline(view: JobView) -> Text:
     terminal = view.state.terminal
     age = view.seconds_since(terminal.at) if terminal else 0
     when = f" {brief_duration(age)} ago" if age >= _JUST_NOW_SECONDS else ""
-    phase = (str(view.phase), f"bold {PHASE_STYLES.get(view.phase, '')}")
+    state = (str(view.shown_state), f"bold {PHASE_STYLES.get(view.shown_state, '')}")
     reason = f" ({one_line(view.reason)})" if view.reason else ""
-    yield "", Text.assemble((view.found.reference, "bold"), ": ", phase, when, reason)
+    return Text.assemble((view.found.reference, "bold"), ": ", state, when, reason)
+
+
+def _paragraphs(explanation: Explanation, commands: Mapping[str, str] | None) -> Iterator[Paragraph]:
+    view, suggestions = explanation.view, explanation.suggestions_with(commands)
+    yield "", headline(view)
     yield from (("  ", Text(one_line(statement))) for statement in explanation.statements)
 
     if failure := explanation.failure:
         ago = f", {brief_duration(view.seconds_since(failure.at))} ago" if failure.at else ""
-        yield from _heading("First failure" if view.phase == Phase.FAILED else f"Latest failure{ago}")
+        yield from heading("First failure" if view.phase == Phase.FAILED else f"Latest failure{ago}")
         yield "  ", Text(one_line(explanation.failure_summary))
         if explanation.incident and explanation.incident.checkpoint:
             yield "  ", Text(one_line(f"{explanation.incident.checkpoint}."))
+        if cost := explanation.describe_cost():
+            yield "  ", Text(cost)
         yield from (("  | ", Text(line, no_wrap=True)) for line in plain_text(failure.log).splitlines()[-LOG_LINES:])
     if explanation.incident:
         yield from _stacks(explanation.incident)
-    if explanation.earlier:
-        yield from _heading("Earlier")
-    for incident in reversed(explanation.earlier):
-        ago = f"{brief_duration(view.seconds_since(incident.ended_at))} ago: "
-        sentences = filter(None, (shorten(incident.summary, _MAX_EARLIER), incident.checkpoint, incident.response))
-        yield "  - ", Text(one_line(f"{ago}{'. '.join(sentences)}."))
+    yield from _earlier(explanation, commands)
     yield from _settings(view.state.ledger)
     if suggestions:
-        yield from _heading("Try")
+        yield from heading("Try")
     for suggestion in suggestions:
         yield "  - ", Text(one_line(suggestion), no_wrap=True)
 
 
-def _heading(title: str) -> list[tuple[str, Text]]:
-    return [("", Text()), ("", Text(title, "bold"))]
+def _earlier(explanation: Explanation, commands: Mapping[str, str] | None) -> Iterator[Paragraph]:
+    view = explanation.view
+    if explanation.earlier:
+        yield from heading("Earlier")
+    for incident in reversed(explanation.earlier):
+        when = f"{brief_duration(view.seconds_since(incident.ended_at))} ago, in attempt {incident.attempt}"
+        sentences = filter(None, (shorten(incident.summary, _MAX_EARLIER), incident.checkpoint, incident.response))
+        yield "  - ", Text(one_line(f"{when}: {'. '.join(sentences)}."))
+        if cost := describe_incident_cost(view, incident):
+            yield "    ", Text(cost)
+    if commands and (logged := [each.attempt for each in explanation.earlier if each.first.log]):
+        yield "  ", Text(one_line(f"Read an attempt's log: {commands['logs']} --attempt {logged[-1]}"), no_wrap=True)
+    if commands and explanation.earlier and view.usage:
+        yield "  ", Text(one_line(f"See the whole timeline: {commands['report']}"), no_wrap=True)
 
 
-def _stacks(incident: Incident) -> Iterator[tuple[str, Text]]:
+def _stacks(incident: Incident) -> Iterator[Paragraph]:
     if incident.stacks:
-        yield from _heading("Stacks, innermost call first")
+        yield from heading("Stacks, innermost call first")
     for stack in incident.stacks:
         several = any(mark in stack.ranks for mark in ",-")
         who = f"{'Ranks' if several else 'Rank'} {stack.ranks}" if stack.ranks[:1].isdigit() else stack.ranks
@@ -99,10 +112,10 @@ def _stacks(incident: Incident) -> Iterator[tuple[str, Text]]:
         yield from (("  | ", Text(one_line(frame), no_wrap=True)) for frame in stack.frames)
 
 
-def _settings(ledger: Ledger) -> Iterator[tuple[str, Text]]:
+def _settings(ledger: Ledger) -> Iterator[Paragraph]:
     settings, notes = settings_in_force(ledger), list(setting_notes(ledger))
     if settings or notes:
-        yield from _heading("Settings")
+        yield from heading("Settings")
     lines = {name: one_line(f"{name}: {shorten(each.text, _MAX_SETTING)}") for name, each in settings.items()}
     width = max(map(len, lines.values()), default=0)
     for name, line in lines.items():
@@ -126,6 +139,7 @@ def _commands(explanation: Explanation, target: Target) -> dict[str, str]:
         "replica_logs": target.command_line(program, "logs", found.reference, *replica),
         "previous_logs": target.command_line(program, "logs", found.reference, *replica, "--previous"),
         "follow": target.command_line(program, "logs", found.reference, "-f"),
+        "report": target.command_line(program, "report", found.reference),
         "wait": target.command_line(program, "wait", found.reference),
         "resume": target.command_line(program, "resume", found.reference),
         "describe_pods": target.command_line("kubectl", "describe", "pods", "-l", pod_selector(found.kind, found.name)),

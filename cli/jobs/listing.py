@@ -6,7 +6,7 @@ from dataclasses import dataclass
 from rich.console import Group
 from rich.live import Live
 
-from shunter.cli.jobs.finding import ask_each_kind, kind_names, where
+from shunter.cli.jobs.finding import KindResults, ask_each_kind, kind_names, where
 from shunter.cli.jobs.session import Session
 from shunter.cli.jobs.table import Table
 from shunter.cli.jobs.terminal import console, print_data, remark, say
@@ -27,14 +27,8 @@ class Listing:
     watch: bool = False
 
     async def show(self, session: Session) -> None:
-        namespace = None if self.everywhere else session.namespace
-        listed = await ask_each_kind(
-            self.kinds,
-            namespace,
-            lambda kind: session.client.list(kind.resource, namespace, label_selector=self.selector),
-        )
-        if listed.forbidden:
-            remark(f"Not shown, for lack of permission: {kind_names(listed.forbidden)}")
+        namespace = self.namespace(session)
+        listed = await self._list(session, namespace)
         screen = console()
         table = Table(self.everywhere, self.output == "wide", bars=screen.is_terminal and not screen.options.ascii_only)
         if self.watch:
@@ -44,14 +38,33 @@ class Listing:
                 await (self._redraw(watcher, table) if redraws else self._print_changes(watcher, table))
             return
 
-        jobs = _in_order(FoundJob(kind, body) for kind, bodies in listed.answers.items() for body in bodies)
-        views = await ViewReader(session.client, namespace).views(jobs)
+        views = await _views(session, namespace, listed)
         if self.output in ("json", "yaml"):
             print_data([view.as_data() for view in views], self.output)
         elif views:
             self._print(views, table, header=self.header)
         else:
-            remark(f"No jobs {where(namespace)}" + (f" match {self.selector}." if self.selector else "."), "")
+            self.remark_on_no_jobs(session)
+
+    async def views(self, session: Session) -> list[JobView]:
+        namespace = self.namespace(session)
+        return await _views(session, namespace, await self._list(session, namespace))
+
+    def namespace(self, session: Session) -> str | None:
+        return None if self.everywhere else session.namespace
+
+    def remark_on_no_jobs(self, session: Session) -> None:
+        remark(f"No jobs {where(self.namespace(session))}" + (f" match {self.selector}." if self.selector else "."), "")
+
+    async def _list(self, session: Session, namespace: str | None) -> KindResults[list[JsonObject]]:
+        listed = await ask_each_kind(
+            self.kinds,
+            namespace,
+            lambda kind: session.client.list(kind.resource, namespace, label_selector=self.selector),
+        )
+        if listed.forbidden:
+            remark(f"Not shown, for lack of permission: {kind_names(listed.forbidden)}")
+        return listed
 
     def _print(self, views: Sequence[JobView], table: Table, *, header: bool) -> None:
         if self.output in (None, "wide"):
@@ -83,6 +96,11 @@ class Listing:
                 remark(f"{shown[uid].found.reference} is gone")
             shown = views
             await watcher.next_change()
+
+
+async def _views(session: Session, namespace: str | None, listed: KindResults[list[JsonObject]]) -> list[JobView]:
+    jobs = _in_order(FoundJob(kind, body) for kind, bodies in listed.answers.items() for body in bodies)
+    return await ViewReader(session.client, namespace).views(jobs)
 
 
 def _news(view: JobView) -> JsonObject:

@@ -85,5 +85,6 @@ def file_options(callback: _Callback) -> _Callback:
 
 
 job_argument = click.argument("reference", metavar="JOB", shell_complete=_complete_job)
+optional_job_argument = click.argument("reference", metavar="[JOB]", required=False, shell_complete=_complete_job)
 jobs_argument = click.argument("references", metavar="JOB...", nargs=-1, required=True, shell_complete=_complete_job)
 timeout_option = click.option("--timeout", type=DURATION, help="Stop waiting after this long, such as 90s or 1h30m.")

@@ -1,13 +1,12 @@
-"""Jobs as rows."""
+"""Aligned columns, and jobs as rows."""
 
 from collections.abc import Iterable, Sequence
-from dataclasses import dataclass, field
 
 from rich.text import Text
 
 from shunter.controller.api.ledger import Phase
 from shunter.controller.planning.log_tail import one_line
-from shunter.controller.view.job import JobView, brief_duration
+from shunter.controller.view.job import CRASH_LOOP, JobView, brief_duration
 
 PHASE_STYLES: dict[str, str] = {
     Phase.WAITING: "yellow",
@@ -16,46 +15,59 @@ PHASE_STYLES: dict[str, str] = {
     Phase.SUSPENDED: "dim",
     Phase.SUCCEEDED: "green",
     Phase.FAILED: "red",
+    CRASH_LOOP: "red",
 }
 _COLUMNS = ("NAME", "KIND", "STATE", "READY", "RESTARTS", "GPUS", "PROGRESS", "LEFT", "AGE", "REASON")
 _BAR_WIDTH = 10
 
+Cell = Text | str
 
-@dataclass(slots=True)
-class Table:
-    """Columns only ever widen, so that rows printed later line up with earlier ones."""
 
-    namespaces: bool = False
-    wide: bool = False
-    bars: bool = False
-    """Without them, no cell but the message holds a space."""
-    _widths: dict[int, int] = field(default_factory=dict)
+class Columns:
+    """They only ever widen, so that rows printed later line up with earlier ones."""
 
-    def lines(self, views: Iterable[JobView], *, header: bool = True) -> list[Text]:
-        titles = ["NAMESPACE"] * self.namespaces + [*_COLUMNS] + ["MESSAGE"] * self.wide
-        rows = [[Text(title, "bold") for title in titles]] * header + [self._cells(view) for view in views]
-        for row in rows:
-            for column, cell in enumerate(row):
-                self._widths[column] = max(self._widths.get(column, 0), cell.cell_len)
-        return [self._line(row) for row in rows]
+    def __init__(self, titles: Sequence[str], *, title_style: str = "bold") -> None:
+        """A `>` before a title aligns its column to the right."""
+        self._header = [Text(title.removeprefix(">"), title_style) for title in titles]
+        self._right = [title.startswith(">") for title in titles]
+        self._widths = [0] * len(titles)
+
+    def lines(self, rows: Iterable[Sequence[Cell]], *, header: bool = True) -> list[Text]:
+        texts = [[cell if isinstance(cell, Text) else Text(one_line(cell)) for cell in row] for row in rows]
+        texts = [self._header] * header + texts
+        for row in texts:
+            self._widths = [max(width, cell.cell_len) for width, cell in zip(self._widths, row, strict=True)]
+        return [self._line(row) for row in texts]
 
     def _line(self, row: Sequence[Text]) -> Text:
         line = Text(no_wrap=True, overflow="ellipsis")
-        for column, cell in enumerate(row):
-            line.append(cell).append(" " * (self._widths[column] - cell.cell_len + 2))
+        for cell, width, right in zip(row, self._widths, self._right, strict=True):
+            padding = " " * (width - cell.cell_len)
+            line.append(padding if right else "").append(cell).append("  " if right else f"{padding}  ")
         line.rstrip()
         return line
 
+
+class Table:
+    def __init__(self, namespaces: bool = False, wide: bool = False, *, bars: bool = False) -> None:
+        """Without `bars`, no cell but the message holds a space."""
+        self.namespaces, self.wide, self.bars = namespaces, wide, bars
+        self._columns = Columns(["NAMESPACE"] * namespaces + [*_COLUMNS] + ["MESSAGE"] * wide)
+
+    def lines(self, views: Iterable[JobView], *, header: bool = True) -> list[Text]:
+        return self._columns.lines(map(self._cells, views), header=header)
+
     def _cells(self, view: JobView) -> list[Text]:
-        ref, progress, style = view.job.ref, view.progress, PHASE_STYLES.get(view.phase, "")
+        ref, progress, state, held, asked = view.job.ref, view.progress, view.shown_state, view.held_gpus, view.gpus
+        style = PHASE_STYLES.get(state, "")
         return [
             *[Text(ref.namespace)] * self.namespaces,
             Text(ref.name),
             Text(ref.kind),
-            Text(view.phase, style),
-            Text(f"{_count(view.ready)}/{_count(view.size)}"),
+            Text(state, style),
+            Text(f"{count(view.ready)}/{count(view.size)}"),
             Text(str(view.restarts), "yellow" if view.restarts else ""),
-            Text(_count(view.gpus)),
+            Text("0" if asked == 0 and not held else f"{count(held)}/{count(asked)}"),
             self._progress(progress.percent, style),
             Text("-" if progress.seconds_left is None else brief_duration(progress.seconds_left)),
             Text(brief_duration(view.seconds_since(ref.created_at))),
@@ -70,5 +82,5 @@ class Table:
         return Text.assemble(("━" * done, style), ("─" * (_BAR_WIDTH - done), "dim"), f" {percent}%")
 
 
-def _count(number: int | None) -> str:
+def count(number: int | None) -> str:
     return "?" if number is None else str(number)

@@ -2,6 +2,7 @@
 
 import json
 import sys
+from collections.abc import Iterable
 from functools import cache
 
 import click
@@ -10,6 +11,9 @@ from rich.text import Text
 
 from shunter.cli.manifests.writing import dump_yaml
 from shunter.controller.planning.log_tail import one_line
+
+Paragraph = tuple[str, Text]
+"""An indent, which may hold a bullet, and the text after it."""
 
 
 class CommandError(click.ClickException):
@@ -41,6 +45,19 @@ def remark(text: str, style: str = "dim") -> None:
 
 def warn(text: str) -> None:
     remark(f"Warning: {text}", "yellow")
+
+
+def heading(title: str) -> list[Paragraph]:
+    return [("", Text()), ("", Text(title, "bold"))]
+
+
+def print_paragraphs(paragraphs: Iterable[Paragraph], screen: Console) -> None:
+    for indent, text in paragraphs:
+        # A command to copy must stay on one line, as must everything in a pipe.
+        fits = not screen.is_terminal or text.no_wrap
+        for number, line in enumerate([text] if fits else text.wrap(screen, max(screen.width - len(indent), 20))):
+            line.rstrip()
+            screen.print(Text.assemble((" " * len(indent) if number else indent, "dim"), line))
 
 
 def print_data(value: object, output: str) -> None:

@@ -5,14 +5,13 @@ raising VERSION and migrating in `load_ledger`.
 """
 
 from collections.abc import Iterable
-from datetime import datetime
 from enum import StrEnum
 from itertools import groupby
 
 import msgspec
 
 from shunter.controller.api.settings import Defaults
-from shunter.controller.api.stored import Stored
+from shunter.controller.api.stored import Moment, Stored
 from shunter.controller.api.usage import Steps, Usage
 from shunter.controller.api.values import JsonObject
 
@@ -66,7 +65,7 @@ class Failure(Stored, frozen=True, kw_only=True):
     """Only the very end of its log is known, which does not show whether it failed by itself."""
     node_fault: bool = False
     """Its node or that node's hardware caused the failure, so another node might have been spared."""
-    at: datetime | None = None
+    at: Moment | None = None
 
     @property
     def is_disruption(self) -> bool:
@@ -92,8 +91,8 @@ class Incident(Stored, frozen=True, kw_only=True):
     candidates: tuple[str, ...] = ()
     """Other pods that may have failed first."""
     attempt: int = 0
-    started_at: datetime | None = None
-    ended_at: datetime
+    started_at: Moment | None = None
+    ended_at: Moment
     response: str
     """What we did, in words."""
     policy: str = ""
@@ -111,7 +110,7 @@ class Waiting(Stored, frozen=True, kw_only=True):
 
 class Backoff(Stored, frozen=True, kw_only=True):
     streak: int
-    until: datetime
+    until: Moment
 
 
 class ReplicaRecord(Stored, frozen=True, kw_only=True):
@@ -136,7 +135,7 @@ class GroupRecord(Stored, frozen=True, kw_only=True):
     replacing: frozenset[int] = frozenset()
     """Indexes that failed and whose replacement has not started yet."""
     replicas: dict[int, ReplicaRecord] = {}
-    started_at: datetime | None = None
+    started_at: Moment | None = None
     """Kept only for a group with a deadline of its own."""
     backoff: Backoff | None = None
 
@@ -148,7 +147,7 @@ class GroupRecord(Stored, frozen=True, kw_only=True):
 class InPlaceRestart(Stored, frozen=True, kw_only=True):
     """The present attempt runs in pods that an earlier one has used."""
 
-    released_at: datetime | None = None
+    released_at: Moment | None = None
     """When the agents were allowed to start. Until this is stored, no process of the attempt exists."""
     streak: int = 1
     """Restarts in place since the job last made progress, this one included."""
@@ -166,8 +165,8 @@ class PendingStop(Stored, frozen=True, kw_only=True):
     """The attempt is to end, once its ranks have given their stacks or saved a checkpoint."""
 
     reason: StopReason
-    since: datetime
-    until: datetime
+    since: Moment
+    until: Moment
     message: str
     pod: str = ""
     """For a disruption, the pod that was told to stop."""
@@ -187,7 +186,7 @@ class Ledger(Stored, frozen=True, kw_only=True):
 
     attempt: int = 0
     """Whole-job restarts so far."""
-    attempt_started_at: datetime | None = None
+    attempt_started_at: Moment | None = None
     retries: dict[str, int] = {}
     """Spent so far, by the budget's name."""
     disruptions: int = 0
@@ -216,9 +215,9 @@ class Ledger(Stored, frozen=True, kw_only=True):
     """None for a job that ended before usage was counted."""
     steps: Steps | None = None
 
-    unexplained_since: datetime | None = None
+    unexplained_since: Moment | None = None
     """Since when every failed pod has only lost its connection to a peer, while no peer is known to have failed."""
-    starting_since: datetime | None = None
+    starting_since: Moment | None = None
     """Since when the startup timeout has been running."""
     all_started: bool = False
     """This attempt has met its startup timeout."""

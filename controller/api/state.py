@@ -18,6 +18,8 @@ class EndReason(StrEnum):
     OUT_OF_RESTARTS = "ReachedMaxRestarts"
     STARTUP_TIMEOUT = "StartupTimeout"
     PROGRESS_TIMEOUT = "ProgressTimeout"
+    SILENCE_TIMEOUT = "SilenceTimeout"
+    """Only in `failureReasons`. The job's condition has PROGRESS_TIMEOUT for every hang."""
 
 
 @dataclass(frozen=True, slots=True, kw_only=True)

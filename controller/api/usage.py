@@ -5,13 +5,13 @@ them up to any later moment.
 """
 
 from collections.abc import Mapping
-from datetime import datetime
 from enum import StrEnum
-from typing import Self
+from typing import Annotated, Self
 
+from msgspec import Meta
 from msgspec.structs import replace
 
-from shunter.controller.api.stored import Stored
+from shunter.controller.api.stored import Moment, Stored
 
 
 class Bucket(StrEnum):
@@ -31,9 +31,12 @@ class Bucket(StrEnum):
     """Pods hold GPUs after the job's end."""
 
 
+_Amount = Annotated[float, Meta(gt=0)]
+
+
 class Totals(Stored, frozen=True, kw_only=True):
-    seconds: dict[Bucket, float] = {}
-    gpu_seconds: dict[Bucket, float] = {}
+    seconds: dict[Bucket, _Amount] = {}
+    gpu_seconds: dict[Bucket, _Amount] = {}
     """They count the GPUs of the pods that have a node and have not ended."""
 
     def plus(self, bucket: Bucket, seconds: float, gpus: int) -> Self:
@@ -53,7 +56,7 @@ SUSPENDED, SUCCEEDED, FAILED = "Suspended", "Succeeded", "Failed"
 
 
 class AttemptEnd(Stored, frozen=True, kw_only=True):
-    at: datetime
+    at: Moment
     """If an incident ended the attempt, this equals its `ended_at`."""
     reason: str
     """The `Cause` of a fault, or else SUSPENDED, SUCCEEDED or FAILED."""
@@ -71,7 +74,7 @@ class Attempt(Totals, frozen=True, kw_only=True):
 
     number: int = 0
     """Whole-job restarts before it. A suspension, or the restart of one pod, begins an entry with the same number."""
-    started_at: datetime
+    started_at: Moment
     nodes: tuple[str, ...] = ()
     """The first few of `node_count`, by name."""
     node_count: int = 0
@@ -81,19 +84,19 @@ class Attempt(Totals, frozen=True, kw_only=True):
 
 
 class Usage(Totals, frozen=True, kw_only=True):
-    counted_from: datetime
+    counted_from: Moment
     partial: bool = False
     """The job had begun before `counted_from`, under an earlier release or another operator."""
-    counted_until: datetime
+    counted_until: Moment
     bucket: Bucket | None = None
     """Where its time goes since `counted_until`. None once it has ended, unless its pods linger."""
-    gpus: int = 0
+    gpus: Annotated[int, Meta(ge=0)] = 0
     """Held since `counted_until`."""
     furthest_step: int | None = None
     """How far the earlier attempts got."""
     container_restarts: int = 0
     """The kubelet's, in the present pods. They leave no incident, so a rise in this number is what shows one."""
-    attempts: tuple[Attempt, ...]
+    attempts: Annotated[tuple[Attempt, ...], Meta(min_length=1)]
     """The last few, oldest first. The totals also count those that were dropped."""
 
     @property
@@ -110,7 +113,7 @@ class Usage(Totals, frozen=True, kw_only=True):
 
 class Step(Stored, frozen=True, kw_only=True):
     number: int
-    at: datetime
+    at: Moment
     """By the operator's clock."""
 
 
@@ -119,5 +122,5 @@ class Steps(Stored, frozen=True, kw_only=True):
 
     first: Step
     last: Step
-    caught_up_at: datetime | None = None
+    caught_up_at: Moment | None = None
     """When it had redone the steps of the earlier attempts."""

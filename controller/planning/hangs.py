@@ -27,6 +27,7 @@ from shunter.controller.planning.stacks import explain_hang
 STACKS_SECONDS = 15
 """How long the agents get to take their ranks' stacks."""
 _CRASHES_OF_A_LOOP = 3
+_SILENCE = "No rank wrote any output"
 _NOT_TRAINING = (ReplicaPhase.ABSENT, ReplicaPhase.UNSEEN, ReplicaPhase.PENDING, ReplicaPhase.STOPPING)
 
 
@@ -144,7 +145,7 @@ def detect_hang(snapshot: Snapshot, replicas: ReplicaStates, state: JobState) ->
     if is_over(until_progress_timeout(snapshot, replicas, state.ledger)):
         message = f"Training reported no progress for {format_duration(settings.progress_timeout or 0)}"
     elif is_over(until_silence_timeout(snapshot, replicas, state.ledger)):
-        message = f"No rank wrote any output for {format_duration(settings.silence_timeout or 0)}"
+        message = f"{_SILENCE} for {format_duration(settings.silence_timeout or 0)}"
     else:
         return state
     if unreachable := unreachable_replica(snapshot, replicas.in_phase(ReplicaPhase.RUNNING)):
@@ -180,4 +181,7 @@ def _end_hang(snapshot: Snapshot, replicas: ReplicaStates, state: JobState, hang
     if action in (PodFailureAction.COUNT, PodFailureAction.IGNORE) and can_restart(job, state.ledger):
         return restart_job(snapshot, replicas, state, hang, charged=True)
     message, groups = "The job hung and may not restart", [leader.name] if leader else []
-    return fail_job(snapshot, state, EndReason.PROGRESS_TIMEOUT, message, cause=hang, groups=groups, stop_pods=True)
+    detail = EndReason.SILENCE_TIMEOUT if hang.message.startswith(_SILENCE) else ""
+    return fail_job(
+        snapshot, state, EndReason.PROGRESS_TIMEOUT, message, detail=detail, cause=hang, groups=groups, stop_pods=True
+    )

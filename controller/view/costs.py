@@ -4,14 +4,16 @@ from collections.abc import Mapping
 from datetime import datetime
 from typing import NamedTuple
 
+from shunter.controller.api.ledger import Incident
 from shunter.controller.api.usage import Bucket, Totals
-from shunter.controller.api.values import JsonObject, counted
+from shunter.controller.api.values import JsonObject, counted, format_duration
 from shunter.controller.planning.usage import cost_of
-from shunter.controller.view.job import JobView, brief_duration
+from shunter.controller.view.job import JobView
 
 
 def duration(seconds: float) -> str:
-    return "<1s" if 0 < seconds < 1 else brief_duration(round(seconds))
+    """Write 45s, 12m20s or 17h50m: exactly enough for the parts of a whole to add up."""
+    return "<1s" if 0 < seconds < 1 else format_duration(seconds if seconds < 3600 else round(seconds / 60) * 60)
 
 
 def gpu_hours(gpu_seconds: float) -> str:
@@ -94,3 +96,11 @@ def fault_cost(view: JobView, ended_at: datetime) -> FaultCost | None:
     is_latest = usage.last_fault is not None and usage.last_fault.at == ended_at
     growing = is_latest and usage.bucket in (Bucket.RESTARTING, Bucket.REDONE)
     return FaultCost(cost.totals, cost.steps_redone, cost.recovery_seconds, growing)
+
+
+def describe_incident_cost(view: JobView, incident: Incident) -> str:
+    """Return a sentence, or nothing if the record has nothing to tell."""
+    if cost := fault_cost(view, incident.ended_at):
+        return f"{cost.describe()}." if cost.seconds else ""
+    on_timeline = view.usage is not None and incident.ended_at >= view.usage.attempts[0].started_at
+    return "It has no cost of its own, since the job was still starting or recovering." if on_timeline else ""

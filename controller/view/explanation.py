@@ -11,6 +11,7 @@ from shunter.controller.planning.checkpoints import uncaught_message
 from shunter.controller.planning.failures import describe_failure, first_crash, time_key
 from shunter.controller.planning.root_cause import AFTERMATH_SECONDS, latest_crashes, may_be_aftermath, summarize
 from shunter.controller.view import advice
+from shunter.controller.view.costs import FaultCost, describe_incident_cost, fault_cost
 from shunter.controller.view.job import OPERATOR_PATIENCE_SECONDS, JobView, brief_duration
 
 _Statement = tuple[str, *tuple[str, ...]]
@@ -33,6 +34,20 @@ class Explanation(NamedTuple):
         incidents = self.view.state.ledger.incidents
         return incidents[-1] if len(incidents) > len(self.earlier) else None
 
+    @property
+    def cost(self) -> FaultCost | None:
+        """What `failure` cost. A restart by the kubelet is only on the timeline, where it is the last fault."""
+        if self.incident:
+            return fault_cost(self.view, self.incident.ended_at)
+        fault = self.view.usage.last_fault if self.failure and self.view.usage else None
+        is_own = fault and all(each.ended_at != fault.at for each in self.earlier)
+        return fault_cost(self.view, fault.at) if fault and is_own else None
+
+    def describe_cost(self) -> str:
+        if self.incident:
+            return describe_incident_cost(self.view, self.incident)
+        return f"{self.cost.describe()}." if self.cost else ""
+
     def suggestions_with(self, commands: Mapping[str, str] | None) -> list[str]:
         """Without commands, as for a sandbox that is about to go, a suggestion that needs one is left out."""
         return [text.format_map(commands or {}) for text in self.suggestions if commands or "{" not in text]
@@ -50,7 +65,7 @@ def explain(view: JobView) -> Explanation:
     if loss := view.state.ledger.non_finite_loss:
         said.append((f"Its {loss}.", advice.NON_FINITE_LOSS))
 
-    troubled = view.phase in (Phase.FAILED, Phase.RESTARTING) or view.reason.endswith("BackOff")
+    troubled = view.phase in (Phase.FAILED, Phase.RESTARTING) or view.reason.endswith("BackOff") or view.crash_looping
     suggestions = list(advice.for_failure(failure, final=terminal is not None)) if failure and troubled else []
     suggestions += [suggestion for statement in said for suggestion in statement[1:]]
     return Explanation(view, [each[0] for each in said], failure, summary, earlier, list(dict.fromkeys(suggestions)))
@@ -107,6 +122,8 @@ def _explain_unmanaged(view: JobView) -> Iterator[_Statement]:
 
 def _explain_managed(view: JobView) -> Iterator[_Statement]:
     ledger = view.state.ledger
+    if view.crash_looping:
+        yield ("It keeps failing, with next to no training in between.",)
     if view.state.suspended and not view.job.suspend:
         yield ("It has been resumed, and the operator has not acted on that yet.", advice.NO_OPERATOR)
     elif view.state.suspended and (queue := queue_of(view.found.body)):
@@ -135,7 +152,13 @@ def _describe_stop(view: JobView, stop: PendingStop) -> str:
     if stop.reason is StopReason.HANG:
         return f"{stop.message}. The ranks' stacks are being taken before they are stopped."
     left = brief_duration(max(int((stop.until - view.now).total_seconds()), 0))
-    return f"{stop.message}. All ranks were sent {view.job.settings.checkpoint_signal}, and have {left} left to save."
+    if signal := view.job.settings.checkpoint_signal:
+        return f"{stop.message}. All ranks were sent {signal}, and have {left} left to save."
+    if stop.reason is StopReason.DEADLINE:
+        return f"{stop.message}. The job will be stopped within {left}."
+    return (
+        f"{stop.message}, and has {left} left to do so. The job has no checkpoint-signal, so no rank was told to save."
+    )
 
 
 def describe_progress(view: JobView) -> str:

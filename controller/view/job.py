@@ -12,7 +12,7 @@ from shunter.controller.api.ledger import Phase, UnreadableLedgerError
 from shunter.controller.api.migrations import with_failure_reasons
 from shunter.controller.api.owned_objects import Pod
 from shunter.controller.api.quantity import pod_gpus
-from shunter.controller.api.state import JobState, progress_report
+from shunter.controller.api.state import EndReason, JobState, progress_report
 from shunter.controller.api.usage import Bucket, Usage
 from shunter.controller.api.values import JsonObject, format_time, parse_time
 from shunter.controller.planning.pod_status import restart_count
@@ -24,6 +24,7 @@ UNKNOWN = "Unknown"
 CRASH_LOOP = "CrashLoop"
 OPERATOR_PATIENCE_SECONDS = 10
 """How long the operator may take to act before that is worth a remark."""
+_TIME_LIMITS = (EndReason.DEADLINE, EndReason.STARTUP_TIMEOUT, EndReason.PROGRESS_TIMEOUT, EndReason.SILENCE_TIMEOUT)
 _UNITS = (("d", 86400), ("h", 3600), ("m", 60), ("s", 1))
 
 
@@ -121,7 +122,10 @@ class JobView:
             return ""
         if ledger.waiting and not terminal:
             return ledger.waiting.reason
-        if ledger.incidents and (ledger.failed_by_incident if terminal else self.phase == Phase.RESTARTING):
+        # A v1 job's condition has one reason for every failure.
+        if terminal and (limit := next((each for each in ledger.failure_reasons if each in _TIME_LIMITS), None)):
+            return limit
+        if ledger.incidents and (ledger.failed_by_incident if terminal else self._is_recovering):
             first = ledger.incidents[-1].first
             return first.reason or first.cause
         return terminal.reason if terminal else ""
@@ -131,9 +135,11 @@ class JobView:
         ledger = self.state.ledger
         if cause := self.state.terminal or ledger.waiting:
             return cause.message
-        return (
-            ledger.incidents[-1].summary if ledger.incidents and self.phase == Phase.RESTARTING else self.ledger_error
-        )
+        return ledger.incidents[-1].summary if ledger.incidents and self._is_recovering else self.ledger_error
+
+    @property
+    def _is_recovering(self) -> bool:
+        return self.phase == Phase.RESTARTING or self.crash_looping
 
     @property
     def size(self) -> int | None:
