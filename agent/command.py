@@ -35,7 +35,6 @@ class ContainerCommand:
         self._started_at = 0.0
         self._uncaught_at: float | None = None
         self._oom_kills = 0
-        self._has_run = False
         if os.getpid() != 1 and not _become_subreaper():
             output.say("this Python has no ctypes, so a process that outlives its parent will not be stopped")
 
@@ -43,16 +42,15 @@ class ContainerCommand:
         self._output.drain(_DRAIN_SECONDS)
         self._output.tail.take()
         self._progress.restart()
-        if self._has_run:
-            self._output.say(f"starting the command again, in attempt {attempt}")
-        self._has_run, self._exit, self._dump, self._uncaught_at = True, None, None, None
+        stdout, stderr = self._output.start_attempt(attempt)
+        self._exit, self._dump, self._uncaught_at = None, None, None
         self._started_at, self._oom_kills = time.monotonic(), count_oom_kills()
         try:
             self._child = subprocess.Popen(
                 self._arguments,
                 env=_environment(attempt),
-                stdout=self._output.stdout.pipe,
-                stderr=self._output.stderr.pipe,
+                stdout=stdout,
+                stderr=stderr,
                 close_fds=False,
                 # A script's `kill 0` must not reach the agent.
                 start_new_session=True,
@@ -132,7 +130,7 @@ class ContainerCommand:
         return self._output.tail.read()[-MAX_LOG_BYTES:].decode(errors="replace")
 
     def last_output_at(self) -> float:
-        return max(self._started_at, *(stream.written_at for stream in self._output.streams))
+        return max([self._started_at, *(stream.written_at for stream in self._output.streams)])
 
 
 def _environment(attempt: int) -> dict[bytes, bytes]:

@@ -57,8 +57,6 @@ class Progress:
             self._output.say(f"this image's Python cannot read the progress pattern: {error}")
 
     def restart(self) -> None:
-        for stream in self._output.streams:
-            stream.unscanned.take()
         self._unfinished, self._values, self._non_finite, self._reported = {}, {}, {}, {}
         self._steps.clear()
         self._first_step = None

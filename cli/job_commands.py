@@ -188,6 +188,7 @@ def _ranks(ctx: click.Context, _: click.Parameter, texts: tuple[str, ...]) -> fr
 @click.option("--tail", type=click.IntRange(-1, 10**9), default=-1, metavar="N", help="The last N lines of each.")
 @click.option("--since", type=DURATION, help="Only newer lines, such as 10m.")
 @click.option("-p", "--previous", is_flag=True, help="The run before a container's last restart.")
+@click.option("--attempt", type=click.IntRange(0), metavar="N", help="Only this attempt. The first is 0.")
 @click.option("--timestamps", is_flag=True, help="Show each line's time.")
 @click.option("--prefix/--no-prefix", default=True, help="Start each line with its replica.")
 @click.option(
@@ -215,6 +216,8 @@ def logs(target: Target, reference: str, follow: bool, tail: int, replicas: tupl
     options = LogOptions(tail=None if tail < 0 else tail, replicas=names, **choices)
     if follow and options.previous:
         raise click.UsageError("--previous cannot be followed; -f begins with the previous run anyway")
+    if follow and options.attempt is not None:
+        raise click.UsageError("--attempt cannot be followed; -f goes on through all later attempts")
     if options.container and options.all_containers:
         raise click.UsageError("give --container or --all-containers, not both")
 

@@ -40,7 +40,7 @@ class _Narrator:
         if view.state.terminal:
             return
         if self._incidents is not None:
-            # An incident loses its log when the next is stored, so whole records cannot be compared.
+            # An incident loses its stacks when the next is stored, so whole records cannot be compared.
             known = {(each.ended_at, each.summary) for each in self._incidents}
             for incident in ledger.incidents:
                 if (incident.ended_at, incident.summary) not in known:

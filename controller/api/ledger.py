@@ -210,7 +210,7 @@ class Ledger(Stored, frozen=True, kw_only=True):
     fallbacks: dict[str, str] = {}
     """By its name, why a setting does not hold for this job."""
     incidents: tuple[Incident, ...] = ()
-    """The last few, oldest first. Only the last keeps its log and stacks."""
+    """The last few, oldest first. Each keeps its log tail, but only the last its stacks."""
     usage: Usage | None = None
     """None for a job that ended before usage was counted."""
     steps: Steps | None = None

@@ -11,6 +11,7 @@ from shunter.controller.api.description import DependentObject, Job, JobRef, Lif
 from shunter.controller.api.events import EventReason
 from shunter.controller.api.ledger import Ledger, Waiting
 from shunter.controller.api.owned_objects import (
+    ATTEMPT_LABEL,
     DIGEST_ANNOTATION,
     GENERATION_ANNOTATION,
     KIND_LABEL,
@@ -235,7 +236,8 @@ def plan_adoption(job: Job, key: ObjectKey, wanted: JsonObject, live: JsonObject
         holder = f"{owner.group_kind.kind} {owner.name}" if owner else "something else"
         return name_taken(f"{key} belongs to {holder}; delete it, or give the job another name")
 
-    labels = wanted["metadata"].get("labels") or {}
+    # An existing pod was not created for the present attempt just because it is adopted in it.
+    labels = {key: value for key, value in (wanted["metadata"].get("labels") or {}).items() if key != ATTEMPT_LABEL}
     patch: JsonObject = {} if labels.items() <= existing.labels.items() else {"labels": labels}
     if not ours:
         patch["ownerReferences"] = [*(live["metadata"].get("ownerReferences") or ()), owner_reference(ref)]

@@ -201,7 +201,8 @@ def record_suspension(record: GroupRecord, replicas: list[Replica], *, keep_outc
 def record_incident(ledger: Ledger, incident: Incident, restarts: Iterable[Cause] = ()) -> Ledger:
     """`restarts` has the cause of each replacement or restart that the incident led to."""
     kept = ledger.incidents[1 - INCIDENTS_KEPT :]
-    earlier = [replace(old, first=replace(old.first, log=""), stacks=()) for old in kept]
+    # Every progress report rewrites the job, and an incident's stacks can be five times as large as its log tail.
+    earlier = [replace(old, stacks=()) for old in kept]
     first, faults = incident.first, dict(ledger.node_faults)
     # An incident may take over the last one's cause. Two rejections by one node look equal too, but are two faults.
     repeated = bool(ledger.incidents) and first is ledger.incidents[-1].first

@@ -15,6 +15,9 @@ MAX_AGENT_LOGS_CACHED = 1024
 _NEARLY_FULL_BYTES, _FULL_LINES = 1900, 80
 _LINES_TO_SEARCH = 60
 
+ATTEMPT_MARK = re.compile(r"shunter-agent: starting the command (?:again, )?in attempt ([0-9]{1,9})")
+"""The agent's line before each attempt's output. An earlier release's says "again", and marks no first run."""
+
 # torchrun follows a worker's death with some 2 KB of its own, which says nothing of the cause.
 _LAUNCHER_REPORT = re.compile(r"failed \(exitcode: (-?\d{1,3})\) local_rank")
 # Its summary lists the workers that it stopped itself, and then the one that failed.
@@ -63,6 +66,8 @@ def one_line(text: str) -> str:
 
 
 def read_tail(log: str) -> LogTail:
+    # The errors of an earlier attempt in the same pod say nothing about this one.
+    log = ATTEMPT_MARK.split(log)[-1]
     # A progress bar redraws its line after each carriage return; only the last drawing counts.
     lines = [plain_text(line.rstrip().rpartition("\r")[2]) for line in log.split("\n") if line.strip()]
     reports = [(number, found[1]) for number, line in enumerate(lines) if (found := _LAUNCHER_REPORT.search(line))]

@@ -8,7 +8,14 @@ from dataclasses import dataclass
 
 from shunter.controller.api.description import DependentObject, Job, JobRef, PodRevision, ReplicaId
 from shunter.controller.api.options import FailureLog, Options
-from shunter.controller.api.owned_objects import DIGEST_ANNOTATION, GENERATION_ANNOTATION, KIND_LABEL, ObjectKey, digest
+from shunter.controller.api.owned_objects import (
+    ATTEMPT_LABEL,
+    DIGEST_ANNOTATION,
+    GENERATION_ANNOTATION,
+    KIND_LABEL,
+    ObjectKey,
+    digest,
+)
 from shunter.controller.api.pod_spec import append
 from shunter.controller.api.values import JsonObject
 from shunter.controller.planning.restart_strategies import strategy_of
@@ -65,6 +72,7 @@ class Renderer:
         name = create.adopt or group.pod_name(index, revision)
         pod = _with_owner(self._job.ref, PODS, group.render_pod(index, revision), name=name)
         metadata, spec = pod["metadata"], pod["spec"]
+        _merge(metadata, "labels", {ATTEMPT_LABEL: str(revision.attempt)})
         # A template that was copied from a live pod may carry that pod's generation.
         (metadata.get("annotations") or {}).pop(GENERATION_ANNOTATION, None)
         if revision.generation:

@@ -153,6 +153,10 @@ class Pod:
             self.process.wait()
 
 
+def mark(attempt):
+    return b"shunter-agent: starting the command in attempt %d\n" % attempt
+
+
 def shell(script):
     return ["sh", "-c", script]
 

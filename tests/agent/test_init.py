@@ -8,7 +8,7 @@ import psutil
 import pytest
 
 from shunter.agent.options import parse_options
-from tests.agent.harness import environment, python, shell
+from tests.agent.harness import environment, mark, python, shell
 from tests.support.waiting import wait_for
 
 
@@ -20,7 +20,7 @@ def test_input_and_output_pass_byte_for_byte_and_the_exit_code_is_kept(start, op
         pod = start(shell("cat; cat data >&2; exit 7"), "--flag-of-a-later-version", "value", stdin=stdin)
 
     assert pod.wait() == 7
-    assert (pod.stdout, pod.stderr) == (data, data)
+    assert (pod.stdout, pod.stderr) == (data, mark(1) + data)
     state = operator.wait_for_state(phase="exited")
     assert (state["exit"]["code"], state["exit"]["outOfMemory"], len(state["log"])) == (7, False, 32 * 1024)
 
@@ -33,7 +33,7 @@ def test_two_streams_to_one_place_keep_their_order(start):
     pod = start(shell("for i in $(seq 300); do echo $i; echo $i >&2; done"), stderr=subprocess.STDOUT)
 
     assert pod.wait() == 0
-    assert [int(line) for line in pod.stdout.split()] == sorted([*range(1, 301)] * 2)
+    assert [int(line) for line in pod.stdout.removeprefix(mark(1)).split()] == sorted([*range(1, 301)] * 2)
 
 
 def test_a_log_that_nobody_reads_any_more_does_not_stop_the_command(start):
@@ -75,7 +75,7 @@ def test_arguments_after_the_first_dashes_belong_to_the_command(start):
 def test_a_command_that_cannot_run_is_named(start, operator, program, code, reason):
     pod = start([program], env=environment(PATH="/bin"))
 
-    assert (pod.wait(), pod.stderr.decode()) == (code, f"shunter-agent: cannot run {program!r}: {reason}\n")
+    assert (pod.wait(), pod.stderr) == (code, mark(1) + f"shunter-agent: cannot run {program!r}: {reason}\n".encode())
     assert reason in operator.wait_for_state(phase="exited")["log"]
 
 

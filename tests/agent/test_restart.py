@@ -1,11 +1,15 @@
 """Restarts in place, and the connection over which they are ordered."""
 
+import os
+import select
 import socket
 import subprocess
 
+import psutil
+
 from shunter.sandbox.processes import LOOPBACK
 from shunter.sandbox.programs import Package, ensure_package
-from tests.agent.harness import PATH, shell
+from tests.agent.harness import PATH, mark, shell
 from tests.support.waiting import wait_for
 
 OLDEST_PYTHON = Package("python", "3.8.20", ("python",))
@@ -25,6 +29,40 @@ def test_a_failed_command_runs_again_in_the_same_pod(start, operator):
     operator.direct(0, "finish")
 
     assert (pod.wait(), pod.stdout) == (0, b"attempt 1\nattempt 2\n")
+
+
+def test_an_attempt_is_marked_between_the_output_of_both_streams_however_far_behind_the_log_is(start, operator):
+    # More than the log's pipe takes, so that the agent still holds some of it at the restart.
+    script = (
+        "[ $SHUNTER_ATTEMPT = 2 ] && { echo new; echo new >&2; exit; }; seq 40000; printf bar; printf bar >&2; exit 1"
+    )
+    pod = start(shell(script), "--in-place", stdout=subprocess.PIPE, stderr=subprocess.PIPE)
+    with pod.process.stdout as stdout, pod.process.stderr as stderr:
+        assert os.read(stderr.fileno(), len(mark(1))) == mark(1)
+        operator.wait_for_state(attempt=1, phase="exited")
+        operator.direct(2, "run")
+        operator.wait_for_state(attempt=2, phase="exited")
+
+        # Like a runtime, this logs whole lines as they come. It prefers the stream that has the marks.
+        log, unfinished = [], {stderr: b"", stdout: b""}
+        while log.count(b"new") < 2:
+            stream = select.select([stderr, stdout], [], [], 60)[0][0]
+            *lines, unfinished[stream] = (unfinished[stream] + os.read(stream.fileno(), 4096)).split(b"\n")
+            log += lines
+
+    assert log[-3:] == [mark(2).strip(), b"new", b"new"]
+    assert sorted(log[:-3]) == sorted([b"bar", b"bar", *(b"%d" % (n + 1) for n in range(40000))])
+
+
+def test_restarts_leave_no_pipes_or_threads_behind(start, operator):
+    agent = psutil.Process(start(["true"], "--in-place").process.pid)
+    operator.wait_for_state(attempt=1, phase="exited")
+    files, threads = agent.num_fds(), agent.num_threads()
+    for attempt in range(2, 8):
+        operator.direct(attempt, "run")
+        operator.wait_for_state(attempt=attempt, phase="exited")
+
+    wait_for(lambda: agent.num_fds() <= files and agent.num_threads() <= threads, "the old pipes to be closed")
 
 
 def test_the_barrier_is_reached_only_when_every_process_is_gone(start, operator, tmp_path):
@@ -101,7 +139,7 @@ def test_the_command_needs_no_answer_from_the_operator(start):
     with socket.create_server((LOOPBACK, 0)) as deaf:
         pod = start(["echo", "trained"], url=f"https://{LOOPBACK}:{deaf.getsockname()[1]}{PATH}")
 
-        assert (pod.wait(), pod.stdout, pod.stderr) == (0, b"trained\n", b"")
+        assert (pod.wait(), pod.stdout, pod.stderr) == (0, b"trained\n", mark(1))
 
 
 def test_an_agent_whose_log_is_stuck_still_obeys(start, operator):

@@ -155,6 +155,17 @@ async def test_where_the_order_is_uncertain_the_candidates_are_listed(cluster, c
     assert {training.incident["first"]["pod"], *training.incident["candidates"]} == set(names[1:])
 
 
+async def test_each_stored_incident_keeps_a_bounded_log_tail(cluster, controller, run):
+    await run(pytorch_job(restart_policy="OnFailure", settings={"restart-scope": "job"}))
+    for attempt in range(7):
+        cluster.finish_pod(WORKER_1, 1, log=f"{'x' * 200}\n" * 100 + f"ValueError: {attempt}")
+        await controller.advance(40)
+        cluster.start_pods("mnist")
+        await controller.settle()
+    logs = [each["first"]["log"] for each in cluster.ledger("mnist")["incidents"]]
+    assert [(len(log), log.splitlines()[-1]) for log in logs] == [(2048, f"ValueError: {n}") for n in range(2, 7)]
+
+
 async def test_the_explanation_outlives_the_pods(cluster, controller, run):
     await run(pytorch_job(restart_policy="Never", clean_pod_policy="All"))
     cluster.finish_pod(WORKER_1, 1, log=TRACEBACK + LAUNCHER_REPORT)

@@ -24,6 +24,7 @@ async def test_one_failure_restarts_every_pod_with_the_next_attempt_number(clust
     await controller.settle()
     assert (len(training.uids), training.uids & before) == (3, set())
     assert {jobs.env(pod)["SHUNTER_ATTEMPT"] for pod in cluster.pods()} == {"1"}
+    assert {pod["metadata"]["labels"]["shunter.dev/attempt"] for pod in cluster.pods()} == {"1"}
     assert cluster.requests("delete", "services") == []
 
 

@@ -7,7 +7,7 @@ import pytest
 from shunter.controller.api.options import Options
 from tests.engine.trainings import MASTER, PODS, WORKER_0, WORKER_1
 from tests.support.fake.controller import running_controller
-from tests.support.jobs import IMAGE, env, pytorch_job, role
+from tests.support.jobs import FIRST_ATTEMPT, IMAGE, env, pytorch_job, role
 
 PORT = {"name": "pytorchjob-port", "containerPort": 23456}
 
@@ -67,7 +67,8 @@ async def test_the_masters_pod_and_service_whole(cluster, controller):
     await controller.settle()
     metadata = {"name": MASTER, "namespace": "default", "labels": labels("master", 0), "ownerReferences": owners(job)}
     assert as_sent(cluster, "pods", MASTER) == {
-        "metadata": metadata | {"labels": labels("master", 0) | {"training.kubeflow.org/job-role": "master"}},
+        "metadata": metadata
+        | {"labels": labels("master", 0) | {"training.kubeflow.org/job-role": "master"} | FIRST_ATTEMPT},
         "spec": {"restartPolicy": "OnFailure", "containers": [container(0)]},
     }
     assert as_sent(cluster, "services", MASTER) == {
@@ -97,7 +98,7 @@ async def test_a_workers_pod_whole(cluster, controller):
         "metadata": {
             "name": WORKER_1,
             "namespace": "default",
-            "labels": labels("worker", 1),
+            "labels": labels("worker", 1) | FIRST_ATTEMPT,
             "ownerReferences": owners(job),
         },
         "spec": {"restartPolicy": "OnFailure", "containers": [container(2)], "initContainers": [wait_for_master]},
@@ -118,7 +119,7 @@ async def test_the_template_reaches_the_pod_but_the_jobs_own_metadata_does_not(c
     }
     await run(job)
     pod = cluster.pod(WORKER_0)
-    assert pod["metadata"]["labels"] == {"app": "x", **labels("worker", 0)}
+    assert pod["metadata"]["labels"] == {"app": "x"} | labels("worker", 0) | FIRST_ATTEMPT
     assert (pod["metadata"]["annotations"], pod["metadata"]["finalizers"]) == ({"y": "z"}, ["example.com/hold"])
     assert pod["spec"]["fieldOfTomorrow"] == {"a": [1]}
     assert [(init["name"], "env" in init) for init in pod["spec"]["initContainers"]] == [

@@ -18,7 +18,7 @@ from tests.frameworks.rendering import (
     variables,
     warnings,
 )
-from tests.support.jobs import IMAGE, env, role, v1_job
+from tests.support.jobs import FIRST_ATTEMPT, IMAGE, env, role, v1_job
 
 CONFIG_MOUNT = {"name": "mpi-job-config", "mountPath": "/etc/mpi"}
 KUBECTL_MOUNT = {"name": "mpi-job-kubectl", "mountPath": "/opt/kube"}
@@ -62,7 +62,7 @@ def test_the_launcher():
     assert pod["metadata"] == {
         "name": "j-launcher",
         "namespace": "default",
-        "labels": replica_labels("MPIJob", "j", "launcher") | {f"{LABEL}job-role": "master"},
+        "labels": replica_labels("MPIJob", "j", "launcher") | {f"{LABEL}job-role": "master"} | FIRST_ATTEMPT,
         "ownerReferences": owned_by("MPIJob", "j"),
     }
     assert pod["spec"] == {

@@ -13,7 +13,7 @@ from tests.frameworks.rendering import (
     variables,
     warnings,
 )
-from tests.support.jobs import IMAGE, V1_KINDS, env, role, v1_job
+from tests.support.jobs import FIRST_ATTEMPT, IMAGE, V1_KINDS, env, role, v1_job
 
 TF_CONFIG = (
     '{"cluster":{"chief":["j-chief-0.ns.svc:2222"],"worker":["j-worker-0.ns.svc:2222","j-worker-1.ns.svc:2222"]},'
@@ -72,7 +72,7 @@ def test_a_worker_and_its_service(kind):
     assert pod == {
         "apiVersion": "v1",
         "kind": "Pod",
-        "metadata": metadata,
+        "metadata": metadata | {"labels": labels | FIRST_ATTEMPT},
         "spec": {"restartPolicy": restart_policy, "containers": [container]},
     }
     assert render(job, "Service")["j-worker-1"] == {
@@ -138,7 +138,7 @@ def test_a_pod_takes_its_templates_metadata_but_not_its_name_or_our_labels(kind)
     assert render(job)["j-worker-1"]["metadata"] == {
         "name": "j-worker-1",
         "namespace": "default",
-        "labels": {"team": "a", **replica_labels(kind, "j", "worker", 1)},
+        "labels": {"team": "a", **replica_labels(kind, "j", "worker", 1), **FIRST_ATTEMPT},
         "annotations": {"note": "b"},
         "ownerReferences": owned_by(kind, "j"),
     } | ({} if kind == "MPIJob" else {"finalizers": ["example.com/keep"]})

@@ -31,6 +31,7 @@ def test_a_worker():
         f"{LABEL}job-role": "worker",
         f"{LABEL}replica-index": "1",
         "shunter.dev/position": "1",
+        "shunter.dev/attempt": "0",
     }
     # Kueue leaves a pod to its job only if it knows the owner's version.
     assert pod["metadata"]["ownerReferences"][0]["apiVersion"] == "kubeflow.org/v2beta1"
@@ -57,7 +58,8 @@ def test_the_launcher():
     pod = render(mpi_job())["pi-launcher"]
     spec, of_a_batch_job = pod["spec"], dict.fromkeys(("job-name", "batch.kubernetes.io/job-name"), "pi-launcher")
 
-    assert pod["metadata"]["labels"] == OWN_LABELS | {f"{LABEL}job-role": "launcher"} | of_a_batch_job
+    role = {f"{LABEL}job-role": "launcher", "shunter.dev/attempt": "0"}
+    assert pod["metadata"]["labels"] == OWN_LABELS | role | of_a_batch_job
     assert (spec["hostname"], spec["subdomain"], spec["restartPolicy"]) == ("pi-launcher", "pi", "OnFailure")
     assert [mount["mountPath"] for mount in spec["containers"][0]["volumeMounts"]] == ["/root/.ssh", "/etc/mpi"]
     assert not {"initContainers", "serviceAccountName"} & spec.keys()

@@ -115,3 +115,8 @@ def test_the_text_is_bounded_and_plain():
 
     assert len(tail.text) == MAX_LOG_CHARACTERS
     assert tail.text.endswith("x\n100%\nValueError: bad")
+
+
+def test_the_error_of_an_earlier_attempt_in_the_same_pod_is_left_out():
+    tail = read_tail("KeyError: 'lr'\nshunter-agent: starting the command in attempt 1\nloading\n")
+    assert (tail.text, tail.error) == ("loading", "")

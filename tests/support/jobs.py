@@ -22,6 +22,7 @@ LEADING_ROLES = {
     "MPIJob": "Launcher",
 }
 IMAGE = "example.com/training:1"
+FIRST_ATTEMPT = {"shunter.dev/attempt": "0"}
 
 
 def _camel(fields):

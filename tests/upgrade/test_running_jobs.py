@@ -91,8 +91,6 @@ def test_running_jobs_outlast_an_upgrade_and_a_rollback(released, namespace, tmp
         crash_and_recover(jobs, code=12)
         for job, earlier in zip(jobs, incidents, strict=True):
             assert spent(job) == (2, 2, [11, 12])
-            # Only the last incident keeps its log.
-            del earlier[-1]["first"]["log"]
             assert dict(leaves(earlier)).items() <= dict(leaves(job.ledger()["incidents"])).items()
         assert (gang.ledger()["attempt"], gang.ledger()["disruptions"]) == (3, 1)
         assert [env(pod)["EDITION"] for pod in train.pods()] == ["first", "first"]

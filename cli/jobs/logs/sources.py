@@ -32,6 +32,7 @@ class LogOptions:
     tail: int | None = None
     since: float | None = None
     previous: bool = False
+    attempt: int | None = None
     timestamps: bool = False
     prefix: bool = True
     max_streams: int = DEFAULT_MAX_STREAMS
@@ -55,16 +56,16 @@ class LogOptions:
         if self.container and names and self.container not in names:
             raise CommandError(f"the pods have no container {self.container}; they have {', '.join(sorted(names))}")
 
+    def selects(self, job: Job, replica_id: ReplicaId) -> bool:
+        group = next((group for group in job.groups if group.name == replica_id.group), None)
+        named = any(_is_named(replica_id, wanted) for wanted in self.replicas)
+        return named or _rank(group, replica_id) in self.ranks or not (self.ranks or self.replicas)
+
     def sources(self, job: Job, pod: Pod) -> list[Source]:
         replica_id = job.locate(pod.labels)
-        if replica_id is None:
+        if replica_id is None or not self.selects(job, replica_id):
             return []
         position, group = next(((at, g) for at, g in enumerate(job.groups) if g.name == replica_id.group), (0, None))
-        chosen = _rank(group, replica_id) in self.ranks or any(
-            _is_named(replica_id, wanted) for wanted in self.replicas
-        )
-        if (self.ranks or self.replicas) and not chosen:
-            return []
         order, label = (position, replica_id.position), replica_name(replica_id)
         names = [container.name for container in pod.all_containers]
         if self.all_containers:
