@@ -29,7 +29,6 @@ BUCKET_STYLES = {
 _END_STYLES = {SUCCEEDED: "green", SUSPENDED: "dim"}
 _BLOCK = "█"
 _MAX_BAR_WIDTH = 80
-_NODES_NAMED = 3
 _JOBS_NAMED = 2
 _MAX_NAME = 63
 
@@ -44,8 +43,8 @@ def print_job_report(report: JobReport, screen: Console) -> None:
 def _job_paragraphs(report: JobReport, bar_width: int) -> Iterator[Paragraph]:
     yield "", headline(report.view)
     yield from (("  ", Text(sentence)) for sentence in _job_summary(report))
+    yield from (("  ", Text(one_line(note))) for note in report.notes)
     if not report.view.usage:
-        yield from (("  ", Text(one_line(note))) for note in report.notes)
         return
     if report.breakdown:
         yield from heading("Breakdown")
@@ -54,7 +53,6 @@ def _job_paragraphs(report: JobReport, bar_width: int) -> Iterator[Paragraph]:
     if bar_width and report.segments:
         yield from (("  ", line) for line in _bar(report, bar_width))
     yield from _timeline(report.timeline)
-    yield from _notes(report.notes)
 
 
 def _job_summary(report: JobReport) -> Iterator[str]:
@@ -106,15 +104,27 @@ def _bar(report: JobReport, width: int) -> list[Text]:
 
 def _timeline(timeline: Sequence[TimelineEntry]) -> Iterator[Paragraph]:
     started = f"STARTED ({timeline[-1].attempt.started_at.astimezone().tzname()})"
-    titles = [">ATTEMPT", started, ">LASTED", ">TRAINED", "ENDED BY", ">RECOVERY", ">STEPS REDONE", "NODES"]
+    titles = [">ATTEMPT", started, ">LASTED", ">TRAINED", "ENDED BY", ">RECOVERY", ">STEPS REDONE"]
     header, *rows = _table(titles, [_attempt_cells(entry) for entry in timeline])
     yield header
     under_the_row = " " * len("  ATTEMPT  ")
-    for entry, row in zip(timeline, rows, strict=True):
+    for entry, previous, row in zip(timeline, [None, *timeline], rows, strict=False):
         yield row
-        details = [entry.attempt.end.message if entry.attempt.end else ""]
-        details += [f"{entry.cost.describe()}."] if entry.cost and entry.cost.seconds else []
-        yield from ((under_the_row, Text(one_line(each), "dim")) for each in details if each)
+        yield from ((under_the_row, Text(one_line(each), "dim")) for each in _attempt_details(entry, previous))
+
+
+def _attempt_details(entry: TimelineEntry, previous: TimelineEntry | None) -> Iterator[str]:
+    nodes, end = entry.attempt.nodes, entry.attempt.end
+    # The record names only the first nodes of a wide job, so the rest may have changed.
+    same_names = previous is not None and nodes == previous.attempt.nodes
+    if nodes and same_names and len(nodes) == entry.attempt.node_count:
+        yield "On the same nodes." if len(nodes) > 1 else "On the same node."
+    elif nodes:
+        yield f"On {entry.describe_nodes(len(nodes))}."
+    if end and end.message:
+        yield end.message if end.message.endswith(".") else f"{end.message}."
+    if entry.cost and entry.cost.seconds:
+        yield f"{entry.cost.describe()}."
 
 
 def _attempt_cells(entry: TimelineEntry) -> list[Cell]:
@@ -127,7 +137,6 @@ def _attempt_cells(entry: TimelineEntry) -> list[Cell]:
         Text(one_line(end.reason), _END_STYLES.get(end.reason, "red")) if end else "-",
         duration(cost.recovery_seconds) if cost and cost.recovery_seconds is not None else "-",
         str(cost.steps_redone) if cost and cost.steps_redone is not None else "-",
-        entry.describe_nodes(_NODES_NAMED) or "-",
     ]
 
 
@@ -150,21 +159,23 @@ def _cluster_paragraphs(report: ClusterReport, namespace: str | None, top: int) 
         lost = f"{gpu_time(use.lost_gpu_seconds)} ({percent(use.lost_share)})" if use.lost_gpu_seconds else "none"
         yield "  ", Text(f"Used so far: {gpu_time(use.gpu_seconds)}. Lost: {lost}.")
 
-    figures = [">IDLE", ">HELD", ">LOST GPU-H", ">USED GPU-H"]
+    figures = [">IDLE", ">HELD", ">LOST GPU-H"]
     if everywhere:
         yield from heading("Namespaces, by GPUs held but not training")
         rows = [_namespace_cells(name, each) for name, each in report.namespaces[:top]]
-        yield from _table(["NAMESPACE", ">JOBS", *figures, ">LOST"], rows, len(report.namespaces))
+        yield from _table(["NAMESPACE", ">JOBS", *figures, ">USED GPU-H", ">LOST"], rows, len(report.namespaces))
     yield from heading("Jobs, by GPUs held but not training")
     titles = [*["NAMESPACE"] * everywhere, "JOB", "STATE", "BUCKET", *figures, ">GOODPUT", "REASON"]
     yield from _table(titles, [_job_cells(each, everywhere) for each in report.jobs[:top]], len(report.jobs))
     yield from heading("Nodes, by the jobs in which they were at fault")
     if report.nodes:
         rows = [_node_cells(each) for each in report.nodes[:top]]
-        yield from _table(["NODE", "AT FAULT", "CRASHES AND HANGS BEGAN", "JOBS"], rows, len(report.nodes))
+        yield from _table(["NODE", "AT FAULT", "FIRST TO FAIL", "JOBS"], rows, len(report.nodes))
     else:
-        yield "  ", Text("No node was at fault, and none saw the first crash or hang of more than one job.")
-    yield from _notes(report.notes)
+        yield "  ", Text("No node was at fault, or the first to fail in more than one job.")
+    if report.notes:
+        yield from heading("Notes")
+    yield from (("  - ", Text(note)) for note in report.notes)
 
 
 def _namespace_cells(name: str, use: GpuUse) -> list[Cell]:
@@ -182,7 +193,7 @@ def _job_cells(report: JobReport, with_namespace: bool) -> list[Cell]:
         view.bucket or "-",
         _idle(view.idle_gpus),
         count(view.held_gpus),
-        *(gpu_hours(each) if view.usage else "?" for each in (report.lost_gpu_seconds, report.gpu_seconds)),
+        gpu_hours(report.lost_gpu_seconds) if view.usage else "?",
         ("uptime " * is_uptime + percent(report.goodput)) if view.usage else "?",
         Text(one_line(view.reason), style) if view.reason else "-",
     ]
@@ -212,9 +223,3 @@ def _table(titles: Sequence[str], rows: Sequence[Sequence[Cell]], whole: int = 0
     yield from (("  ", line) for line in Columns(titles, title_style="dim").lines(rows))
     if whole > len(rows):
         yield "  ", Text(f"... and {whole - len(rows):,} more; --top shows more.", "dim")
-
-
-def _notes(notes: Sequence[str]) -> Iterator[Paragraph]:
-    if notes:
-        yield from heading("Notes")
-    yield from (("  - ", Text(one_line(note))) for note in notes)

@@ -288,6 +288,9 @@ def load_ledger(stored: JsonObject | None) -> Ledger:
             name: group | {key: parse_indexes(group[key]) for key in _INDEX_FIELDS if key in group}
             for name, group in stored.get("groups", {}).items()
         }
-        return msgspec.convert(stored | {"groups": groups}, Ledger, str_keys=True)
+        ledger = msgspec.convert(stored | {"groups": groups}, Ledger, str_keys=True)
+        if ledger.usage:
+            ledger.usage.check_times()
     except (ValueError, TypeError, AttributeError) as error:
         raise UnreadableLedgerError(f"status.shunter cannot be read: {error}") from error
+    return ledger

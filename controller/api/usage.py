@@ -31,12 +31,15 @@ class Bucket(StrEnum):
     """Pods hold GPUs after the job's end."""
 
 
-_Amount = Annotated[float, Meta(gt=0)]
+# No job comes near these limits. Beyond them, the sums and dates that every reader computes could overflow.
+_Seconds = Annotated[float, Meta(gt=0, le=1e10)]
+_GpuSeconds = Annotated[float, Meta(gt=0, le=1e30)]
+_YEARS = range(1970, 3000)
 
 
 class Totals(Stored, frozen=True, kw_only=True):
-    seconds: dict[Bucket, _Amount] = {}
-    gpu_seconds: dict[Bucket, _Amount] = {}
+    seconds: dict[Bucket, _Seconds] = {}
+    gpu_seconds: dict[Bucket, _GpuSeconds] = {}
     """They count the GPUs of the pods that have a node and have not ended."""
 
     def plus(self, bucket: Bucket, seconds: float, gpus: int) -> Self:
@@ -98,6 +101,12 @@ class Usage(Totals, frozen=True, kw_only=True):
     """The kubelet's, in the present pods. They leave no incident, so a rise in this number is what shows one."""
     attempts: Annotated[tuple[Attempt, ...], Meta(min_length=1)]
     """The last few, oldest first. The totals also count those that were dropped."""
+
+    def check_times(self) -> None:
+        starts, ends = (each.started_at for each in self.attempts), (each.end.at for each in self.attempts if each.end)
+        for moment in (self.counted_from, self.counted_until, *starts, *ends):
+            if moment.year not in _YEARS:
+                raise ValueError(f"its usage has a time in the year {moment.year}")
 
     @property
     def has_steps(self) -> bool:

@@ -32,7 +32,10 @@ def gpu_time(gpu_seconds: float) -> str:
 
 
 def percent(share: float | None) -> str:
-    return "-" if share is None else f"{share:.1%}"
+    """A small loss must not be rounded away."""
+    if share is None:
+        return "-"
+    return "<0.1%" if 0 < share < 0.001 else ">99.9%" if 0.999 < share < 1 else f"{share:.1%}"
 
 
 def total(amounts: Mapping[Bucket, float]) -> float:
@@ -65,6 +68,8 @@ class FaultCost(NamedTuple):
 
     def describe(self) -> str:
         """Such as `Cost 5m and 40 GPU-minutes: 1m stalled, 2m restarting, 2m redoing 120 steps`."""
+        if self.seconds < 1 and not (self.growing or self.steps_redone):
+            return "Cost less than a second"
         seconds = self.totals.seconds
         parts = [f"{duration(seconds[each])} {each}" for each in (Bucket.STALLED, Bucket.RESTARTING) if each in seconds]
         if self.steps_redone:

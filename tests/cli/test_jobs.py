@@ -67,7 +67,7 @@ def test_list_shows_every_kind_with_its_pods_and_gpus(zoo):
         ("jaxjob", "JAXJob", "New", "0/2", "0"),
         ("mpijob", "MPIJob", "New", "0/2", "0"),
         ("paddlejob", "PaddleJob", "New", "0/2", "0"),
-        ("pytorchjob", "PyTorchJob", "New", "0/3", "8"),
+        ("pytorchjob", "PyTorchJob", "New", "0/3", "0/8"),
         ("tfjob", "TFJob", "New", "0/2", "0"),
         ("tfjob", "TrainJob", "New", "0/3", "0"),
         ("trainjob", "TrainJob", "New", "0/3", "0"),
@@ -137,9 +137,9 @@ def test_a_viewer_of_some_kinds_sees_those_and_changes_nothing(zoo):
     )
     result = viewer("list")
     assert [(row["NAME"], row["READY"], row["GPUS"]) for row in rows(result.stdout)] == [
-        ("pytorchjob", "?/3", "8"),
-        ("tfjob", "?/?", "?"),
-        ("trainjob", "?/?", "?"),
+        ("pytorchjob", "?/3", "?/8"),
+        ("tfjob", "?/?", "?/?"),
+        ("trainjob", "?/?", "?/?"),
     ]
     assert result.stderr.startswith("Not shown, for lack of permission: tfjobs, ")
     assert json.loads(viewer.output("why", "tfjob", "-o", "json"))["kind"] == "TrainJob"
