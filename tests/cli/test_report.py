@@ -13,10 +13,11 @@ from shunter.cli.jobs import explaining
 from shunter.cli.jobs.reporting import print_cluster_report, print_job_report
 from shunter.cli.jobs.table import Table
 from shunter.cli.jobs.target import Target
+from shunter.controller.api.usage import Bucket, Totals
 from shunter.controller.api.values import format_time, parse_time
 from shunter.controller.kinds.registry import KINDS
 from shunter.controller.view.cluster_report import ClusterReport
-from shunter.controller.view.costs import duration, gpu_hours, gpu_time, percent
+from shunter.controller.view.costs import FaultCost, duration, gpu_hours, gpu_time, percent
 from shunter.controller.view.explanation import explain
 from shunter.controller.view.job import FoundJob, JobView
 from shunter.controller.view.job_report import JobReport
@@ -201,6 +202,10 @@ def test_why_points_to_an_earlier_attempts_log_only_if_it_was_kept(night):
 
     assert "  Read an attempt's log: shunter logs pytorchjob/mnist --attempt 1" in keep_only_the_log_of(1)
     assert not any("--attempt" in line for line in keep_only_the_log_of(None))
+
+
+def test_why_points_to_the_log_that_the_operator_kept_of_an_earlier_crash():
+    assert "shunter logs pytorchjob/mnist --attempt 0\n" in why(view_after_faults(bug, bug, trained=5))
 
 
 def test_a_cost_grows_until_the_job_trains_again():
@@ -479,4 +484,5 @@ def test_figures_are_exact_enough_to_add_up_and_a_small_one_is_not_zero():
         "10 GPU-minutes",
         "1.5 GPU-hours",
     ]
+    assert FaultCost(Totals().plus(Bucket.STALLED, 0.4, 8), None, None, False).describe() == "Cost less than a second"
     assert list(map(percent, (None, 0, 1e-5, 0.5, 0.99999, 1))) == ["-", "0.0%", "<0.1%", "50.0%", ">99.9%", "100.0%"]
