@@ -29,6 +29,7 @@ from shunter.controller.sync.monitor import ApiServerMonitor
 from shunter.controller.sync.recorder import EventRecorder
 from shunter.controller.sync.syncer import Syncer
 from shunter.controller.sync.tracker import MAX_RETRY_SECONDS, JobKey, JobTrackers
+from shunter.controller.sync.usage_meter import UsageMeter
 from shunter.informers.client import ApiClient
 from shunter.informers.reflector import RestartReason
 from shunter.informers.resources import PODS
@@ -88,8 +89,10 @@ class Operator:
         self._recorder = EventRecorder(client, now=now)
         self._finalizers = FinalizerRemover(client)
         self.agents = AgentRegistry(self._enqueue_after, self._may_write, now)
+        self._usage = UsageMeter(caches, self._may_write, now)
+        metrics.registry.register(self._usage.collector)
         self._handlers = Handlers(
-            self.queue, caches, self._trackers, self.agents, self._recorder, self._finalizers, metrics, now
+            self.queue, caches, self._trackers, self.agents, self._recorder, self._finalizers, metrics, self._usage, now
         )
         for reason in RestartReason:
             metrics.watch_restarted(PODS.plural, reason.value, 0)
@@ -176,6 +179,7 @@ class Operator:
 
     async def _lead(self) -> None:
         self._handlers.active = True
+        self._usage.start()
         self._enqueue_everything()
         options = self._config.options
         try:

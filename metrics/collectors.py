@@ -1,4 +1,4 @@
-"""Every series that the operator serves. None has a label per job, so their number stays bounded."""
+"""The series about the operator's own work. None has a label per job, so their number stays bounded."""
 
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from typing import Literal

@@ -16,6 +16,7 @@ from shunter.controller.sync.caches import Caches
 from shunter.controller.sync.finalizers import FinalizerRemover
 from shunter.controller.sync.recorder import EventRecorder
 from shunter.controller.sync.tracker import JobKey, JobTrackers
+from shunter.controller.sync.usage_meter import UsageMeter
 from shunter.informers.objects import Document
 from shunter.informers.resources import NAMESPACES
 from shunter.metrics.collectors import Metrics
@@ -37,12 +38,14 @@ class Handlers:
     recorder: EventRecorder
     finalizers: FinalizerRemover
     metrics: Metrics
+    usage: UsageMeter
     now: Callable[[], datetime]
     active: bool = False
     """False on a standby, which keeps its caches filled and queues nothing."""
 
     def enqueue_all(self, kind: Kind) -> None:
         for job in self.caches.jobs(kind) if self.active else ():
+            self.usage.observe(kind, job)
             self.queue.add(JobKey.of(kind, job))
 
     async def resync_periodically(self) -> None:
@@ -60,12 +63,14 @@ class Handlers:
         if not self.active:
             return
         if new is not None:
+            self.usage.observe(kind, new)
             if self.agents.knows(new) and not is_managed(kind, new.body):
                 self.agents.finish_job(new)
             tracker = self.trackers.find(new.namespace, new.uid)
             if old is None or tracker is None or tracker.observe_job(old, new, self.now()):
                 self.queue.add(JobKey.of(kind, new))
         elif old is not None:
+            self.usage.observe_deletion(kind, old)
             self.agents.finish_job(old)
             self.trackers.drop(old)
             self.recorder.forget(old.uid)

@@ -50,3 +50,33 @@ groups:
         labels: {severity: warning}
         annotations:
           summary: The watch on {{ $labels.resource }} breaks more than once a minute, so Shunter's view may be stale.
+  # Only the leader serves these series. Each rule looks back a few minutes, so that a change of leader resolves no alert.
+  - name: shunter-jobs
+    rules:
+      - alert: ShunterGpusIdle
+        expr: max by (job_namespace) (max_over_time(shunter_gpus_longest_idle_seconds{SELECTOR}[3m])) > 1800
+        labels: {severity: warning}
+        annotations:
+          summary: A job in {{ $labels.job_namespace }} has held GPUs for {{ $value | humanizeDuration }} without training.
+      - alert: ShunterJobCrashLooping
+        expr: max by (job_namespace) (max_over_time(shunter_jobs_crash_looping{SELECTOR}[5m])) > 0
+        for: 15m
+        labels: {severity: warning}
+        annotations:
+          summary: A job in {{ $labels.job_namespace }} keeps crashing or hanging, with next to no training in between.
+      - alert: ShunterGangPartlyPlaced
+        expr: max by (job_namespace) (max_over_time(shunter_jobs_partly_placed{SELECTOR}[3m])) > 0
+        for: 15m
+        labels: {severity: warning}
+        annotations:
+          summary: A job in {{ $labels.job_namespace }} holds nodes with some of its pods, and finds no room for the rest.
+      - alert: ShunterBadNode
+        # This counts the scrapes that showed new faults, since one loss of a node is a fault in every job that was on it.
+        expr: >-
+          sum by (job_node) (
+          changes(shunter_node_faults_total{SELECTOR, job_node!="_other"}[6h])
+          - resets(shunter_node_faults_total{SELECTOR, job_node!="_other"}[6h])
+          ) >= 3
+        labels: {severity: warning}
+        annotations:
+          summary: Node {{ $labels.job_node }} has failed under jobs {{ $value }} times in six hours.

@@ -1,4 +1,4 @@
-# The dashboard's panels. The chart replaces SELECTOR with matchers for the release's pods.
+# The panels of the operator's dashboard. The chart replaces SELECTOR with matchers for the release's pods.
 - title: Jobs by state
   query: sum by (state) (shunter_jobs{SELECTOR})
   legend: "{{state}}"

@@ -17,9 +17,11 @@ spec:
 {{- end }}
 {{- if $metrics.alerts.enabled }}
 {{- $rules := .Files.Get "files/alerts.yaml" | fromYaml }}
-{{- range (first $rules.groups).rules }}
+{{- range $rules.groups }}
+{{- range .rules }}
 {{- $_ := set . "expr" (replace "SELECTOR" (include "shunter.metricsSelector" $) .expr) }}
 {{- $_ := set .labels "namespace" $.Release.Namespace }}
+{{- end }}
 {{- end }}
 ---
 apiVersion: monitoring.coreos.com/v1
@@ -39,5 +41,8 @@ metadata:
   namespace: {{ .Release.Namespace | quote }}
   labels: {{- merge (include "shunter.labels" . | fromYaml) $metrics.dashboard.labels | toYaml | nindent 4 }}
 data:
-  {{ include "shunter.globalName" . }}.json: | {{- include "shunter.dashboard" . | nindent 4 }}
+  {{- $operator := dict "root" . "file" "panels.yaml" "uid" "shunter" "title" "Shunter" "from" "now-6h" }}
+  {{ include "shunter.globalName" . }}.json: | {{- include "shunter.dashboard" $operator | nindent 4 }}
+  {{- $jobs := dict "root" . "file" "job-panels.yaml" "uid" "shunter-jobs" "title" "Shunter jobs" "from" "now-24h" }}
+  {{ include "shunter.globalName" . }}.jobs.json: | {{- include "shunter.dashboard" $jobs | nindent 4 }}
 {{- end }}
