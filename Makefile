@@ -7,7 +7,7 @@ TREE := $(VENV)/tree
 
 export PATH := $(CURDIR)/$(BIN):$(PATH)
 
-.PHONY: help install demo test lint format e2e conformance chaos upgrade interop bench generate clean
+.PHONY: help install demo test lint format e2e conformance chaos upgrade browser interop bench generate clean
 
 help: ## List the targets
 	@awk -F ':.*## ' '/^[a-z0-9-]+:.*## / { printf "%-12s %s\n", $$1, $$2 }' $(MAKEFILE_LIST)
@@ -42,6 +42,9 @@ chaos: install ## Inject faults between the operator and a real API server
 upgrade: install ## Upgrade from each release and roll back (needs the git history)
 	$(BIN)/pytest --numprocesses 2 --dist loadfile tests/upgrade $(ARGS)
 
+browser: $(VENV)/browser-installed ## Test the pages of shunter ui in Chromium
+	$(BIN)/pytest tests/browser $(ARGS)
+
 interop: $(VENV)/torch-installed ## Run beside the real Kueue (give its folder, or name a cluster)
 	$(BIN)/pytest tests/interop $(ARGS)
 
@@ -63,4 +66,8 @@ $(VENV)/installed: pyproject.toml requirements/dev.txt
 
 $(VENV)/torch-installed: requirements/demo.txt | $(VENV)/installed
 	$(BIN)/pip install --requirement requirements/demo.txt
+	@touch $@
+
+$(VENV)/browser-installed: requirements/browser.txt | $(VENV)/installed
+	$(BIN)/pip install --quiet --requirement requirements/browser.txt
 	@touch $@

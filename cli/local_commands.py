@@ -148,14 +148,17 @@ def sandbox_run(paths: list[str], recursive: bool, timeout: float | None) -> Non
 
 @click.group(invoke_without_command=True, commands=[sandbox_run])
 @click.option("--operator/--no-operator", default=True, help="Leave the operator out to run one yourself.")
+@click.option("--ui", "with_ui", is_flag=True, help="Also serve the pages of `shunter ui`, and open them.")
 @click.pass_context
-def sandbox(context: click.Context, operator: bool) -> None:
+def sandbox(context: click.Context, operator: bool, with_ui: bool) -> None:
     """Start a local cluster whose pods are host processes.
 
     It runs until Ctrl-C, and then leaves nothing behind. Images are ignored: a pod's command runs as you, in this
     directory, with no isolation. Apply only what you would run in your shell.
     """
     if context.invoked_subcommand:
+        if with_ui:
+            raise click.UsageError("--ui does not go with `run`, whose sandbox ends with its jobs.")
         return
     from shunter.cli.local_cluster import local_cluster
 
@@ -165,6 +168,11 @@ def sandbox(context: click.Context, operator: bool) -> None:
         click.echo(f"export KUBECONFIG={shlex.quote(str(plane.kubeconfig))}")
         click.echo(f'export PATH={shlex.quote(str(cluster.kubectl.parent))}:"$PATH"  # for kubectl')
         click.echo(f"\nLogs are in {plane.folder}. Ctrl-C stops it and deletes everything in it.", err=True)
+        if with_ui:
+            from shunter.cli.jobs.in_sandbox import run_beside
+            from shunter.cli.ui.server import ServerOptions, serve
+
+            run_beside(plane, lambda session: serve(session, ServerOptions(opens_browser=True, aside=True)))
         while True:
             plane.check_running()
             time.sleep(HEALTH_CHECK_SECONDS)

@@ -12,6 +12,7 @@ from shunter.cli import job_commands, local_commands, run
 from shunter.cli.doctor.command import doctor
 from shunter.cli.jobs.options import ExitCode
 from shunter.cli.jobs.target import program_name
+from shunter.cli.ui.command import ui
 
 _VARIABLE = "_SHUNTER_COMPLETE"
 # kubectl's directives: offer file names if we offer nothing, or never.
@@ -40,6 +41,7 @@ SECTIONS = {
         job_commands.why: "Say why a job waits or has failed, and what to try.",
         job_commands.report: "Say where time and GPUs went, for one job or for all.",
         job_commands.logs: "Print the logs of all a job's replicas, merged.",
+        ui: "Serve a live page of jobs, their timelines and idle GPUs.",
         job_commands.wait: "Wait for jobs to end, and exit with their outcome.",
         job_commands.suspend: "Delete jobs' pods, and keep the jobs.",
         job_commands.resume: "Give suspended jobs new pods.",

@@ -14,7 +14,7 @@ from shunter.controller.api.ledger import Incident, Ledger, Phase
 from shunter.controller.api.values import JsonObject, shorten
 from shunter.controller.planning.log_tail import one_line, plain_text
 from shunter.controller.view.costs import describe_incident_cost, fault_cost
-from shunter.controller.view.explanation import Explanation
+from shunter.controller.view.explanation import Explanation, stack_heading
 from shunter.controller.view.job import JobView, brief_duration, replica_name
 from shunter.controller.view.reader import pod_selector
 from shunter.controller.view.settings import setting_notes, settings_in_force
@@ -43,14 +43,14 @@ def as_data(explanation: Explanation, target: Target) -> JsonObject:
             for name, each in settings
         },
         "settingNotes": list(setting_notes(ledger)),
-        "suggestions": explanation.suggestions_with(_commands(explanation, target)),
+        "suggestions": explanation.suggestions_with(suggested_commands(explanation, target)),
     }
     return explanation.view.as_data() | dict(msgspec.json.decode(msgspec.json.encode(data)))
 
 
 def print_explanation(explanation: Explanation, target: Target | None, screen: Console) -> None:
     """Without a target, no command is suggested."""
-    print_paragraphs(_paragraphs(explanation, _commands(explanation, target) if target else None), screen)
+    print_paragraphs(_paragraphs(explanation, suggested_commands(explanation, target) if target else None), screen)
 
 
 def headline(view: JobView) -> Text:
@@ -106,9 +106,7 @@ def _stacks(incident: Incident) -> Iterator[Paragraph]:
     if incident.stacks:
         yield from heading("Stacks, innermost call first")
     for stack in incident.stacks:
-        several = any(mark in stack.ranks for mark in ",-")
-        who = f"{'Ranks' if several else 'Rank'} {stack.ranks}" if stack.ranks[:1].isdigit() else stack.ranks
-        yield "  ", Text(one_line(f"{who}: {stack.note}" if stack.note else who))
+        yield "  ", Text(one_line(stack_heading(stack)))
         yield from (("  | ", Text(one_line(frame), no_wrap=True)) for frame in stack.frames)
 
 
@@ -126,7 +124,7 @@ def _settings(ledger: Ledger) -> Iterator[Paragraph]:
     yield from (("  - ", Text(one_line(note))) for note in notes)
 
 
-def _commands(explanation: Explanation, target: Target) -> dict[str, str]:
+def suggested_commands(explanation: Explanation, target: Target) -> dict[str, str]:
     found, failure, program = explanation.view.found, explanation.failure, program_name()
     replica = []
     if failure and failure.index is not None:

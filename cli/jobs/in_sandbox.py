@@ -1,9 +1,10 @@
 """Trying jobs in a sandbox that lives only as long as they do."""
 
-from collections.abc import Sequence
+from collections.abc import Awaitable, Callable, Sequence
 from contextlib import suppress
 from dataclasses import replace
 from functools import partial
+from typing import TypeVar
 
 import anyio
 from anyio.from_thread import start_blocking_portal
@@ -25,6 +26,8 @@ from shunter.controller.view.job import JobView
 from shunter.sandbox.admin import NAMESPACES, SERVICE_ACCOUNTS
 from shunter.sandbox.control_plane import ControlPlane
 from shunter.sandbox.node.capabilities import ignored_settings
+
+T = TypeVar("T")
 
 OPTIONS = Options(pytorch_init_image="")
 """As the sandbox starts its operator."""
@@ -68,7 +71,11 @@ def try_jobs(plane: ControlPlane, manifests: Sequence[Manifest], timeout: float 
         jobs = await submit(session, manifests, aside=True)
         return await await_outcome(session, jobs, timeout=timeout, logs=LogOptions(), observe=_Impatience())
 
-    # The event loop gets a thread, so that this one can take signals and notice a program that has died.
+    return run_beside(plane, work)
+
+
+def run_beside(plane: ControlPlane, work: Callable[[Session], Awaitable[T]]) -> T:
+    """The event loop gets a thread, so that this one can take signals and notice a program that has died."""
     with start_blocking_portal() as portal:
         outcome = portal.start_task_soon(in_session, Target(str(plane.kubeconfig)), work)
         while not outcome.done():

@@ -81,13 +81,25 @@ class JobWatcher:
         except ForbiddenError as error:
             self._pods, self.pods_refusal = {}, error
         async with anyio.create_task_group() as tasks:
-            informers: list[Informer[Document] | Informer[Pod]] = [*self._jobs.values(), *self._pods.values()]
-            for informer in informers:
+            for informer in self._informers:
                 tasks.start_soon(informer.run)
-            for informer in informers:
+            for informer in self._informers:
                 await informer.wait_synced()
             yield
             tasks.cancel_scope.cancel()
+
+    @property
+    def _informers(self) -> list[Informer[Document] | Informer[Pod]]:
+        return [*self._jobs.values(), *self._pods.values()]
+
+    @property
+    def failing(self) -> bool:
+        return any(informer.failing for informer in self._informers)
+
+    def request_lists(self) -> None:
+        """Give up the present watches, which may be dead without knowing it."""
+        for informer in self._informers:
+            informer.request_list()
 
     def jobs(self) -> list[FoundJob]:
         return [FoundJob(kind, document.body) for kind, informer in self._jobs.items() for document in informer.store]

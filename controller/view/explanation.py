@@ -3,7 +3,7 @@
 from collections.abc import Iterator, Mapping
 from typing import NamedTuple
 
-from shunter.controller.api.ledger import Cause, Failure, Incident, PendingStop, Phase, StopReason
+from shunter.controller.api.ledger import Cause, Failure, Incident, PendingStop, Phase, Stack, StopReason
 from shunter.controller.api.state import EndReason, TerminalCondition
 from shunter.controller.api.values import counted
 from shunter.controller.api.well_known import queue_of
@@ -69,6 +69,12 @@ def explain(view: JobView) -> Explanation:
     suggestions = list(advice.for_failure(failure, final=terminal is not None)) if failure and troubled else []
     suggestions += [suggestion for statement in said for suggestion in statement[1:]]
     return Explanation(view, [each[0] for each in said], failure, summary, earlier, list(dict.fromkeys(suggestions)))
+
+
+def stack_heading(stack: Stack) -> str:
+    several = any(mark in stack.ranks for mark in ",-")
+    who = f"{'Ranks' if several else 'Rank'} {stack.ranks}" if stack.ranks[:1].isdigit() else stack.ranks
+    return f"{who}: {stack.note}" if stack.note else who
 
 
 def _latest_failure(view: JobView) -> tuple[Failure | None, str, tuple[Incident, ...]]:

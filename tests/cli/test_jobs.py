@@ -7,15 +7,10 @@ import pytest
 import yaml
 
 from shunter.controller.kinds.registry import KINDS
-from shunter.informers.resources import Resource
-from shunter.sandbox.admin import SERVICE_ACCOUNTS
 from tests.cli.commands import Commands, invoke, the_error
+from tests.cli.users import READ, kubeconfig_with
 from tests.support.jobs import pytorch_job, role, train_job, training_runtime, v1_job
-from tests.support.waiting import wait_for
 
-ROLES = Resource("rbac.authorization.k8s.io/v1", "Role", "roles")
-BINDINGS = Resource("rbac.authorization.k8s.io/v1", "RoleBinding", "rolebindings")
-READ = ["get", "list", "watch"]
 REPLICAS = {
     "PyTorchJob": {"Master": 1, "Worker": 2},
     "TFJob": {"Worker": 2},
@@ -44,16 +39,7 @@ def zoo(cluster):
 
 
 def user_with(namespace, name, *rules):
-    """Commands as a service account that has only these (group, resources, verbs)."""
-    namespace.create({"metadata": {"name": name}}, SERVICE_ACCOUNTS)
-    granted = [{"apiGroups": [group], "resources": resources, "verbs": verbs} for group, resources, verbs in rules]
-    namespace.create({"metadata": {"name": name}, "rules": granted}, ROLES)
-    binding = {"roleRef": {"kind": "Role", "name": name}, "subjects": [{"kind": "ServiceAccount", "name": name}]}
-    namespace.create({"metadata": {"name": name}} | binding, BINDINGS)
-    token = namespace.cluster.api.request("POST", SERVICE_ACCOUNTS.path(namespace, name, "token"), {})
-    commands = Commands(namespace, namespace.cluster.kubeconfig_for(token["status"]["token"]))
-    wait_for(lambda: not rules or commands("list").exit_code == 0, "the role to take effect")
-    return commands
+    return Commands(namespace, kubeconfig_with(namespace, name, *rules))
 
 
 def rows(text):
