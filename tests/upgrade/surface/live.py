@@ -17,7 +17,7 @@ from tests.upgrade.json_paths import leaves
 from tests.upgrade.training import Training, gang_job, runtime, runtime_job
 
 # The values of these labels depend on what happened in the run.
-INCIDENTAL_LABELS = ("job_namespace", "method", "code", "resource", "reason", "le")
+INCIDENTAL_LABELS = ("job_namespace", "job_node", "method", "code", "resource", "reason", "le")
 
 
 @dataclass(frozen=True)
@@ -127,6 +127,8 @@ def exit_codes(commands, jobs):
 def metric_names(text):
     names = set()
     for family in text_string_to_metric_families(text):
+        if family.type == "counter":  # It may have no series yet, as when no node has failed.
+            names.add(f"{family.name}_total as a counter")
         for sample in family.samples:
             names.add(f"{sample.name} as a {family.type}")
             for label, value in sample.labels.items():
