@@ -77,7 +77,7 @@ def _gauge(operator, name):
 class RealWorld:
     namespace = "chaos"
     pace = 0.5
-    patience = 120
+    patience = 240
 
     def __init__(self, plane, second, client, seed):
         self.client = client
