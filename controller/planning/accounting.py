@@ -134,13 +134,14 @@ def _count_until_now(
 ) -> Usage:
     if state.terminal:
         return usage
-    usage = count_until(usage, steps, snapshot.now)
+    gpus = held_gpus(snapshot.pods)
+    # A first step would show that the time since the pods' start was no training, so that time is not stored yet.
+    if steps or usage.bucket is not Bucket.TRAINING or gpus != usage.gpus:
+        usage = count_until(usage, steps, snapshot.now)
     bucket = usage.bucket
     if state.suspended or bucket in (Bucket.QUEUED, Bucket.STARTING):
         bucket = Bucket.QUEUED if _is_queued(snapshot, state) else Bucket.STARTING
-    usage = replace(
-        usage, bucket=bucket, gpus=held_gpus(snapshot.pods), container_restarts=container_restarts(replicas)
-    )
+    usage = replace(usage, bucket=bucket, gpus=gpus, container_restarts=container_restarts(replicas))
     return _with_nodes(snapshot, usage) if bucket in WORKING else usage
 
 

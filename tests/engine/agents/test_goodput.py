@@ -87,6 +87,23 @@ async def test_a_hang_before_the_first_step_is_no_training(run):
     assert seconds.get(Bucket.TRAINING, 0) < 1
 
 
+@pytest.mark.parametrize("kind", ["PyTorchJob", "TrainJob"])
+async def test_the_time_before_the_first_step_is_starting_even_if_the_pods_start_is_stored_late(run):
+    run.gang.on_start = lambda rank: setattr(rank, "deadlocked", True)
+    run.submit(edit=with_gpus, progress_pattern=PATTERN, restart_scope="job")
+    await run.until(lambda: len(run.cluster.pods(run.name)) == run.size)
+    await run.stop_operator()
+    await asyncio.sleep(100)
+    await run.start_operator()
+    await asyncio.sleep(100)
+    for rank in run.gang.members:
+        rank.deadlocked = False
+    await reach(run, 10)
+
+    assert usage_of(run).seconds[Bucket.STARTING] == pytest.approx(200, abs=2)
+    assert_training_is_the_new_steps(run)
+
+
 async def test_a_crash_before_catching_up_leaves_the_furthest_step_to_be_reached(run):
     await start(run)
     await reach(run, 19)
