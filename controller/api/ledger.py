@@ -170,6 +170,8 @@ class PendingStop(Stored, frozen=True, kw_only=True):
     message: str
     pod: str = ""
     """For a disruption, the pod that was told to stop."""
+    silent: bool = False
+    """For a hang, that `silence-timeout` ran out, and not `progress-timeout`."""
     uncaught: bool = False
     """No process handled the checkpoint signal and one has exited anyway, so exits count as usual again."""
 

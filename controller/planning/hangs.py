@@ -27,7 +27,6 @@ from shunter.controller.planning.stacks import explain_hang
 STACKS_SECONDS = 15
 """How long the agents get to take their ranks' stacks."""
 _CRASHES_OF_A_LOOP = 3
-_SILENCE = "No rank wrote any output"
 _NOT_TRAINING = (ReplicaPhase.ABSENT, ReplicaPhase.UNSEEN, ReplicaPhase.PENDING, ReplicaPhase.STOPPING)
 
 
@@ -143,9 +142,9 @@ def _last_start(snapshot: Snapshot, replica: Replica) -> datetime | None:
 def detect_hang(snapshot: Snapshot, replicas: ReplicaStates, state: JobState) -> JobState:
     settings = snapshot.job.settings
     if is_over(until_progress_timeout(snapshot, replicas, state.ledger)):
-        message = f"Training reported no progress for {format_duration(settings.progress_timeout or 0)}"
+        silent, message = False, f"Training reported no progress for {format_duration(settings.progress_timeout or 0)}"
     elif is_over(until_silence_timeout(snapshot, replicas, state.ledger)):
-        message = f"{_SILENCE} for {format_duration(settings.silence_timeout or 0)}"
+        silent, message = True, f"No rank wrote any output for {format_duration(settings.silence_timeout or 0)}"
     else:
         return state
     if unreachable := unreachable_replica(snapshot, replicas.in_phase(ReplicaPhase.RUNNING)):
@@ -157,9 +156,10 @@ def detect_hang(snapshot: Snapshot, replicas: ReplicaStates, state: JobState) ->
     if any(is_running_command(each) and is_heard(snapshot, each) for each in with_agents(replicas)):
         # Taking the stacks kills the ranks, so the verdict is stored first.
         until = snapshot.now + timedelta(seconds=STACKS_SECONDS)
-        stop = PendingStop(reason=StopReason.HANG, since=snapshot.now, until=until, message=message)
+        stop = PendingStop(reason=StopReason.HANG, since=snapshot.now, until=until, message=message, silent=silent)
         return evolve(state, ledger=replace(state.ledger, pending_stop=stop))
-    return _end_hang(snapshot, replicas, state, Failure(cause=Cause.HANG, message=message, at=snapshot.now))
+    hang = Failure(cause=Cause.HANG, message=message, at=snapshot.now)
+    return _end_hang(snapshot, replicas, state, hang, silent=silent)
 
 
 def await_stacks(snapshot: Snapshot, replicas: ReplicaStates, state: JobState, stop: PendingStop) -> JobState:
@@ -169,11 +169,11 @@ def await_stacks(snapshot: Snapshot, replicas: ReplicaStates, state: JobState, s
         return state
     show_log = snapshot.options.failure_log is not FailureLog.OFF
     hang, stacks = explain_hang(members, stop.message, show_log=show_log)
-    state = _end_hang(snapshot, replicas, state, replace(hang, at=stop.since))
+    state = _end_hang(snapshot, replicas, state, replace(hang, at=stop.since), silent=stop.silent)
     return evolve(state, ledger=amend_last_incident(state.ledger, stacks=stacks))
 
 
-def _end_hang(snapshot: Snapshot, replicas: ReplicaStates, state: JobState, hang: Failure) -> JobState:
+def _end_hang(snapshot: Snapshot, replicas: ReplicaStates, state: JobState, hang: Failure, *, silent: bool) -> JobState:
     """The other ranks are stuck too, so all of them restart, whatever the restart scope."""
     job = snapshot.job
     leader = next((group for group in job.groups if group.name in job.running_groups), None)
@@ -181,7 +181,7 @@ def _end_hang(snapshot: Snapshot, replicas: ReplicaStates, state: JobState, hang
     if action in (PodFailureAction.COUNT, PodFailureAction.IGNORE) and can_restart(job, state.ledger):
         return restart_job(snapshot, replicas, state, hang, charged=True)
     message, groups = "The job hung and may not restart", [leader.name] if leader else []
-    detail = EndReason.SILENCE_TIMEOUT if hang.message.startswith(_SILENCE) else ""
+    detail = EndReason.SILENCE_TIMEOUT if silent else ""
     return fail_job(
         snapshot, state, EndReason.PROGRESS_TIMEOUT, message, detail=detail, cause=hang, groups=groups, stop_pods=True
     )
