@@ -1,4 +1,4 @@
-"""Measure Shunter from outside, on loopback. Run it on an otherwise idle machine; it takes about 50 minutes."""
+"""Measure Shunter from outside, on loopback. Run it on an otherwise idle machine; it takes about 100 minutes."""
 
 import argparse
 import os
@@ -9,6 +9,10 @@ from pathlib import Path
 import anyio
 
 from benchmarks import agent_cost, chart, comparison, recovery, restarts, scaling
+from benchmarks.goodput import chart as goodput_chart
+from benchmarks.goodput.results import print_results
+from benchmarks.goodput.schedule import schedule
+from benchmarks.goodput.subjects import run_all
 from tests.support.node.host import ClusterError
 
 PARTS = (
@@ -22,6 +26,7 @@ PARTS = (
     "agents",
     "agent-cost",
     *recovery.PARTS,
+    "goodput",
 )
 
 
@@ -43,15 +48,27 @@ async def measure(part, options):
             await scaling.tenfold()
 
 
+def measure_goodput(options):
+    runs = run_all(schedule(options.seed), options.cut_off)
+    print_results(runs)
+    if options.goodput_chart:
+        options.goodput_chart.write_text(goodput_chart.draw(runs))
+
+
 def main():
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("parts", nargs="*", metavar="PART", help=f"any of {', '.join(PARTS)}; all by default")
     parser.add_argument("--runs", type=int, default=5, help="how many runs each median is of")
     parser.add_argument("--chart", type=Path, metavar="FILE", help="draw the start times as SVG")
     parser.add_argument("--hangs", type=int, default=20, help="how many hangs hung-rank causes")
+    parser.add_argument("--seed", type=int, default=1, help="picks goodput's schedule of faults")
+    parser.add_argument(
+        "--cut-off", type=int, default=600, metavar="SECONDS", help="how long goodput awaits a recovery"
+    )
+    parser.add_argument("--goodput-chart", type=Path, metavar="FILE", help="draw goodput's runs as SVG")
     options = parser.parse_args()
-    if min(options.runs, options.hangs) < 1 or set(options.parts) - set(PARTS):
-        parser.error(f"it takes at least 1 run, and parts out of {', '.join(PARTS)}")
+    if min(options.runs, options.hangs, options.cut_off) < 1 or set(options.parts) - set(PARTS):
+        parser.error(f"it takes counts and times of at least 1, and parts out of {', '.join(PARTS)}")
     print(f"{os.cpu_count()} cores, load {os.getloadavg()[0]:.1f}, Python {sys.version.split()[0]}\n", flush=True)
     parts = options.parts or PARTS
     for part in (each for each in parts if each not in recovery.PARTS):
@@ -59,14 +76,16 @@ def main():
             subprocess.run([sys.executable, "-m", f"benchmarks.{part}"], check=True)
         elif part == "agent-cost":
             agent_cost.cost(options.runs)
+        elif part == "goodput":
+            measure_goodput(options)
         else:
             anyio.run(measure, part, options, backend_options={"use_uvloop": True})
     if on_real_nodes := [part for part in parts if part in recovery.PARTS]:
-        try:
-            recovery.measure(on_real_nodes, runs=options.runs, hangs=options.hangs)
-        except ClusterError as error:
-            sys.exit(f"{', '.join(on_real_nodes)}: {error}")
+        recovery.measure(on_real_nodes, runs=options.runs, hangs=options.hangs)
 
 
 if __name__ == "__main__":
-    main()
+    try:
+        main()
+    except ClusterError as error:
+        sys.exit(str(error))

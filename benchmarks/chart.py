@@ -3,6 +3,7 @@
 from html import escape
 
 from benchmarks.comparison import BURST, LATENCY, WIDE
+from benchmarks.svg import picture
 
 _LABELS, _BARS, _ROW = 150, 420, 20
 
@@ -20,6 +21,4 @@ def draw(medians):
             parts.append(f'<rect x="{_LABELS}" y="{y - 12}" width="{width}" height="15" fill="{colour}"/>')
             parts.append(f'<text x="{_LABELS + width + 6}" y="{y}">{figure:.3g}</text>')
         y += _ROW // 2
-    size = f'width="{_LABELS + _BARS + 60}" height="{y + 4}"'
-    opening = f'<svg xmlns="http://www.w3.org/2000/svg" {size} font-family="sans-serif" font-size="13" fill="#1f2328">'
-    return "\n".join([opening, f'<rect {size} fill="white"/>', *parts, "</svg>\n"])
+    return picture(_LABELS + _BARS + 60, y + 4, parts)

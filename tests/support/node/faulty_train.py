@@ -10,6 +10,7 @@ import runpy
 import signal
 import threading
 import time
+from datetime import timedelta
 from pathlib import Path
 
 import resumable
@@ -18,6 +19,7 @@ from torch import distributed
 SHARED = resumable.CHECKPOINT.parent
 RANK = int(os.environ["RANK"])
 ATTEMPT = int(os.environ.get("SHUNTER_ATTEMPT", "0"))
+COLLECTIVE_TIMEOUT = timedelta(seconds=int(os.environ.get("COLLECTIVE_TIMEOUT_SECONDS", "1800")))
 
 
 def note(event, **details):
@@ -46,7 +48,7 @@ def init_process_group(backend, original=distributed.init_process_group):
     note("rendezvous")
     if is_ordered("miss-rendezvous"):
         deadlock()
-    original(backend)
+    original(backend, timeout=COLLECTIVE_TIMEOUT)
 
 
 def take_step(training, original=resumable.Training.take_step):

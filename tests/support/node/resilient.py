@@ -37,7 +37,7 @@ def resilient_job(built_in, hint, kind="PyTorchJob", **options):
 class ResilientJob(SharedFolder):
     """`manifest` and `templates` can be edited until `create`. With the default `pace`, there is time for faults."""
 
-    def __init__(self, namespace, kind, *, pace=PACE_SECONDS, gpus=0, checkpoint_every=5):
+    def __init__(self, namespace, kind, *, pace=PACE_SECONDS, gpus=0, checkpoint_every=5, **variables):
         self.namespace, self.kind, built_in = namespace, kind, namespace.cluster
         rendered = list(yaml.safe_load_all(namespace.kubectl("kustomize", EXAMPLE)))
         own = {each["kind"]: each for each in rendered if each["metadata"]["name"] == "resilient-example"}
@@ -55,7 +55,7 @@ class ResilientJob(SharedFolder):
             self.manifest = own[kind]
             self.templates = templates(self.manifest)
         self.name = self.manifest["metadata"]["name"]
-        variables = {"STEPS": STEPS, "STEP_SECONDS": 0, "CHECKPOINT_EVERY": checkpoint_every}
+        variables = {"STEPS": STEPS, "STEP_SECONDS": 0, "CHECKPOINT_EVERY": checkpoint_every} | variables
         for template in self.templates:
             container = template["spec"]["containers"][0]
             container["command"] = COMMAND
