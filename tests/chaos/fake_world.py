@@ -9,6 +9,7 @@ import types
 from contextlib import redirect_stdout, suppress
 
 import anyio
+from structlog.testing import LogCapture
 
 from shunter.controller.operator import LeaderElection
 from shunter.controller.progress.estimates import TimeLeft
@@ -24,7 +25,15 @@ from tests.support.fake.controller import no_busy_loops, no_crashes, running_con
 from tests.support.fake.server import FakeTransport
 from tests.support.virtual_time import run_virtual
 
-_NOT_THE_OPERATORS = (type, types.ModuleType, asyncio.AbstractEventLoop, asyncio.Future, FakeTransport, Metrics)
+_NOT_THE_OPERATORS = (
+    type,
+    types.ModuleType,
+    asyncio.AbstractEventLoop,
+    asyncio.Future,
+    FakeTransport,
+    Metrics,
+    LogCapture,
+)
 _CACHES_OF_FIXED_SIZE = (TimeLeft,)
 _TIMINGS = LeaseTimings(retry=4)
 _SILENCE = faults.Fault(delay=1000, lands=False)
