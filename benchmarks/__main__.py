@@ -1,4 +1,4 @@
-"""Measure Shunter from outside, on loopback. Run it on an otherwise idle machine; it takes about 100 minutes."""
+"""Measure Shunter from outside, on loopback. Run it on an otherwise idle machine; it takes over two hours."""
 
 import argparse
 import os

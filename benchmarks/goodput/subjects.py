@@ -1,8 +1,6 @@
-"""Taking each subject through the schedule, on a cluster of its own."""
+"""Taking each subject through the schedule, on the tests' cluster of three nodes."""
 
-import multiprocessing
 import time
-from concurrent.futures import ProcessPoolExecutor
 from typing import NamedTuple
 
 from benchmarks.goodput.schedule import CHECKPOINT_EVERY, Fault, Kind, last_step
@@ -14,12 +12,10 @@ from tests.support.node.built_in import TIME_LIMIT_SECONDS, running_cluster
 from tests.support.node.release import Release
 from tests.support.node.resilient import resilient_job
 
-DEFAULT, SCOPE_JOB, AGENT = SUBJECTS = ("Kubeflow's default", "Scope job", "The agent")
+AGENT, SCOPE_JOB, DEFAULT = SUBJECTS = ("The agent", "Scope job", "Kubeflow's default")
 STEP_SECONDS = 0.5
 COLLECTIVE_TIMEOUT_SECONDS = 120
 SILENCE_TIMEOUT_SECONDS = 45
-_STAGGER_SECONDS = 25
-_SET_UP_SECONDS = 1200
 
 
 class Blow(NamedTuple):
@@ -38,33 +34,26 @@ class Run(NamedTuple):
 
 
 def run_all(faults, cut_off):
-    """The subjects run side by side, since most of their time is spent waiting."""
-    context = multiprocessing.get_context("spawn")
-    with context.Manager() as manager, ProcessPoolExecutor(len(SUBJECTS), context) as pool:
-        ready = manager.Barrier(len(SUBJECTS), timeout=_SET_UP_SECONDS)
-        runs = {subject: pool.submit(_run, subject, faults, cut_off, ready) for subject in SUBJECTS}
-        return {subject: run.result() for subject, run in runs.items()}
-
-
-def _run(subject, faults, cut_off, ready):
+    """The subjects take turns, since one that loads PyTorch would slow the steps of another."""
     with running_cluster() as cluster:
         # A single replica leaves two nodes that can be drained or killed without disturbing the operator.
         Release(cluster).install({"replicas": 1})
-        options = {"pace": STEP_SECONDS, "gpus": 1, "checkpoint_every": CHECKPOINT_EVERY}
-        variables = {"STEPS": last_step(faults), "COLLECTIVE_TIMEOUT_SECONDS": COLLECTIVE_TIMEOUT_SECONDS}
-        with resilient_job(cluster, "goodput", **options, **variables) as job:
-            job.manifest["metadata"]["annotations"] = _settings(subject, job.manifest["metadata"]["annotations"])
-            ready.wait()
-            # Loading PyTorch fills the cores, so the subjects should not all restart at once.
-            time.sleep(SUBJECTS.index(subject) * _STAGGER_SECONDS)
-            submitted_at = time.time()
-            job.create()
-            blows = [_suffer(subject, cluster, job, fault, cut_off) for fault in faults]
-            _await_step(job, last_step(faults), cut_off)
-            usage = load_ledger(job.wait_for_end()["status"]["shunter"]).usage
-            steps = [(entry["time"], entry["step"]) for entry in job.journal("step", rank=0)]
-            starts = [entry["time"] for entry in job.journal("rendezvous", rank=0)]
-            return Run(list(spans(submitted_at, steps, starts)), blows, usage)
+        return {subject: _run(subject, cluster, faults, cut_off) for subject in SUBJECTS}
+
+
+def _run(subject, cluster, faults, cut_off):
+    options = {"pace": STEP_SECONDS, "gpus": 1, "checkpoint_every": CHECKPOINT_EVERY}
+    variables = {"STEPS": last_step(faults), "COLLECTIVE_TIMEOUT_SECONDS": COLLECTIVE_TIMEOUT_SECONDS}
+    with resilient_job(cluster, "goodput", **options, **variables) as job:
+        job.manifest["metadata"]["annotations"] = _settings(subject, job.manifest["metadata"]["annotations"])
+        submitted_at = time.time()
+        job.create()
+        blows = [_suffer(subject, cluster, job, fault, cut_off) for fault in faults]
+        _await_step(job, last_step(faults), cut_off)
+        usage = load_ledger(job.wait_for_end()["status"]["shunter"]).usage
+        steps = [(entry["time"], entry["step"]) for entry in job.journal("step", rank=0)]
+        starts = [entry["time"] for entry in job.journal("rendezvous", rank=0)]
+        return Run(list(spans(submitted_at, steps, starts)), blows, usage)
 
 
 def _settings(subject, of_the_example):
