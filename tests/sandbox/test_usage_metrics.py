@@ -2,6 +2,7 @@
 
 from datetime import UTC, datetime
 
+import pytest
 from prometheus_client.parser import text_string_to_metric_families
 
 from shunter.controller.api.ledger import load_ledger
@@ -53,4 +54,5 @@ def test_a_change_of_leader_counts_nothing_twice(manual_namespace, start_operato
 
     whole = recorded_at(datetime.now(UTC))
     assert whole - gap - 0.01 <= first + total(new, "shunter_gpu_seconds_total") <= whole + 0.01
-    assert (ends(old), line["outcome"], sum(line["gpu_seconds"].values())) == ([], "Failed", whole)
+    assert (ends(old), line["outcome"]) == ([], "Failed")
+    assert sum(line["gpu_seconds"].values()) == pytest.approx(whole)
