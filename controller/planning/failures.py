@@ -170,9 +170,9 @@ def witness_of(replica: Replica, crash: Crash) -> Agent | None:
     return agent if agent.exit.code == crash.exit.exit_code and not agent.terminating else None
 
 
-def unreachable_replica(snapshot: Snapshot, running: Iterable[Replica]) -> FailedReplica | None:
-    """Return a replica whose node has stopped responding. Kubernetes takes minutes to call that a disruption."""
-    return next((on_lost_node(snapshot, each) for each in running if each.pod and is_unreachable(each.pod)), None)
+def unreachable_replicas(snapshot: Snapshot, running: Iterable[Replica]) -> list[FailedReplica]:
+    """Return the replicas whose nodes have stopped responding. Kubernetes takes minutes to call that a disruption."""
+    return [on_lost_node(snapshot, each) for each in running if each.pod and is_unreachable(each.pod)]
 
 
 def on_lost_node(snapshot: Snapshot, replica: Replica) -> FailedReplica:

@@ -14,7 +14,7 @@ from shunter.controller.api.state import EndReason, JobState
 from shunter.controller.api.values import format_duration
 from shunter.controller.planning.agents import is_heard, is_running_command, may_answer, with_agents
 from shunter.controller.planning.clocks import is_over, latest, observed_time_left
-from shunter.controller.planning.failures import unreachable_replica
+from shunter.controller.planning.failures import unreachable_replicas
 from shunter.controller.planning.ledger_updates import amend_last_incident
 from shunter.controller.planning.node_timeout import has_silent_agent
 from shunter.controller.planning.pod_phases import ReplicaPhase
@@ -147,9 +147,9 @@ def detect_hang(snapshot: Snapshot, replicas: ReplicaStates, state: JobState) ->
         silent, message = True, f"No rank wrote any output for {format_duration(settings.silence_timeout or 0)}"
     else:
         return state
-    if unreachable := unreachable_replica(snapshot, replicas.in_phase(ReplicaPhase.RUNNING)):
+    if unreachable := unreachable_replicas(snapshot, replicas.in_phase(ReplicaPhase.RUNNING)):
         # A node that vanishes closes no connection, so its peers hang. That is a disruption, and is charged as one.
-        state = strategy_of(snapshot.job).recover(snapshot, replicas, state, [unreachable])
+        state = strategy_of(snapshot.job).recover(snapshot, replicas, state, unreachable)
         return evolve(state, ledger=replace(state.ledger, stop_pods=True)) if state.terminal else state
     if has_silent_agent(snapshot, replicas):
         return state

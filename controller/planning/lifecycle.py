@@ -11,7 +11,7 @@ from shunter.controller.api.state import EndReason, JobState, TerminalCondition
 from shunter.controller.api.values import shorten
 from shunter.controller.planning.agents import awaits_first_word, current_attempt, until_finished
 from shunter.controller.planning.checkpoints import await_checkpoint, planned_stop
-from shunter.controller.planning.failures import failed_replica, unreachable_replica
+from shunter.controller.planning.failures import failed_replica, unreachable_replicas
 from shunter.controller.planning.hangs import await_stacks
 from shunter.controller.planning.in_place import advance_barrier
 from shunter.controller.planning.ledger_updates import record_observations, record_suspension
@@ -145,8 +145,8 @@ def _recover(snapshot: Snapshot, replicas: ReplicaStates, state: JobState) -> Jo
     failed = [*lost_replicas(snapshot, replicas), *failed]
     # If even the first has only lost its connection, then so have all, and the real cause is among the other pods.
     unexplained = bool(failed) and may_be_aftermath(failed[0].failure)
-    if unexplained and (unreachable := unreachable_replica(snapshot, replicas.in_phase(ReplicaPhase.RUNNING))):
-        failed, unexplained = [unreachable, *failed], False
+    if unexplained and (unreachable := unreachable_replicas(snapshot, replicas.in_phase(ReplicaPhase.RUNNING))):
+        failed, unexplained = [*unreachable, *failed], False
     if failed and failed[0].replica.command_failed:
         unexplained |= awaits_first_word(snapshot, replicas)
 

@@ -88,18 +88,20 @@ def lost_replicas(snapshot: Snapshot, replicas: ReplicaStates) -> list[FailedRep
         return []
     timeout, lost = snapshot.job.settings.node_timeout or 0, []
     witnessed_since = _witnessed_since(snapshot, replicas)
-    for replica in replicas.in_phase(*LIVE):
-        pod, agent = replica.pod, replica.agent
-        if pod is None or pod.uid not in timed_out:
+    live = [(each, each.pod) for each in replicas.in_phase(*LIVE) if each.pod and each.pod.agent_mode]
+    is_stale = {pod.node: _is_lease_stale(snapshot, pod.node) for _, pod in live if pod.uid in timed_out}
+    for replica, pod in live:
+        agent, stale = replica.agent, is_stale.get(pod.node)
+        # The agents of one node fall silent a moment apart. Giving them up one by one would restart the job each time.
+        if stale and not is_heard(snapshot, replica):
+            lost.append(on_lost_node(snapshot, replica))
+        if stale is not False or pod.uid not in timed_out:
             continue
-        stale = _is_lease_stale(snapshot, pod.node)
         patience = max(timeout, RECONNECT_SECONDS) if agent and agent.relay_lost_at else timeout
         left = observed_time_left(snapshot, patience, latest(timed_out[pod.uid], witnessed_since))
         # An agent that we have never heard may be kept from us by a network policy, as its replacement would be.
         fell_silent = agent is not None and witnessed_since is not None and is_over(left)
-        if stale:
-            lost.append(on_lost_node(snapshot, replica))
-        elif stale is False and fell_silent and replica.phase is ReplicaPhase.RUNNING:
+        if fell_silent and replica.phase is ReplicaPhase.RUNNING:
             message = f"its agent did not answer for {format_duration(patience)}"
             failure = failed_replica(snapshot, replica).failure
             failure = replace(failure, cause=Cause.DISRUPTION, reason=AGENT_LOST, message=message)

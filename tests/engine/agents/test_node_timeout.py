@@ -4,7 +4,8 @@ import asyncio
 
 import pytest
 
-from tests.support.fake import faults
+from tests.support.fake import faults, pod_status
+from tests.support.fake.agent_nodes import rank_of
 
 one_kind = pytest.mark.parametrize("kind", ["PyTorchJob"])
 
@@ -38,6 +39,31 @@ async def test_a_job_whose_nodes_all_die_is_replaced_whole(run):
         run.agent(rank).cut_power()
     await run.trains(attempt=1, within=40)
     assert (run.retries, run.disruptions) == (0, 1)
+
+
+async def start_with_two_ranks_on_a_node(run, **settings):
+    run.nodes.node_for = lambda pod: "shared" if rank_of(pod) > 0 and len(run.nodes.pods) < 3 else None
+    await run.start(**settings)
+    return run.agent(1), run.agent(2)
+
+
+@pytest.mark.parametrize("noticed_by", ["node-timeout", "silence-timeout", "a peer's crash"])
+async def test_a_dead_node_is_one_incident_however_many_ranks_it_ran(run, noticed_by):
+    silence = {"silence_timeout": "45s"} if noticed_by == "silence-timeout" else {}
+    first, second = await start_with_two_ranks_on_a_node(run, node_timeout="60s", **silence)
+    first.agent_reaches_operator = False
+    await asyncio.sleep(4)
+    first.cut_power()
+    second.cut_power()
+    if noticed_by != "node-timeout":
+        await asyncio.sleep(40)
+        for pod in (first, second):
+            run.cluster.kubelet.report(pod.current, pod_status.unreachable)
+    if noticed_by == "a peer's crash":
+        run.gang.rank(0).lose_peer()
+    await run.trains(attempt=1, within=70)
+    assert [each["first"]["reason"] for each in run.ledger["incidents"]] == ["NodeLost"]
+    assert (run.retries, run.disruptions, run.ledger["nodeFaults"]) == (0, 1, {"shared": 1})
 
 
 @one_kind

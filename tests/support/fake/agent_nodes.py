@@ -26,7 +26,7 @@ def rank_of(pod):
 
 
 class AgentNodes:
-    """Each pod gets a node of its own, a moment after it is created."""
+    """Each pod gets a node a moment after it is created, and by default one of its own."""
 
     def __init__(self, cluster):
         self.cluster = cluster
@@ -35,6 +35,7 @@ class AgentNodes:
         self.latency = lambda: 0.001
         self.has_room = True
         self.may_start = lambda pod: True
+        self.node_for = lambda pod: None
         self.gangs = {}
         """By their job's name."""
         self.pods = []
@@ -73,7 +74,7 @@ class AgentNodes:
                 pod.tick()
 
     def _start(self, body):
-        metadata, node = body["metadata"], f"node-{len(self.pods)}"
+        metadata, node = body["metadata"], self.node_for(body) or f"node-{len(self.pods)}"
         del self._pending[metadata["uid"]]
         current = self.cluster.store.find(PODS, metadata["namespace"], metadata["name"])
         if not (current and current["metadata"]["uid"] == metadata["uid"]):
