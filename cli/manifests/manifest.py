@@ -36,7 +36,7 @@ class Place:
     def find(self, path: str) -> int:
         """Return the line of a path such as `spec.roles[Worker].containers[0]`, or of its nearest parent."""
         # A key may itself hold dots or brackets, so the path is matched against the keys rather than split.
-        for key in sorted(self.within, key=len, reverse=True):
+        for key in sorted((key for key in self.within if key in path), key=len, reverse=True):
             for step in (key, f".{key}", f"[{key}]"):
                 rest = path.removeprefix(step)
                 if rest != path and rest[:1] in ("", ".", "["):

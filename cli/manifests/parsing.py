@@ -6,6 +6,7 @@ import re
 from bisect import bisect
 from collections.abc import Callable, Iterator
 from contextlib import suppress
+from dataclasses import dataclass
 from typing import Any, NamedTuple
 
 import yaml
@@ -15,6 +16,9 @@ from shunter.cli.manifests.manifest import ParseError, Place, Remark
 from shunter.cli.manifests.scalars import as_json, as_key, resolve
 
 MAX_DEPTH = 100
+MAX_LINES = 500_000
+MAX_VALUES = 200_000
+"""In one file, counting every key, scalar, list and mapping. Each costs far more time and memory than its few bytes."""
 MAX_ALIASED_SIZE = 8 << 20
 """How much all the aliases of a file may stand for, counting each character as 1 and each value as 32 more."""
 
@@ -35,6 +39,23 @@ class ParsedDocument(NamedTuple):
     remarks: list[Remark]
 
 
+class _TooManyValuesError(ParseError):
+    pass
+
+
+@dataclass(slots=True)
+class _Totals:
+    """What all the documents of one file have come to so far."""
+
+    values: int = 0
+    aliased_size: int = 0
+
+    def count_value(self, line: int) -> None:
+        self.values += 1
+        if self.values > MAX_VALUES:
+            raise _TooManyValuesError(line, f"the file has more than {MAX_VALUES:,} keys and values; split it")
+
+
 class _Reader(yaml.reader.Reader):
     def check_printable(self, data: str) -> None:
         """Leave this check to the parsers, because a JSON string may hold characters that YAML forbids."""
@@ -52,13 +73,15 @@ def decode(data: bytes) -> str:
 
 def parse_documents(text: str) -> list[ParsedDocument]:
     """As in kubectl, text that begins with a brace is tried as JSON first, and two objects settle that it is JSON."""
+    if text.count("\n") > MAX_LINES:
+        raise ParseError(MAX_LINES + 1, f"the file has more than {MAX_LINES:,} lines; split it")
     if not text.lstrip().startswith("{"):
         return list(_yaml_documents(text))
     documents: list[ParsedDocument] = []
     try:
         documents.extend(_json_documents(text))
-    except ParseError:
-        if len(documents) < 2:
+    except ParseError as error:
+        if len(documents) < 2 and not isinstance(error, _TooManyValuesError):
             with suppress(ParseError):
                 return list(_yaml_documents(text))
         raise
@@ -68,12 +91,14 @@ def parse_documents(text: str) -> list[ParsedDocument]:
 def _json_documents(text: str) -> Iterator[ParsedDocument]:
     """The standard library's Python scanner lets us see where each value starts, which its C scanner does not."""
     line_ends = [match.start() for match in re.finditer("\n", text)]
+    totals = _Totals()
 
     def node_at(index: int, value: Any) -> yaml.Node:
         if isinstance(value, str):
             # Go reads the escape of half a surrogate pair as the replacement character.
             value = re.sub("[\ud800-\udfff]", "\ufffd", value)
         mark = yaml.Mark("", index, bisect(line_ends, index), 0, None, 0)
+        totals.count_value(mark.line + 1)
         if isinstance(value, list):
             return yaml.SequenceNode("", value, mark)
         if not isinstance(value, tuple):
@@ -95,8 +120,9 @@ def _json_documents(text: str) -> Iterator[ParsedDocument]:
     end = 0
     while found := _NOT_SPACE.search(text, end):
         try:
-            plain.raw_decode(text, found.start())  # The Python scanner alone would accept digits of other scripts.
             node, end = decoder.raw_decode(text, found.start())
+            # The Python scanner would accept digits of other scripts. The C scanner has no limit, so it comes second.
+            plain.raw_decode(text, found.start())
         except json.JSONDecodeError as error:
             raise ParseError(error.lineno, f"not valid JSON: {error.msg.removesuffix(' at')}") from None
         except (RecursionError, ValueError) as error:
@@ -108,22 +134,24 @@ def _json_documents(text: str) -> Iterator[ParsedDocument]:
 class _Loader(Composer, yaml.CSafeLoader):
     """Runs PyYAML's Python composer over libyaml's parser, because the C composer has no place to check limits."""
 
-    def __init__(self, text: str, first_line: int, aliased_size: int) -> None:
+    def __init__(self, text: str, first_line: int, totals: _Totals) -> None:
         yaml.CSafeLoader.__init__(self, text)
         Composer.__init__(self)
-        self.first_line, self.aliased_size, self.depth, self.size = first_line, aliased_size, 0, 0
+        self.first_line, self.totals, self.depth, self.size = first_line, totals, 0, 0
 
     def compose_node(self: Any, parent: Any, index: Any) -> Any:
         event, size_before = self.peek_event(), self.size
         line = self.first_line + event.start_mark.line
+        self.totals.count_value(line)
         if self.depth > MAX_DEPTH:
             raise ParseError(line, _TOO_DEEP)
         if isinstance(event, yaml.AliasEvent):
             node: Any = Composer.compose_node(self, parent, index)
             if not node.end_mark:
                 raise ParseError(line, f"*{event.anchor!s:.100} is inside its own anchor")
-            self.size, self.aliased_size = self.size + node.size, self.aliased_size + node.size
-            if self.aliased_size > MAX_ALIASED_SIZE:
+            self.size += node.size
+            self.totals.aliased_size += node.size
+            if self.totals.aliased_size > MAX_ALIASED_SIZE:
                 raise ParseError(line, f"the aliases expand to more than {MAX_ALIASED_SIZE >> 20} MiB")
             return node
         # Unlike PyYAML, kubectl lets an anchor be defined again, and has its own rules for a scalar without a tag.
@@ -139,12 +167,14 @@ class _Loader(Composer, yaml.CSafeLoader):
 def _yaml_documents(text: str) -> Iterator[ParsedDocument]:
     """kubectl cuts the text at each line that begins with `---`, and reads only the first document of each part."""
     parts = ["", *_SEPARATOR.split(text.replace("\r\n", "\n").removesuffix("\n") + "\n")]
-    next_line, aliased_size = 1, 0
+    next_line, totals = 1, _Totals()
     for after_separator, chunk in zip(parts[::2], parts[1::2], strict=True):
         first_line, next_line = next_line, next_line + chunk.count("\n") + 1
         if after_separator.strip()[:1] not in ("", "#"):
             raise ParseError(first_line - 1, "only a comment may follow '---' on its line")
-        loader: Any = _Loader(chunk, first_line, aliased_size)
+        if not chunk:
+            continue
+        loader: Any = _Loader(chunk, first_line, totals)
         try:
             if not loader.check_node():
                 continue
@@ -154,7 +184,7 @@ def _yaml_documents(text: str) -> Iterator[ParsedDocument]:
         except yaml.reader.ReaderError as error:
             line = first_line + chunk.encode().count(b"\n", 0, error.position)
             raise ParseError(line, "a control character; if this file is text, save it as UTF-8") from None
-        document, aliased_size, has_more = _construct(root, first_line), loader.aliased_size, True
+        document, has_more = _construct(root, first_line), True
         with suppress(yaml.YAMLError):
             has_more = loader.check_node()
         if has_more:

@@ -3,16 +3,18 @@
 import codecs
 import json
 import subprocess
+import tracemalloc
 
 import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from shunter.cli.manifests import ManifestError, read_manifests
+from shunter.cli.manifests import ManifestError, parsing, read_manifests
 from shunter.cli.manifests.manifest import MAX_FILE_BYTES
 from shunter.cli.manifests.reading import parse_manifests
 from shunter.cli.manifests.writing import dump_yaml
 from shunter.sandbox.programs import ensure_programs
+from tests.cli.commands import invoke
 
 
 def thing(name="a", rest="spec: {note: héllo 日本 🚂}\n"):
@@ -220,12 +222,69 @@ def _chain(link):
         (_chain("[{0}]"), "nested more than 100"),
         (_chain("[{0}, {0}, {0}]"), "aliases expand to more than 8 MiB"),
         (thing(rest=f"a: &a {'x' * 100_000}\nb: [{'*a, ' * 100}]\n"), "aliases expand to more than 8 MiB"),
+        ("---\n" * 2_000_000, "more than 500,000 lines"),
+        (json_thing(spec="[" + "1,\n" * 2_000_000 + "1]"), "more than 500,000 lines"),
     ],
-    ids=["size", "YAML depth", "open JSON", "JSON depth", "depth by aliases", "alias tree", "aliased text"],
+    ids=[
+        "size",
+        "YAML depth",
+        "open JSON",
+        "JSON depth",
+        "depth by aliases",
+        "alias tree",
+        "aliased text",
+        "---",
+        "\\n",
+    ],
 )
 def test_file_past_a_limit_is_refused(content, cause):
     with pytest.raises(ManifestError, match=cause):
         bodies(content)
+
+
+FEW_VALUES = 1000
+CROWDED = {
+    "YAML list": lambda: thing(rest="a: [" + "1," * 3_500_000 + "]\n"),
+    "YAML block": lambda: thing(rest="a:\n" + "- 1\n" * 400_000),
+    "YAML keys": lambda: thing(rest="a: {" + "k," * 3_500_000 + "}\n"),
+    "YAML documents": lambda: "[1,1,1,1,1,1,1,1,1,1,1,1,1,1,1,1,1,1,1,1,1,1,1,1,1,1,1,1,1,1]\n---\n" * 20_000,
+    "JSON list": lambda: json_thing(spec="[" + "1," * 3_500_000 + "1]"),
+    "JSON lists": lambda: json_thing(spec="[" + "[]," * 2_500_000 + "1]"),
+    "JSON stream": lambda: "{}" * 3_500_000,
+}
+
+
+@pytest.mark.parametrize("case", CROWDED)
+def test_work_on_a_file_of_millions_of_values_ends_at_the_limit(case, monkeypatch):
+    monkeypatch.setattr(parsing, "MAX_VALUES", FEW_VALUES)
+    content = encoded(CROWDED[case]())
+    tracemalloc.start()
+    try:
+        with pytest.raises(ManifestError, match="more than 1,000 keys and values; split it"):
+            bodies(content)
+        peak = tracemalloc.get_traced_memory()[1]
+    finally:
+        tracemalloc.stop()
+    # A few copies of the text are needed. A node for each value would take a hundred times its size.
+    assert peak < 6 * len(content) + 2000 * FEW_VALUES
+
+
+@pytest.mark.parametrize("write", [json.dumps, lambda body: dump_yaml([body])], ids=["JSON", "YAML"])
+def test_file_with_just_as_many_values_as_the_limit_is_read(write, monkeypatch):
+    body = {"apiVersion": "v1", "kind": "Thing", "a": [1] * (FEW_VALUES - 7)}
+    monkeypatch.setattr(parsing, "MAX_VALUES", FEW_VALUES)
+    assert bodies(write(body)) == [body]
+    with pytest.raises(ManifestError, match="keys and values"):
+        bodies(write(body | {"a": [*body["a"], 1]}))
+
+
+@pytest.mark.parametrize("command", ["lint", "render", "submit", "sandbox run"])
+def test_every_command_that_reads_manifests_has_the_limit(command, monkeypatch):
+    monkeypatch.setattr(parsing, "MAX_VALUES", FEW_VALUES)
+    result = invoke(*command.split(), "-", input=thing(rest=f"a: {[1] * FEW_VALUES}\n"))
+    assert result.exit_code == 1
+    assert "<stdin>:5: " in result.output
+    assert "more than 1,000 keys and values" in result.output
 
 
 def test_path_that_gives_no_file_is_named(tmp_path):
