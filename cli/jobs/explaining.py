@@ -12,7 +12,7 @@ from shunter.cli.jobs.terminal import Paragraph, heading, print_paragraphs
 from shunter.controller.api.description import ReplicaId
 from shunter.controller.api.ledger import Incident, Ledger, Phase
 from shunter.controller.api.values import JsonObject, shorten
-from shunter.controller.planning.log_tail import one_line, plain_text
+from shunter.controller.planning.log_tail import one_line, plain_lines
 from shunter.controller.view.costs import describe_incident_cost, fault_cost
 from shunter.controller.view.explanation import Explanation, stack_heading
 from shunter.controller.view.job import JobView, brief_duration, replica_name
@@ -75,7 +75,7 @@ def _paragraphs(explanation: Explanation, commands: Mapping[str, str] | None) ->
             yield "  ", Text(one_line(f"{explanation.incident.checkpoint}."))
         if cost := explanation.describe_cost():
             yield "  ", Text(cost)
-        yield from (("  | ", Text(line, no_wrap=True)) for line in plain_text(failure.log).splitlines()[-LOG_LINES:])
+        yield from (("  | ", Text(line, no_wrap=True)) for line in plain_lines(failure.log)[-LOG_LINES:])
     if explanation.incident:
         yield from _stacks(explanation.incident)
     yield from _earlier(explanation, commands)

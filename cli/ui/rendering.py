@@ -7,7 +7,7 @@ from markupsafe import Markup
 
 from shunter.cli.ui.job_cache import job_key
 from shunter.controller.api.values import counted, format_time
-from shunter.controller.planning.log_tail import plain_text
+from shunter.controller.planning.log_tail import plain_lines, plain_text
 from shunter.controller.view.costs import duration, gpu_hours, percent
 from shunter.controller.view.explanation import stack_heading
 from shunter.controller.view.job_report import BUCKET_MEANINGS
@@ -23,7 +23,7 @@ def template_environment() -> Environment:
         lstrip_blocks=True,
         auto_reload=False,
     )
-    writers = (counted, duration, format_time, gpu_hours, job_key, local_time, percent, stack_heading)
+    writers = (counted, duration, format_time, gpu_hours, job_key, local_time, percent, plain_lines, stack_heading)
     environment.filters.update({each.__name__: each for each in writers})
     environment.globals["BUCKET_MEANINGS"] = BUCKET_MEANINGS
     return environment

@@ -34,7 +34,13 @@ _LOST_CONNECTION = re.compile(
     re.IGNORECASE,
 )
 _EXCEPTION = re.compile(r"(\[\w+\]: ?)?[\w.]{1,200}(Error|Exception)(:|$)")
-_ESCAPE_SEQUENCE = re.compile(r"\x1b(\[[0-?]*[ -/]*[@-~]|\][^\x07\x1b\n]*(\x07|\x1b\\)?)")
+# A control sequence such as a colour, a string such as a window's title, or a short one such as `tput sgr0` writes.
+_ESCAPE_SEQUENCE = re.compile(r"\x1b(\[[0-?]*[ -/]*[@-~]|[\]PX^_][^\x07\x1b\n]*(\x07|\x1b\\)?|[ -/]*[0-~])")
+# Control characters, those that reorder the text after them, and halves of surrogate pairs, which cannot be encoded.
+_CONTROL = re.compile(r"[\x00-\x08\x0b-\x1f\x7f-\x9f\u202a-\u202e\u2066-\u2069\ud800-\udfff]")
+# Python's own idea of white space includes the no-break and ideographic spaces, which are part of what was written.
+_BLANKS = " \t\r\n"
+_GAP = re.compile(r"[ \t\n\u2028\u2029]+")
 
 
 class LogTail(NamedTuple):
@@ -56,20 +62,25 @@ def was_cut_short(message: str) -> bool:
 
 
 def plain_text(text: str) -> str:
-    """Drop escape sequences and whatever else a terminal would obey."""
-    text = _ESCAPE_SEQUENCE.sub("", text)
-    return text if text.isprintable() else "".join(char for char in text if char.isprintable() or char in "\n\t")
+    """Drop escape sequences and whatever else a terminal would obey, but for tabs and newlines."""
+    return text if text.isprintable() else _CONTROL.sub("", _ESCAPE_SEQUENCE.sub("", text))
 
 
 def one_line(text: str) -> str:
-    return " ".join(plain_text(text).split())
+    return _GAP.sub(" ", plain_text(text)).strip(" ")
+
+
+def plain_lines(text: str) -> list[str]:
+    """Unlike `str.splitlines`, end a line only where a terminal would."""
+    return plain_text(text).removesuffix("\n").split("\n") if text else []
 
 
 def read_tail(log: str) -> LogTail:
     # The errors of an earlier attempt in the same pod say nothing about this one.
     log = ATTEMPT_MARK.split(log)[-1]
     # A progress bar redraws its line after each carriage return; only the last drawing counts.
-    lines = [plain_text(line.rstrip().rpartition("\r")[2]) for line in log.split("\n") if line.strip()]
+    written = (line.rstrip(_BLANKS) for line in log.split("\n"))
+    lines = [plain_text(line.rpartition("\r")[2]) for line in written if line]
     reports = [(number, found[1]) for number, line in enumerate(lines) if (found := _LAUNCHER_REPORT.search(line))]
     if reports:
         # An earlier report ended an earlier set of workers, which the launcher has restarted.

@@ -4,6 +4,7 @@ import sys
 from collections import Counter
 from collections.abc import AsyncIterator, Callable, Iterable, Iterator
 from datetime import UTC, datetime, timedelta
+from itertools import pairwise
 from typing import NamedTuple
 
 from rich.text import Text
@@ -16,6 +17,7 @@ from shunter.controller.planning.log_tail import one_line, plain_text
 MAX_LINE_BYTES = 1 << 20
 """A longer line comes in pieces."""
 _LONGEST_STAMP = 40
+_LONGEST_CHARACTER = 4
 _BEGINNING = datetime.fromtimestamp(0, UTC)
 # A runtime stamps stdout and stderr separately, so a log is only nearly in order.
 _DISORDER = timedelta(seconds=1)
@@ -61,8 +63,14 @@ def _pieces(raw: bytes) -> list[bytes]:
     if len(raw) <= MAX_LINE_BYTES:
         return [raw]
     stamp = raw[: raw.find(b" ", 0, _LONGEST_STAMP) + 1]
-    room = MAX_LINE_BYTES - len(stamp)
-    return [stamp + raw[start : start + room] for start in range(len(stamp), len(raw), room)]
+    room = MAX_LINE_BYTES - len(stamp) - _LONGEST_CHARACTER
+    cuts = (_start_of_character(raw, at) for at in range(len(stamp) + room, len(raw), room))
+    return [stamp + raw[start:end] for start, end in pairwise((len(stamp), *cuts, len(raw)))]
+
+
+def _start_of_character(raw: bytes, at: int) -> int:
+    """In UTF-8, every byte of a character but its first begins with the bits 10."""
+    return next((start for start in range(at, at - _LONGEST_CHARACTER, -1) if raw[start] >> 6 != 0b10), at)
 
 
 class Bookmark:
