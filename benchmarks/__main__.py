@@ -22,6 +22,7 @@ PARTS = (
     "events",
     "fairness",
     "tenfold",
+    "large-install",
     "reports",
     "agents",
     "agent-cost",
@@ -33,9 +34,9 @@ PARTS = (
 async def measure(part, options):
     match part:
         case "start":
-            medians = await comparison.compare(options.runs)
+            samples = await comparison.compare(options.runs, options.subjects, options.jobs)
             if options.chart:
-                await anyio.Path(options.chart).write_text(chart.draw(medians))
+                await anyio.Path(options.chart).write_text(chart.draw(samples, options.jobs))
         case "memory":
             await comparison.memory_beside_others(options.runs)
         case "restart":
@@ -46,6 +47,8 @@ async def measure(part, options):
             await scaling.fairness()
         case "tenfold":
             await scaling.tenfold()
+        case "large-install":
+            await scaling.large_install(options.pods)
 
 
 def measure_goodput(options):
@@ -60,6 +63,21 @@ def main():
     parser.add_argument("parts", nargs="*", metavar="PART", help=f"any of {', '.join(PARTS)}; all by default")
     parser.add_argument("--runs", type=int, default=5, help="how many runs each median is of")
     parser.add_argument("--chart", type=Path, metavar="FILE", help="draw the start times as SVG")
+    parser.add_argument("--jobs", type=int, default=200, help="how many 5-pod jobs start's burst has")
+    parser.add_argument(
+        "--subjects",
+        type=lambda text: text.split(","),
+        metavar="NAME,...",
+        help=f"start's subjects, out of {', '.join(comparison.SUBJECTS)}, training-operator, trainer; all by default",
+    )
+    parser.add_argument(
+        "--kubeflow",
+        type=Path,
+        metavar="FOLDER",
+        help="gives start further subjects: the program training-operator, or trainer and jobset, or all three, "
+        "each beside its install manifest, such as jobset.yaml",
+    )
+    parser.add_argument("--pods", type=int, default=50_000, help="how many pods large-install runs")
     parser.add_argument("--hangs", type=int, default=20, help="how many hangs hung-rank causes")
     parser.add_argument("--seed", type=int, default=1, help="picks goodput's schedule of faults")
     parser.add_argument(
@@ -67,8 +85,16 @@ def main():
     )
     parser.add_argument("--goodput-chart", type=Path, metavar="FILE", help="draw goodput's runs as SVG")
     options = parser.parse_args()
-    if min(options.runs, options.hangs, options.cut_off) < 1 or set(options.parts) - set(PARTS):
+    if min(options.runs, options.jobs, options.pods, options.hangs, options.cut_off) < 1 or set(options.parts) - set(
+        PARTS
+    ):
         parser.error(f"it takes counts and times of at least 1, and parts out of {', '.join(PARTS)}")
+    if options.pods > scaling.MAX_PODS:
+        parser.error(f"--pods takes at most {scaling.MAX_PODS}, because more could fill etcd's quota")
+    try:
+        options.subjects = comparison.choose_subjects(options.subjects, options.kubeflow)
+    except ValueError as error:
+        parser.error(str(error))
     print(f"{os.cpu_count()} cores, load {os.getloadavg()[0]:.1f}, Python {sys.version.split()[0]}\n", flush=True)
     parts = options.parts or PARTS
     for part in (each for each in parts if each not in recovery.PARTS):

@@ -1,28 +1,68 @@
-"""Starting jobs: Shunter beside Kubernetes' Job controller and clients that only post the same objects."""
+"""Starting jobs: Shunter beside other controllers, and beside clients that only post the same objects."""
 
+import time
 from collections import defaultdict
 from statistics import median
 
 import anyio
 
-from benchmarks import workloads
+from benchmarks import kubeflow, workloads
 from benchmarks.stage import cpu_seconds, fresh_stage, mebibytes
-from benchmarks.subjects import BARE, BARE_OBJECTS, JOB_CONTROLLER, PYTORCH, TRAIN_JOB, many
+from benchmarks.subjects import BARE, BARE_PYTORCH, BARE_TRAIN_JOB, JOB_CONTROLLER, PYTORCH, TRAIN_JOB, many
 from benchmarks.tables import print_table, progress
 
-SUBJECTS = (BARE, BARE_OBJECTS, JOB_CONTROLLER, PYTORCH, TRAIN_JOB)
-BURST = "burst: 200 jobs of 5 pods (s)"
-WIDE = "wide: 1 job of 1,000 pods (s)"
-LATENCY = "latency: one 5-pod job (ms)"
-WRITES = "writes per pod, burst"
-CPU = "CPU per pod, burst (ms)"
+SUBJECTS = {
+    "bare-pods": BARE,
+    "job-controller": JOB_CONTROLLER,
+    "bare-pytorchjob": BARE_PYTORCH,
+    "pytorchjob": PYTORCH,
+    "bare-trainjob": BARE_TRAIN_JOB,
+    "trainjob": TRAIN_JOB,
+}
+BURST, WIDE, LATENCY, WRITES, CPU = "burst", "wide", "latency", "writes", "CPU"
+TIMES = (BURST, WIDE, LATENCY)
+# Each is a measure, a subject, the subject that it is divided by, and the target for that ratio.
+RATIOS = (
+    (BURST, PYTORCH.name, BARE_PYTORCH.name, 1.10),
+    (BURST, TRAIN_JOB.name, BARE_TRAIN_JOB.name, 1.10),
+    (BURST, PYTORCH.name, JOB_CONTROLLER.name, None),
+    (BURST, TRAIN_JOB.name, JOB_CONTROLLER.name, None),
+    (WIDE, PYTORCH.name, JOB_CONTROLLER.name, 1.0),
+    (WIDE, TRAIN_JOB.name, JOB_CONTROLLER.name, 1.0),
+    (LATENCY, PYTORCH.name, JOB_CONTROLLER.name, None),
+    (LATENCY, TRAIN_JOB.name, JOB_CONTROLLER.name, 1.25),
+    *((measure, kubeflow.TRAINING_OPERATOR, PYTORCH.name, None) for measure in TIMES),
+    *((measure, kubeflow.TRAINER, TRAIN_JOB.name, None) for measure in TIMES),
+)
 SINGLE_JOBS = 21
 FOREIGN_PODS = 5000
 
 
-async def trial(subject):
+def titles(jobs):
+    return {
+        BURST: f"burst: {jobs:,} jobs of 5 pods (s)",
+        WIDE: f"wide: 1 job of {5 * jobs:,} pods (s)",
+        LATENCY: "latency: one 5-pod job (ms)",
+        WRITES: "writes per pod, burst",
+        CPU: "CPU per pod, burst (ms)",
+    }
+
+
+def choose_subjects(names, kubeflow_folder):
+    """Return all that there are, unless some are named. Raise ValueError if one of them cannot be run."""
+    available = SUBJECTS | (kubeflow.subjects_in(kubeflow_folder) if kubeflow_folder else {})
+    if unknown := [name for name in names or () if name not in available]:
+        raise ValueError(
+            f"there is no subject {unknown[0]!r} among {', '.join(available)}; "
+            "training-operator and trainer need their programs in the folder that --kubeflow names"
+        )
+    return [subject for name, subject in available.items() if not names or name in names]
+
+
+async def trial(subject, jobs):
     """Each trial has a server of its own, so that no subject inherits another's objects."""
-    async with fresh_stage() as stage:
+    pods = 5 * jobs
+    async with fresh_stage(subject.crds()) as stage:
         with subject.running(stage.plane) as process:
             await stage.time_to_pods(many(subject, "warm-up", 20, 5), 100)
             await stage.quiet(process)
@@ -33,42 +73,58 @@ async def trial(subject):
                 await anyio.sleep(0.1)
             await stage.quiet(process)
 
-            manifests = many(subject, "burst", 200, 5)
+            manifests = many(subject, "burst", jobs, 5)
             writes, cpu = await stage.writes(), process and cpu_seconds(process)
-            figures = {BURST: await stage.time_to_pods(manifests, 1000), LATENCY: 1000 * median(latencies)}
+            figures = {BURST: await stage.time_to_pods(manifests, pods), LATENCY: 1000 * median(latencies)}
             await stage.quiet(process)
-            figures[WRITES] = (await stage.writes() - writes - (len(manifests) if process else 0)) / 1000
+            figures[WRITES] = (await stage.writes() - writes - (len(manifests) if process else 0)) / pods
             if process:
-                figures[CPU] = cpu_seconds(process) - cpu
+                figures[CPU] = 1000 * (cpu_seconds(process) - cpu) / pods
 
             await stage.quiet(process)
-            return figures | {WIDE: await stage.time_to_pods(subject.manifests("wide", 1000), 1000)}
+            # A pod too many would have stopped the clock early.
+            assert stage.pods_seen == 100 + 5 * SINGLE_JOBS + pods, f"{subject.name} made more pods than were asked for"
+            return figures | {WIDE: await stage.time_to_pods(subject.manifests("wide", pods), pods)}
 
 
-async def compare(runs, subjects=SUBJECTS):
-    """Return the medians, by row and then by subject."""
-    samples = defaultdict(lambda: defaultdict(list))
+async def compare(runs, subjects, jobs):
+    """Return every run's figure, by measure and then by subject."""
+    samples = {measure: {} for measure in titles(jobs)}
     for run in range(runs):
         for subject in subjects[run % len(subjects) :] + subjects[: run % len(subjects)]:
-            figures = await trial(subject)
-            progress(
-                f"run {run + 1} of {runs}, {subject.name}: " + ", ".join(f"{each:.2f}" for each in figures.values())
-            )
-            for row, figure in figures.items():
-                samples[row][subject.name].append(figure)
+            started = time.perf_counter()
+            figures = await trial(subject, jobs)
+            listed = ", ".join(f"{measure} {figure:.2f}" for measure, figure in figures.items())
+            progress(f"run {run + 1} of {runs}, {subject.name}, in {time.perf_counter() - started:.0f} s: {listed}")
+            for measure, figure in figures.items():
+                samples[measure].setdefault(subject.name, []).append(figure)
 
-    medians = {
-        row: {name: median(each) for name, each in samples[row].items()} for row in (BURST, WIDE, LATENCY, WRITES, CPU)
-    }
+    rows = [[each.name, *(spread(samples[measure].get(each.name)) for measure in samples)] for each in subjects]
+    print_table([f"Median of {runs} (lowest to highest)", *titles(jobs).values()], rows)
+    if rows := list(ratio_rows(samples)):
+        print_table(["Ratio of medians", "Result", "Run by run", "The two ranges", "Target"], rows)
+    return samples
 
-    def cell(row, subject):
-        figure, peer = medians[row].get(subject.name), medians[row].get(JOB_CONTROLLER.name)
-        ratio = f" ({figure / peer:.2f} x)" if figure and peer and subject != JOB_CONTROLLER else ""
-        return f"{figure:.2f}{ratio}" if figure else ""
 
-    rows = [[row, *(cell(row, subject) for subject in subjects)] for row in medians]
-    print_table([f"Median of {runs}", *(subject.name for subject in subjects)], rows)
-    return medians
+def spread(figures):
+    if not figures:
+        return ""
+    return f"{median(figures):.2f}" + (f" ({min(figures):.2f} to {max(figures):.2f})" if len(figures) > 1 else "")
+
+
+def ratio_rows(samples):
+    for measure, name, base_name, target in RATIOS:
+        figures, base = samples[measure].get(name), samples[measure].get(base_name)
+        if not (figures and base):
+            continue
+        ratio = median(figures) / median(base)
+        noise = ["", ""]
+        if len(figures) > 1:
+            by_run = [figure / other for figure, other in zip(figures, base, strict=True)]
+            overlap = min(figures) <= max(base) and min(base) <= max(figures)
+            noise = [f"{min(by_run):.2f} to {max(by_run):.2f}", "overlap" if overlap else "are apart"]
+        verdict = f"{target:.2f} x: {'met' if ratio <= target else '**missed**'}" if target else ""
+        yield [f"{measure}: {name} / {base_name}", f"{ratio:.2f} x", *noise, verdict]
 
 
 async def memory_beside_others(runs):

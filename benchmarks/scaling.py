@@ -1,11 +1,12 @@
 """How costs grow with the number of jobs and with the size of one, and whether a small job still gets its turn."""
 
+import math
 import time
 from itertools import pairwise
 
 import anyio
 
-from benchmarks.stage import NAMESPACE, PATIENCE_SECONDS, cpu_seconds, fresh_stage, mebibytes
+from benchmarks.stage import NAMESPACE, PATIENCE_SECONDS, cpu_seconds, fresh_stage, mebibytes, peak_mebibytes
 from benchmarks.subjects import PYTORCH, TRAIN_JOB, many, shunter
 from benchmarks.tables import print_table, progress
 from shunter.controller.api.values import parse_time
@@ -16,11 +17,13 @@ from shunter.informers.resources import LEASES
 SUBJECTS = (PYTORCH, TRAIN_JOB)
 IDLE_SECONDS = 10
 EVENTS_PER_SECOND = 100
+# Until it is compacted, etcd keeps some 23 KiB for each pod that has started, and its quota is 2 GiB.
+MAX_PODS = 80_000
 
 
 async def all_jobs_reach(stage, subject, phase):
     [(resource, _)] = subject.manifests("any", 2)
-    with anyio.fail_after(PATIENCE_SECONDS):
+    with anyio.fail_after(stage.patience):
         while True:
             jobs = await stage.client.list(resource, NAMESPACE)
             if all(job.get("status", {}).get("shunter", {}).get("phase") == phase for job in jobs):
@@ -70,6 +73,41 @@ async def tenfold():
     }
     rows = [[row, *(f"{figures[row]:.1f}" for figures in columns.values())] for row in next(iter(columns.values()))]
     print_table(["One run", *columns], rows)
+
+
+async def large_install(pods, subject=PYTORCH):
+    """Start 5-pod jobs under one operator, let them all run, and restart it. They are not taken to their end."""
+    jobs, rows = math.ceil(pods / 5), []
+
+    def report(title, figure):
+        """A run takes minutes, so a failure near its end must not lose what came before."""
+        progress(f"{title}: {figure:.1f}")
+        rows.append([title, f"{figure:,.1f}"])
+
+    async with fresh_stage() as stage:
+        stage.patience = max(PATIENCE_SECONDS, pods / 25)
+        with subject.running(stage.plane) as process:
+            idle, cpu = mebibytes(process), cpu_seconds(process)
+            report("until every pod exists (s)", await stage.time_to_pods(many(subject, "job", jobs, 5), 5 * jobs))
+            await stage.quiet(process)
+            report("the operator's CPU to start them (s)", cpu_seconds(process) - cpu)
+
+            cpu = cpu_seconds(process)
+            await stage.set_phase(sorted(pod.name for pod in stage.pods), subject.container, "Running")
+            await stage.quiet(process)
+            await all_jobs_reach(stage, subject, "Running")
+            report("its CPU while they turn Running (s)", cpu_seconds(process) - cpu)
+            report("its memory while all run (MiB)", mebibytes(process))
+            report("memory per pod, above idle (KiB)", 1024 * (mebibytes(process) - idle) / (5 * jobs))
+            report("its peak memory until then (MiB)", peak_mebibytes(process))
+
+        writes, started = await stage.writes(), time.perf_counter()
+        with subject.running(stage.plane) as process:
+            report("ready after a restart (s)", time.perf_counter() - started)
+            await stage.quiet(process)
+            report("peak memory in that restart (MiB)", peak_mebibytes(process))
+            report("writes in that restart", await stage.writes() - writes)
+    print_table(["One run", f"{subject.name}, {5 * jobs:,} pods"], rows)
 
 
 async def cost_of_an_event():

@@ -1,5 +1,6 @@
 """A fresh API server with no node, a client to drive it, and a watch that sees what the subject does."""
 
+import re
 import tempfile
 import time
 from collections import Counter
@@ -22,19 +23,18 @@ from shunter.informers.errors import NotFoundError
 from shunter.informers.informer import Informer
 from shunter.informers.resources import PODS
 from shunter.informers.transport import Request
-from shunter.sandbox.admin import NAMESPACES, SERVICE_ACCOUNTS
+from shunter.sandbox.admin import CRDS, NAMESPACES, SERVICE_ACCOUNTS
 from shunter.sandbox.control_plane import ControlPlane
 
 NAMESPACE = "default"
 PATIENCE_SECONDS = 900
 WRITE_VERBS = {"POST", "PUT", "PATCH", "APPLY", "DELETE"}
-# For this long after a CRD is established, the server holds back each create.
-CRD_WARM_UP_SECONDS = 5.5
 
 
 class Stage:
     def __init__(self, plane, client):
         self.plane, self.client = plane, client
+        self.patience = PATIENCE_SECONDS
         self.pods_seen = 0
         self.seen_by_owner = Counter()
         self._watch = Informer(client, PODS, decode_pod, metadata_only=True, on_change=self._pod_changed)
@@ -52,7 +52,7 @@ class Stage:
 
     async def until(self, condition):
         """Wait for something that the watch on pods can tell."""
-        with anyio.fail_after(PATIENCE_SECONDS):
+        with anyio.fail_after(self.patience):
             while not condition():
                 self._changed = anyio.Event()
                 await self._changed.wait()
@@ -112,7 +112,7 @@ class Stage:
     async def quiet(self, *others):
         """Wait until the API server and these processes have next to nothing to do."""
         processes = [psutil.Process(self.plane.processes["kube-apiserver"].pid), *filter(None, others)]
-        with anyio.fail_after(PATIENCE_SECONDS):
+        with anyio.fail_after(self.patience):
             while True:
                 before = sum(map(cpu_seconds, processes))
                 await anyio.sleep(0.6)
@@ -129,17 +129,33 @@ def mebibytes(process):
     return process.memory_info().rss / 2**20
 
 
+def peak_mebibytes(process):
+    """The most that was ever resident, which psutil does not tell on Linux."""
+    return int(re.search(r"VmHWM:\s*(\d+) kB", Path(f"/proc/{process.pid}/status").read_text())[1]) / 1024
+
+
+def backdate(plane, crd_name):
+    """The server holds back each create in the first five seconds of a CRD, so make it look older than that."""
+    conditions = plane.api.get(CRDS, None, crd_name)["status"]["conditions"]
+    older = [condition | {"lastTransitionTime": "2000-01-01T00:00:00Z"} for condition in conditions]
+    plane.api.patch(CRDS, None, crd_name, {"status": {"conditions": older}}, "status")
+
+
 @asynccontextmanager
-async def fresh_stage():
+async def fresh_stage(crds=None):
+    """It has Shunter's CRDs, unless it is given others."""
+    crds = crds or list(all_crds())
     with tempfile.TemporaryDirectory() as folder, ControlPlane(Path(folder)) as plane:
-        plane.install_crds(all_crds())
-        warm_at = anyio.current_time() + CRD_WARM_UP_SECONDS
+        installed = plane.install_crds(crds)
+        for crd in crds:
+            backdate(plane, crd["metadata"]["name"])
         plane.api.create(SERVICE_ACCOUNTS, NAMESPACE, {"metadata": {"name": "default"}})
         plane.api.create(NAMESPACES, None, {"metadata": {"name": "kubeflow-system"}})
         async with connect(kubeconfig=str(plane.kubeconfig)) as connection, anyio.create_task_group() as tasks:
             stage = Stage(plane, ApiClient(connection))
             tasks.start_soon(stage._watch.run)
-            await stage.submit([workloads.runtime()])
-            await anyio.sleep_until(warm_at)
+            if workloads.RUNTIMES in installed:
+                await stage.submit([workloads.runtime()])
+            await stage._watch.wait_synced()
             yield stage
             tasks.cancel_scope.cancel()

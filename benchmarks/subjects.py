@@ -2,13 +2,19 @@
 
 from collections.abc import Callable
 from contextlib import contextmanager, nullcontext
+from functools import partial
 from typing import NamedTuple
 
 import psutil
 
 from benchmarks import workloads
+from shunter.controller.crds import all_crds
 from shunter.sandbox.processes import LOOPBACK, Process, free_port, http_status
 from tests.support.operator_process import SHUNTER
+
+# Those who have a rate limit get one that they never reach, and as many workers as Shunter has by default.
+REQUESTS_PER_SECOND = 5000
+WORKERS = 16
 
 
 class Subject(NamedTuple):
@@ -17,6 +23,7 @@ class Subject(NamedTuple):
     """Given the control plane, a context manager that gives its process, if it has one."""
     manifests: Callable
     container: str = "pytorch"
+    crds: Callable = all_crds
 
 
 @contextmanager
@@ -33,13 +40,14 @@ def shunter(plane, *flags):
 
 @contextmanager
 def job_controller(plane):
-    flags = {"controllers": "job", "kube-api-qps": 5000, "kube-api-burst": 5000, "concurrent-job-syncs": 16}
-    with plane.start_controller_manager(flags) as process:
+    limits = {"kube-api-qps": REQUESTS_PER_SECOND, "kube-api-burst": REQUESTS_PER_SECOND}
+    with plane.start_controller_manager({"controllers": "job", "concurrent-job-syncs": WORKERS, **limits}) as process:
         yield psutil.Process(process.pid)
 
 
-BARE = Subject("bare client", lambda plane: nullcontext(), workloads.bare_pods)
-BARE_OBJECTS = Subject("bare, all objects", lambda plane: nullcontext(), workloads.bare_objects)
+BARE = Subject("bare, pods", lambda plane: nullcontext(), workloads.bare_pods)
+BARE_PYTORCH = Subject("bare, PyTorchJob", BARE.running, workloads.bare_objects)
+BARE_TRAIN_JOB = Subject("bare, TrainJob", BARE.running, partial(workloads.bare_objects, job_of=workloads.train_job))
 JOB_CONTROLLER = Subject("Job controller", job_controller, workloads.indexed_job)
 PYTORCH = Subject("Shunter, PyTorchJob", shunter, workloads.pytorch_job)
 TRAIN_JOB = Subject("Shunter, TrainJob", shunter, workloads.train_job, "node")

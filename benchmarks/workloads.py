@@ -1,13 +1,20 @@
 """The same training pod, as each subject takes it."""
 
-from shunter.controller.api.kind import Context
+from datetime import UTC, datetime
+
+from shunter.controller.api.kind import Context, StatusEndpoint
 from shunter.controller.kinds.registry import KINDS
 from shunter.controller.planning.rendering import objects_of
-from shunter.informers.resources import PODS, SERVICES, Resource
+from shunter.controller.progress.certificates import renew
+from shunter.informers.resources import CONFIG_MAPS, PODS, SERVICES, Resource
 
 BATCH_JOBS = Resource("batch/v1", "Job", "jobs")
 RUNTIMES = Resource("trainer.kubeflow.org/v1alpha1", "ClusterTrainingRuntime", "clustertrainingruntimes", False)
 RUNTIME = "torch"
+STATUS_ENDPOINT = StatusEndpoint(
+    base_url="https://shunter.kubeflow-system.svc:10443",
+    ca=renew({}, ["shunter"], datetime.now(UTC))["ca.crt"].decode(),
+)
 
 
 def pod_template(container):
@@ -72,14 +79,20 @@ def indexed_job(name, pods, annotations=None):
     return [_manifest(BATCH_JOBS, name, spec, annotations)]
 
 
-def bare_objects(name, pods):
-    """The PyTorchJob and what Shunter makes for it, but with no owner, and without the labels that it watches."""
-    [(resource, job)] = pytorch_job(name, pods)
-    rendered = list(objects_of(KINDS["PyTorchJob"].describe(job, Context())))
+def bare_objects(name, pods, job_of=pytorch_job):
+    """The job and what Shunter makes for it, but with no owner, no annotation, and no label that it watches."""
+    [(resource, job)] = job_of(name, pods)
+    _, its_runtime = runtime()
+    context = Context(
+        lookup=lambda wanted, *_: its_runtime if wanted == RUNTIMES else None,
+        status_endpoint=STATUS_ENDPOINT,
+    )
+    rendered = list(objects_of(KINDS[resource.kind].describe(job, context)))
     for each in rendered:
         labels = {f"bare.{key}": value for key, value in each["metadata"]["labels"].items()}
         each["metadata"] = {"name": each["metadata"]["name"], "labels": labels}
-    return [(resource, job), *((PODS if each["kind"] == PODS.kind else SERVICES, each) for each in rendered)]
+    resources = {each.kind: each for each in (PODS, SERVICES, CONFIG_MAPS)}
+    return [(resource, job), *((resources[each["kind"]], each) for each in rendered)]
 
 
 def bare_pods(name, pods):
