@@ -4,6 +4,7 @@ Wherever this module corrects the library, tests/informers/test_kubernetes_async
 """
 
 import asyncio
+import io
 import ipaddress
 import math
 import urllib.request
@@ -105,7 +106,7 @@ class Connection:
     async def send(self, request: Request) -> Response:
         try:
             async with await self._open(self._requests, request) as reply:
-                return Response(reply.status, await reply.read(), _retry_after(reply))
+                return Response(reply.status, await _read(reply, request.max_bytes), _retry_after(reply))
         except _BROKEN as error:
             raise self._failure(error) from error
 
@@ -198,6 +199,16 @@ async def connect(
 @lru_cache(maxsize=16)
 def _timeout(seconds: float | None) -> aiohttp.ClientTimeout:
     return aiohttp.ClientTimeout(total=seconds, sock_connect=_CONNECT_SECONDS)
+
+
+async def _read(reply: aiohttp.ClientResponse, max_bytes: int | None) -> bytes:
+    if max_bytes is None:
+        return await reply.read()
+    # In one buffer, since many small chunks would leave holes in the heap that are never given back.
+    body = io.BytesIO()
+    while body.tell() <= max_bytes and (chunk := await reply.content.readany()):
+        body.write(chunk)
+    return body.getvalue()
 
 
 def _retry_after(reply: aiohttp.ClientResponse) -> float | None:

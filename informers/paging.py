@@ -1,7 +1,7 @@
-"""Reading a collection a page at a time."""
+"""Reading a collection a page at a time, with each page bounded in bytes."""
 
 from collections.abc import Awaitable, Callable
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import TypeVar
 
 import anyio.lowlevel
@@ -14,6 +14,9 @@ from shunter.informers.transport import Request, TransportError
 T = TypeVar("T")
 
 PAGE_SIZE = 500
+MAX_PAGE_BYTES = 8 << 20
+"""The API limits a page only by its number of objects, and one object may have over a megabyte."""
+_SHRINK_FACTOR = 8
 _PAGE_TIMEOUT_SECONDS = 65.0  # The server's own limit is a minute.
 _ITEMS_BETWEEN_YIELDS = 100
 
@@ -53,21 +56,24 @@ async def read_list(
 ) -> tuple[list[T], str]:
     """Return a whole, current collection and its resourceVersion."""
     try:
-        return await _read_pages(send, query, decode, {"limit": str(PAGE_SIZE)})
+        return await _read_pages(send, query, decode)
     except GoneError:
-        # The snapshot expired between two pages. Paging again could lose the same race for ever.
-        return await _read_pages(send, query, decode, {})
+        # The snapshot expired between two pages. The next one is fresh, and lasts for minutes.
+        return await _read_pages(send, query, decode)
 
 
 async def _read_pages(
-    send: Callable[[Request], Awaitable[bytes]],
-    query: ListQuery,
-    decode: Callable[[msgspec.Raw], T],
-    parameters: dict[str, str],
+    send: Callable[[Request], Awaitable[bytes]], query: ListQuery, decode: Callable[[msgspec.Raw], T]
 ) -> tuple[list[T], str]:
     items: list[T] = []
+    limit, position = PAGE_SIZE, dict[str, str]()
     while True:
-        body = await send(query.request(parameters, timeout=_PAGE_TIMEOUT_SECONDS))
+        request = query.request({"limit": str(limit)} | position, timeout=_PAGE_TIMEOUT_SECONDS)
+        max_bytes = MAX_PAGE_BYTES if limit > 1 else None
+        body = await send(replace(request, max_bytes=max_bytes))
+        if max_bytes and len(body) > max_bytes:
+            limit = max(limit // _SHRINK_FACTOR, 1)
+            continue
         try:
             page = msgspec.json.decode(body, type=_Page)
         except ValueError as error:
@@ -79,4 +85,7 @@ async def _read_pages(
                 await anyio.lowlevel.checkpoint()
         if not page.metadata.token:
             return items, page.metadata.resource_version
-        parameters = parameters | {"continue": page.metadata.token}
+        position = {"continue": page.metadata.token}
+        if page.items:
+            # Aiming at half the bound leaves room for the next objects to be larger than these.
+            limit = min(max(len(page.items) * MAX_PAGE_BYTES // (2 * len(body)), 1), PAGE_SIZE)

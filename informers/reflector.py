@@ -20,8 +20,9 @@ T = TypeVar("T", bound=Cached)
 
 log = structlog.get_logger()
 
-_WATCH_SECONDS = (300, 600)
-# A live watch gets a bookmark about once a minute.
+# The server sends no bookmark while no object of the type changes, so a quiet watch looks like a dead one. Asking it to
+# end each watch within a minute makes it give a sign of life either way.
+_WATCH_SECONDS = (50, 60)
 _SILENCE_SECONDS = 70.0
 _SHORTEST_EMPTY_WATCH_SECONDS = 1.0
 _STEADY_WATCH_SECONDS = 10.0

@@ -20,6 +20,8 @@ class Request:
     accept: str = "application/json"
     timeout: float | None = 30.0
     """Seconds for the whole exchange. Only a stream may go without."""
+    max_bytes: int | None = None
+    """The sender has no use for a longer reply, so a transport may cut one off anywhere past this length."""
 
 
 @dataclass(frozen=True, slots=True)

@@ -150,7 +150,7 @@ async def test_a_missing_name_never_addresses_the_collection(name):
 
 
 @on_virtual_time
-async def test_an_expired_continue_token_starts_the_list_again_without_a_limit():
+async def test_an_expired_continue_token_starts_the_list_again_in_pages():
     script = Script(
         Response(200, b'{"metadata": {"continue": "next"}, "items": [{"n": "stale"}]}'),
         Response(410, b'{"reason": "Expired"}'),
@@ -160,7 +160,7 @@ async def test_an_expired_continue_token_starts_the_list_again_without_a_limit()
     assert [request.query for request in script.requests] == [
         {"labelSelector": "a=b", "limit": "500"},
         {"labelSelector": "a=b", "limit": "500", "continue": "next"},
-        {"labelSelector": "a=b"},
+        {"labelSelector": "a=b", "limit": "500"},
     ]
 
 

@@ -1,11 +1,13 @@
 import asyncio
 import random
 from contextlib import asynccontextmanager
+from dataclasses import replace
 
 import anyio
 import pytest
 from structlog.testing import capture_logs
 
+from shunter.informers import paging
 from shunter.informers.client import ApiClient
 from shunter.informers.informer import Informer
 from shunter.informers.objects import decode_document
@@ -78,8 +80,30 @@ async def test_nothing_is_published_until_the_last_page_has_come():
         assert len(informer.store) == 1001
 
 
+@pytest.mark.parametrize("sizes", ["L" * 60, "s" * 600 + "L" * 60 + "s" * 600, "sssL" * 40, "ssHss"], ids=len)
 @on_virtual_time
-async def test_a_quiet_watch_lives_on_bookmarks_and_never_lists_again():
+async def test_a_list_is_whole_although_no_page_of_several_objects_passes_the_bound(monkeypatch, sizes):
+    monkeypatch.setattr(paging, "MAX_PAGE_BYTES", 200_000)
+    cluster, pages = FakeCluster(), []
+    for number, size in enumerate(sizes):
+        put(cluster, f"c{number:04}", "x" * {"s": 1, "L": 25_000, "H": 300_000}[size])
+    transport = cluster.transport()
+    send = transport.send
+
+    async def cutting_off(request):
+        response = await send(request)
+        pages.append(request)
+        return replace(response, body=response.body[: request.max_bytes and request.max_bytes + 1])
+
+    transport.send = cutting_off
+    async with following(transport) as informer:
+        assert [name for name, _, _ in informer.changes] == [f"c{number:04}" for number in range(len(sizes))]
+    assert all(page.max_bytes == 200_000 or page.query["limit"] == "1" for page in pages)
+    assert len(pages) < 50
+
+
+@on_virtual_time
+async def test_a_quiet_watch_gets_no_bookmarks_and_is_neither_taken_for_dead_nor_listed_again():
     cluster = FakeCluster()
     async with following(cluster.transport()) as informer:
         await asyncio.sleep(3600)

@@ -5,7 +5,7 @@ from unittest.mock import Mock
 
 import pytest
 
-from shunter.informers import errors, paging
+from shunter.informers import errors, paging, reflector
 from shunter.informers.client import ApiClient, PatchType
 from shunter.informers.connection import connect
 from shunter.informers.informer import Informer
@@ -100,3 +100,36 @@ async def test_each_verb_and_precondition_means_what_the_client_says(cluster, ma
         await client.delete(*where, "a", uid=created["metadata"]["uid"], grace_seconds=0, propagation="Background")
         with pytest.raises(errors.NotFoundError):
             await client.get(*where, "a")
+
+
+async def test_a_page_that_is_too_large_is_not_read_to_its_end(cluster, manual_namespace, monkeypatch):
+    monkeypatch.setattr(paging, "MAX_PAGE_BYTES", 1 << 20)
+    names, lengths = [f"large-{number:02}" for number in range(16)], []
+    for name in names:
+        body = {"metadata": {"name": name, "labels": {"large": "yes"}}, "data": {"value": "x" * 400_000}}
+        manual_namespace.create(body, CONFIG_MAPS)
+    async with connect(kubeconfig=str(cluster.kubeconfig)) as connection:
+
+        async def send(request):
+            body = await ApiClient(connection).send(request)
+            lengths.append(len(body))
+            return body
+
+        query = paging.ListQuery(CONFIG_MAPS, manual_namespace, "large")
+        listed, _ = await paging.read_list(send, query, decode_document)
+    manual_namespace.delete(CONFIG_MAPS, labelSelector="large")
+    assert [each.name for each in listed] == names
+    assert max(lengths) < 3 << 20
+
+
+@pytest.mark.parametrize("kind", ["PyTorchJob", "ConfigMap"])
+async def test_the_server_ends_a_quiet_watch_on_time(cluster, manual_namespace, monkeypatch, kind):
+    monkeypatch.setattr(reflector, "_WATCH_SECONDS", (1, 1))
+    monkeypatch.setattr(reflector, "_SHORTEST_EMPTY_WATCH_SECONDS", 0.1)
+    resource, restarts = cluster.resources.get(kind, CONFIG_MAPS), []
+    async with connect(kubeconfig=str(cluster.kubeconfig)) as connection:
+        options = {"namespaces": [manual_namespace], "on_restart": restarts.append}
+        running = asyncio.create_task(Informer(ApiClient(connection), resource, decode_document, **options).run())
+        await eventually(lambda: restarts, "the watch to end")
+        running.cancel()
+    assert restarts[0] == "closed"

@@ -27,11 +27,14 @@ class Watch:
         self._error = None
         self._wake = asyncio.Event()
         self._timers = {}
+        self._has_moved = False
 
         self._replay(int(request.query.get("resourceVersion") or 0))
         store.listeners.append(self._observe)
         if request.query.get("allowWatchBookmarks") == "true":
-            self._after(BOOKMARK_PERIOD, self.bookmark)
+            # The real server also sends one just before it ends a watch.
+            before_end = float(request.query.get("timeoutSeconds", "inf")) - 2
+            self._after(min(BOOKMARK_PERIOD, before_end), self._bookmark_if_moved)
         if "timeoutSeconds" in request.query:
             self._after(float(request.query["timeoutSeconds"]), self.end)
         if request.timeout is not None:
@@ -57,6 +60,7 @@ class Watch:
     def _observe(self, change):
         if change.resource != self.resource:
             return
+        self._has_moved = True
         was = change.previous is not None and self._matches(change.previous)
         if change.type != "DELETED" and self._matches(change.body):
             self._send("MODIFIED" if was else "ADDED", self._view(change.body))
@@ -69,10 +73,15 @@ class Watch:
             self._pending.append(msgspec.json.encode({"type": type_, "object": body}) + b"\n")
             self.wake()
 
+    def _bookmark_if_moved(self):
+        """The real server sends no bookmark until some object of this type has changed, selected or not."""
+        if self._has_moved:
+            self.bookmark()
+        self._after(BOOKMARK_PERIOD, self._bookmark_if_moved)
+
     def bookmark(self):
         kind = {"kind": self.resource.kind, "apiVersion": self.resource.api_version}
         self._send("BOOKMARK", self._view(kind | {"metadata": {"resourceVersion": str(self._store.version)}}))
-        self._after(BOOKMARK_PERIOD, self.bookmark)
 
     def wake(self):
         self._wake.set()
