@@ -31,6 +31,9 @@ log = structlog.get_logger()
 
 _BY_OWNER, _BY_JOB_NAME = "owner", "job name"
 _RELIST_SECONDS = 60
+# A watch lags when the API server is overloaded, which is when lists hurt it most.
+MIN_RELIST_PAUSE_SECONDS = 30
+_RELIST_PAUSE_FACTOR = 4
 
 
 class ResourceEventHandler(Protocol):
@@ -57,10 +60,20 @@ class _Running:
     tried: anyio.Event = field(default_factory=anyio.Event)
     """Set once its first list has either succeeded or failed."""
     outdated: anyio.Event = field(default_factory=anyio.Event)
+    lagging: anyio.Event = field(default_factory=anyio.Event)
 
     @property
     def ready(self) -> bool:
         return self.informer.synced and not self.outdated.is_set()
+
+    async def relist_when_lagging(self) -> None:
+        """One list serves all the jobs that ask before it ends. A job that it did not help asks again."""
+        while True:
+            await self.lagging.wait()
+            started = anyio.current_time()
+            await self.informer.relist()
+            self.lagging = anyio.Event()
+            await anyio.sleep(max(MIN_RELIST_PAUSE_SECONDS, _RELIST_PAUSE_FACTOR * (anyio.current_time() - started)))
 
 
 class Caches:
@@ -128,10 +141,10 @@ class Caches:
             self._stop_unneeded()
 
     def relist(self, resource: Resource) -> None:
-        """List again, because a watch on this resource is known to be behind."""
-        for informer in self.informers():
-            if informer.resource == resource:
-                informer.request_list()
+        """List again soon, because a watch on this resource is known to be behind."""
+        for watch, running in self._running.items():
+            if watch.resource == resource:
+                running.lagging.set()
 
     def relist_all(self) -> None:
         """Disable every kind until its informers have listed again."""
@@ -174,6 +187,7 @@ class Caches:
             async with anyio.create_task_group() as tasks:
                 tasks.start_soon(running.informer.run)
                 await running.informer.wait_synced()
+                tasks.start_soon(running.relist_when_lagging)
                 while True:
                     for kind in (kind for kind, needs in self._needs.items() if watch in needs):
                         self._enable_if_ready(kind, handler)
@@ -214,6 +228,12 @@ class Caches:
 
     def is_failing(self, resource: Resource) -> bool:
         return any(informer.resource == resource and informer.failing for informer in self.informers())
+
+    def unlisted(self, kind: Kind) -> list[str]:
+        """Name the resources whose failing lists keep this kind from being enabled."""
+        needed = () if kind.resource.group_kind in self.enabled else self._needs.get(kind, ())
+        waiting = (self._running[watch] for watch in needed if not self._running[watch].ready)
+        return sorted(each.informer.resource.plural for each in waiting if each.informer.failing)
 
     def can_see(self, resource: Resource) -> bool:
         running = self._running.get(_Watch(resource)) or self._running.get(_Watch(resource, KIND_LABEL))

@@ -14,6 +14,7 @@ from shunter.controller.sync.caches import Caches, ResourceEventHandler
 from shunter.controller.sync.status import STRICT
 from shunter.informers.client import ApiClient
 from shunter.informers.errors import ApiError, ForbiddenError, NotFoundError
+from shunter.informers.paging import ListQuery
 from shunter.informers.resources import Resource
 from shunter.informers.transport import Request, TransportError
 
@@ -76,7 +77,8 @@ class Discovery:
         self._checked = {kind: anyio.Event() for kind in self.kinds}
         self._present: set[Kind] = set()
         """The kinds that are watched, or that we could not check yet."""
-        self._logged: dict[Resource, str] = {}
+        self._logged: dict[Resource, dict[str, str]] = {}
+        """The last reason that was logged, by event."""
         self.foreign_owners: set[Resource] = set()
         """Those of the kinds' `foreign_owner` resources that this cluster serves."""
         self.openshift = False
@@ -106,6 +108,9 @@ class Discovery:
                     self._present.remove(kind)
             except (ApiError, TransportError) as error:
                 self._log_once(kind.resource, "kind_not_checked", str(error), log.warning)
+            if unlisted := self.caches.unlisted(kind):
+                why = f"the list of {', '.join(unlisted)} fails; its jobs wait until that works, and other kinds run on"
+                self._log_once(kind.resource, "kind_not_started", why, log.error)
             self._checked[kind].set()
             await anyio.sleep(_RETRY_SECONDS if kind in self._present and not self.caches.enabled else INTERVAL_SECONDS)
 
@@ -154,8 +159,9 @@ class Discovery:
         """With several namespaces, all must allow it: a cache is ready only when it is whole."""
         try:
             for namespace in (self.namespaces if resource.namespaced else ()) or [""]:
-                query = {"limit": "1", "fieldSelector": f"metadata.name={_PROBE_NAME}"}
-                await self.client.send(Request("GET", resource.path(namespace), query))
+                # With a selector, the server would look through every object to fill this one page.
+                query = ListQuery(resource, namespace, metadata_only=True)
+                await self.client.send(query.request({"limit": "1"}, timeout=30))
         except (ForbiddenError, NotFoundError) as error:
             self._log_once(resource, "resource_not_readable", str(error), log.warning)
             return False
@@ -181,6 +187,7 @@ class Discovery:
         return True
 
     def _log_once(self, resource: Resource, event: str, why: str, write: Callable[..., object]) -> None:
-        if self._logged.get(resource) != why:
-            self._logged[resource] = why
+        logged = self._logged.setdefault(resource, {})
+        if logged.get(event) != why:
+            logged[event] = why
             write(event, kind=resource.kind, why=why)

@@ -1,8 +1,10 @@
 """Which kinds and namespaces the operator serves."""
 
 import pytest
+from structlog.testing import capture_logs
 
 from shunter.controller.config import LeaderElection
+from shunter.controller.kinds.registry import KINDS
 from tests.engine.trainings import PODS
 from tests.support.fake import faults
 from tests.support.fake.catalog import PYTORCH_JOBS
@@ -79,7 +81,7 @@ async def test_the_informers_of_a_removed_kind_stop_and_start_again_when_it_retu
 
 @pytest.mark.parametrize("fault", [faults.SERVER_ERROR, faults.Fault(delay=1000)], ids=["fails", "hangs"])
 @pytest.mark.parametrize("lists_that_work", [0, 1], ids=["the probe", "the informer"])
-async def test_a_kind_whose_list_does_not_come_holds_up_no_other(cluster, fault, lists_that_work):
+async def test_a_kind_whose_list_does_not_come_is_reported_once_and_holds_up_no_other(cluster, fault, lists_that_work):
     def spoil(call):
         is_late = cluster.count_requests("list", "tfjobs") > lists_that_work
         return fault if is_late and call.matches("list", "tfjobs") else None
@@ -88,9 +90,12 @@ async def test_a_kind_whose_list_does_not_come_holds_up_no_other(cluster, fault,
     cluster.create(pytorch_job())
     cluster.create(v1_job("TFJob", "tf", {"Worker": 1}))
     async with running_controller(cluster, wait_ready=False) as controller:
-        await controller.advance(1)
-        assert (cluster.pod_names(), controller.metric("shunter_kind_enabled", kind="TFJob")) == (PODS, 0)
-        await controller.advance(200)
+        with capture_logs() as logs:
+            await controller.advance(1)
+            assert (cluster.pod_names(), controller.metric("shunter_kind_enabled", kind="TFJob")) == (PODS, 0)
+            await controller.advance(300)
+        reports = [(line["event"], line["kind"]) for line in logs if line["event"].startswith("kind_not")]
+        assert reports == [("kind_not_checked", "TFJob"), *[("kind_not_started", "TFJob")] * lists_that_work]
         assert controller.operator.health.readiness_problems() == []
         cluster.server.fault_sources.remove(spoil)
         await controller.advance(200)
@@ -110,6 +115,35 @@ async def test_a_new_leader_runs_each_kind_once_it_has_listed_again_or_after_a_m
                 assert cluster.pod_names() == PODS
                 await second.advance(60)
                 assert cluster.pod_names("tf") == ["tf-worker-0"]
+
+
+@pytest.mark.parametrize("resource", ["tfjobs", "clustertrainingruntimes", "horizontalpodautoscalers"])
+@pytest.mark.parametrize(("seconds_before", "seconds_after"), [(10, 3), (0, 8)], ids=["earlier", "at that moment"])
+async def test_a_removed_resource_does_not_slow_the_next_hand_over(cluster, resource, seconds_before, seconds_after):
+    async with running_controller(cluster, **election("first")) as first:
+        await first.settle()
+        async with running_controller(cluster, **election("second")) as second:
+            await second.advance(10)
+            cluster.server.resources[:] = [each for each in cluster.server.resources if each.plural != resource]
+            cluster.cut_watches(resource)
+            await second.advance(seconds_before)
+            await first.stop()
+            cluster.create(pytorch_job())
+            await second.advance(seconds_after)
+            assert cluster.pod_names() == PODS
+            off = {kind for kind in KINDS if not second.metric("shunter_kind_enabled", kind=kind)}
+            assert off == ({"TFJob"} if resource == "tfjobs" else set())
+
+
+async def test_no_list_at_the_start_makes_the_server_search_by_a_field(cluster):
+    transport, queries = cluster.transport(), []
+    send = transport.send
+    transport.send = lambda request: queries.append(request.query) or send(request)
+    cluster.transport = lambda _client: transport
+    async with running_controller(cluster):
+        lists = [query for query in queries if "limit" in query]
+        assert {"limit": "1"} in lists
+        assert not [query for query in lists if "fieldSelector" in query]
 
 
 async def test_an_owner_of_our_kinds_name_in_another_group_is_not_taken_for_our_job(cluster, controller, run):

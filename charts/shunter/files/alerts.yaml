@@ -13,7 +13,7 @@ groups:
         for: 15m
         labels: {severity: warning}
         annotations:
-          summary: Shunter runs no {{ $labels.kind }}, because its CRD is missing or is not Shunter's.
+          summary: Shunter runs no {{ $labels.kind }}, because its CRD is missing or is not Shunter's, or a list that it needs keeps failing. Its log says which.
       - alert: ShunterSyncsFailing
         expr: >-
           sum by (kind) (rate(shunter_sync_errors_total{SELECTOR}[10m]))
