@@ -2,7 +2,7 @@
 
 import signal
 import sys
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from pathlib import Path
 from tempfile import TemporaryDirectory
@@ -24,16 +24,15 @@ STOP_SIGNALS = (signal.SIGINT, signal.SIGTERM, signal.SIGHUP)
 
 
 @contextmanager
-def local_cluster(*, operator: bool = True, operator_flags: Sequence[str] = ()) -> Iterator[Sandbox]:
+def local_cluster(
+    *, operator: bool = True, operator_flags: Sequence[str] = (), ignore_devices: bool = False
+) -> Iterator[Sandbox]:
     """Run a sandbox with our CRDs in a temporary folder. Any request to stop arrives as KeyboardInterrupt."""
-    if sys.platform != "linux":
-        raise click.ClickException("the sandbox runs on Linux only")
-
     try:
         with _interruptible(), TemporaryDirectory(prefix="shunter-sandbox-") as folder:
-            _download_programs()
+            download_programs()
             click.echo("Starting Kubernetes...", err=True)
-            with running_sandbox(Path(folder), all_crds()) as sandbox:
+            with running_sandbox(Path(folder), all_crds(), ignore_devices=ignore_devices) as sandbox:
                 if operator:
                     _start_operator(sandbox.control_plane, operator_flags)
                 yield sandbox
@@ -60,7 +59,10 @@ def _interruptible() -> Iterator[None]:
             signal.signal(number, handler)
 
 
-def _download_programs() -> None:
+def download_programs() -> Mapping[str, Path]:
+    """Return the sandbox's programs by name. The first call on a machine downloads them."""
+    if sys.platform != "linux":
+        raise click.ClickException("the sandbox runs on Linux only")
     bars = Progress("Downloading {task.description}", BarColumn(), DownloadColumn(), console=Console(stderr=True))
     tasks: dict[str, TaskID] = {}
 
@@ -71,7 +73,9 @@ def _download_programs() -> None:
         bars.update(tasks[package], completed=done, total=total)
 
     try:
-        ensure_programs(*PROGRAMS, progress=show)
+        return ensure_programs(*PROGRAMS, progress=show)
+    except SandboxError as error:
+        raise click.ClickException(str(error)) from error
     finally:
         if tasks:
             bars.stop()

@@ -126,31 +126,35 @@ def render(
             click.echo(dump_yaml([created], sort_keys=True), nl=False)
 
 
+_ignore_devices_option = click.option(
+    "--ignore-devices", is_flag=True, help="Run pods without the GPUs, other devices or particular nodes they ask for."
+)
+
+
 @click.command("run", epilog=OUTCOMES)
 @file_options
+@_ignore_devices_option
 @timeout_option
-def sandbox_run(paths: list[str], recursive: bool, timeout: float | None) -> None:
+def sandbox_run(paths: list[str], recursive: bool, ignore_devices: bool, timeout: float | None) -> None:
     """Try jobs on this machine, with no cluster.
 
-    FILE is a manifest, a folder, or - for standard input; a TrainJob's runtime must be among them. Images are ignored:
-    each command runs as you, in this directory, with no isolation. Run only what you would run in your shell.
+    FILE is a manifest, a folder, a kustomization's folder, or - for standard input. Images are ignored: each command
+    runs as you, in this directory, with no isolation. Run only what you would run in your shell.
     """
-    from shunter.cli.jobs.in_sandbox import OPTIONS, check_limits, try_jobs
-    from shunter.cli.jobs.submitting import lint, read_files
-    from shunter.cli.local_cluster import local_cluster
+    from shunter.cli.jobs.in_sandbox import run_in_sandbox
+    from shunter.cli.jobs.kustomizing import read_or_build
+    from shunter.cli.jobs.submitting import read_files
 
-    manifests = read_files(paths, recursive=recursive, need_job=True)
-    check_limits(lint(manifests, OPTIONS))
-    with local_cluster() as cluster:
-        outcome = try_jobs(cluster.control_plane, manifests, timeout)
-    raise SystemExit(outcome)
+    manifests = read_files(paths, recursive=recursive, need_job=True, read=read_or_build)
+    raise SystemExit(run_in_sandbox(manifests, ignore_devices=ignore_devices, timeout=timeout))
 
 
 @click.group(invoke_without_command=True, commands=[sandbox_run])
 @click.option("--operator/--no-operator", default=True, help="Leave the operator out to run one yourself.")
 @click.option("--ui", "with_ui", is_flag=True, help="Also serve the pages of `shunter ui`, and open them.")
+@_ignore_devices_option
 @click.pass_context
-def sandbox(context: click.Context, operator: bool, with_ui: bool) -> None:
+def sandbox(context: click.Context, operator: bool, with_ui: bool, ignore_devices: bool) -> None:
     """Start a local cluster whose pods are host processes.
 
     It runs until Ctrl-C, and then leaves nothing behind. Images are ignored: a pod's command runs as you, in this
@@ -159,11 +163,17 @@ def sandbox(context: click.Context, operator: bool, with_ui: bool) -> None:
     if context.invoked_subcommand:
         if with_ui:
             raise click.UsageError("--ui does not go with `run`, whose sandbox ends with its jobs.")
+        if ignore_devices:
+            raise click.UsageError("Put --ignore-devices after `run`.")
         return
     from shunter.cli.local_cluster import local_cluster
+    from shunter.cli.sandbox_runtimes import default_runtimes
+    from shunter.controller.kinds.trainjob.spec import CLUSTER_TRAINING_RUNTIMES
 
-    with suppress(KeyboardInterrupt), local_cluster(operator=operator) as cluster:
+    with suppress(KeyboardInterrupt), local_cluster(operator=operator, ignore_devices=ignore_devices) as cluster:
         plane = cluster.control_plane
+        for runtime in default_runtimes().values():
+            plane.api.create(CLUSTER_TRAINING_RUNTIMES, None, runtime)
         click.echo("The sandbox is ready. In another terminal:\n", err=True)
         click.echo(f"export KUBECONFIG={shlex.quote(str(plane.kubeconfig))}")
         click.echo(f'export PATH={shlex.quote(str(cluster.kubectl.parent))}:"$PATH"  # for kubectl')

@@ -31,12 +31,17 @@ def running_sandbox(
     workdir: Path | None = None,
     api_server_flags: Flags | None = None,
     users: Iterable[str] = (),
+    ignore_devices: bool = False,
 ) -> Iterator[Sandbox]:
-    """Run a cluster whose files are in `folder`, and whose pods start in `workdir` or the current directory."""
+    """Run a cluster whose files are in `folder`, and whose pods start in `workdir` or the current directory.
+
+    With `ignore_devices` there is no scheduler, and the node takes every pod.
+    """
     kubectl = ensure_programs(*PROGRAMS)["kubectl"]
     with ControlPlane(folder, api_server_flags=api_server_flags, users=users) as plane:
-        node = start_node(plane, workdir)
-        plane.start_scheduler()
+        node = start_node(plane, workdir, ignore_devices=ignore_devices)
+        if not ignore_devices:
+            plane.start_scheduler()
         resources = plane.install_crds(crds)
         # A sandbox is used interactively, so the autoscaler should react sooner than after its usual 15 seconds.
         controllers = plane.start_controller_manager({"horizontal-pod-autoscaler-sync-period": "1s"})
@@ -45,9 +50,10 @@ def running_sandbox(
         yield Sandbox(plane, kubectl, resources)
 
 
-def start_node(plane: ControlPlane, workdir: Path | None = None) -> Process:
+def start_node(plane: ControlPlane, workdir: Path | None = None, *, ignore_devices: bool = False) -> Process:
     serving = plane.authority.issue("node", LOOPBACK)
     command: list[str | Path] = [sys.executable, "-P", "-m", "shunter.sandbox.node.main"]
     command += [plane.kubeconfig, plane.authority.certificate, serving.certificate, serving.key]
+    command += ["--ignore-devices"] if ignore_devices else []
     plane.processes["node"] = Process("the node", command, plane.folder / "node.log", cwd=workdir)
     return plane.processes["node"]

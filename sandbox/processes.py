@@ -19,6 +19,7 @@ LOOPBACK = "127.0.0.1"
 # Training frameworks favour 23456 and 29400 to 29500.
 PORTS = range(11000, 23000)
 POLL_SECONDS = 0.05
+GUARD = Path(__file__).resolve().with_name("guard.py")
 
 _ports_given: set[int] = set()
 
@@ -44,7 +45,7 @@ def http_status(address: str, path: str) -> int | None:
 
 def guarded(command: Sequence[str | Path]) -> list[str]:
     """Return the command wrapped in guard.py, which says what it expects on standard input."""
-    return [sys.executable, "-I", "-S", str(Path(__file__).with_name("guard.py")), *map(str, command)]
+    return [sys.executable, "-I", "-S", str(GUARD), *map(str, command)]
 
 
 def started_pid(answer: bytes) -> int:

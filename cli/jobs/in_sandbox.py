@@ -3,7 +3,6 @@
 from collections.abc import Awaitable, Callable, Sequence
 from contextlib import suppress
 from dataclasses import replace
-from functools import partial
 from typing import TypeVar
 
 import anyio
@@ -13,19 +12,22 @@ from shunter.cli.checks.review import Review
 from shunter.cli.jobs.following import await_outcome
 from shunter.cli.jobs.logs.sources import LogOptions
 from shunter.cli.jobs.options import ExitCode
+from shunter.cli.jobs.sandbox_prerequisites import create_prerequisites, missing_runtimes, pod_specs
 from shunter.cli.jobs.session import Session, in_session
-from shunter.cli.jobs.submitting import submit
+from shunter.cli.jobs.submitting import lint, submit
 from shunter.cli.jobs.target import Target
 from shunter.cli.jobs.terminal import CommandError, warn
+from shunter.cli.local_cluster import local_cluster
 from shunter.cli.manifests import Manifest, ManifestError
-from shunter.controller.api.description import Job, PodRevision
+from shunter.controller.api.description import Job
 from shunter.controller.api.options import Options
-from shunter.controller.api.quantity import is_gpu, pod_requests
+from shunter.controller.api.quantity import pod_requests
 from shunter.controller.planning.waiting import EXPECTED_REASONS
-from shunter.controller.view.job import JobView
-from shunter.sandbox.admin import NAMESPACES, SERVICE_ACCOUNTS
+from shunter.controller.view.job import FoundJob, JobView
 from shunter.sandbox.control_plane import ControlPlane
-from shunter.sandbox.node.capabilities import ignored_settings
+from shunter.sandbox.node.capabilities import CAPACITY, ignored_settings
+from shunter.sandbox.node.mounts import can_mount
+from shunter.sandbox.node.volumes import provided_mounts
 
 T = TypeVar("T")
 
@@ -36,42 +38,69 @@ _PASSING_REASONS = (EXPECTED_REASONS - {"SchedulingGated"}) | {"CrashLoopBackOff
 _HEALTH_CHECK_SECONDS = 0.5
 
 
-def check_limits(reviews: Sequence[Review]) -> None:
+def run_in_sandbox(
+    manifests: Sequence[Manifest],
+    *,
+    ignore_devices: bool = False,
+    timeout: float | None = None,
+    create: Callable[[Session], Awaitable[Sequence[FoundJob]]] | None = None,
+) -> ExitCode:
+    """Check the manifests, apply them in a new sandbox, and follow their jobs to the end.
+
+    `create` takes the place of applying them, and returns the jobs to follow.
+    """
+    runtimes = missing_runtimes(manifests)
+    reviews = lint([*runtimes, *manifests], OPTIONS)
+    _check_limits(reviews, ignore_devices)
+
+    async def work(session: Session) -> ExitCode:
+        session = replace(session, lasting=False)
+        await submit(session, runtimes, aside=True)
+        jobs = await (create(session) if create else submit(session, manifests, aside=True))
+        observe = _Impatience(ignore_devices)
+        return await await_outcome(session, jobs, timeout=timeout, logs=LogOptions(), observe=observe)
+
+    with local_cluster(ignore_devices=ignore_devices) as cluster:
+        create_prerequisites(cluster.control_plane, manifests, [each.job for each in reviews if each.job])
+        return run_beside(cluster.control_plane, work)
+
+
+def _check_limits(reviews: Sequence[Review], ignore_devices: bool) -> None:
     """Refuse what would wait for ever, and name what the node will ignore, before anything is started."""
     for each in reviews:
         manifest = each.manifest
-        if each.job and (obstacle := _obstacle(each.job)):
+        if each.job and (obstacle := _obstacle(each.job, ignore_devices)):
             raise ManifestError(manifest.file, manifest.line, f"{manifest.kind}/{manifest.name}: {obstacle}")
+    for job in (each.job for each in reviews if each.job):
+        _warn_of_limits(job)
 
 
-def _obstacle(job: Job) -> str | None:
+def _obstacle(job: Job, ignore_devices: bool) -> str | None:
     if job.blocked_reason:
         return "its runtime is not among the files; give that manifest too"
     if job.suspend:
         return "it is suspended, and nothing here would resume it"
-    ignored: dict[str, None] = {}
-    for group in (group for group in job.groups if group.size):
-        spec = group.render_pod(0, PodRevision())["spec"]
-        if gpus := [name for name, amount in pod_requests(spec).items() if amount and is_gpu(name)]:
-            return f"{group.name} asks for {gpus[0]}, and the sandbox has no GPU"
+    for group, spec in pod_specs(job).items():
+        devices = [name for name, amount in pod_requests(spec).items() if amount and name not in CAPACITY]
+        devices += [f"the resource claim {claim.get('name')}" for claim in spec.get("resourceClaims") or ()]
+        if devices and not ignore_devices:
+            return f"{group} asks for {devices[0]}, which the sandbox lacks; --ignore-devices runs it without"
         for container in (*spec.get("initContainers", ()), *spec["containers"]):
             if not container.get("command"):
-                return f"container {container['name']} of {group.name} needs a command: the sandbox ignores images"
-        ignored |= dict.fromkeys(ignored_settings(spec))
-    if ignored:
-        warn(f"{job.ref.name} runs without these, which the sandbox lacks: {', '.join(ignored)}")
+                return f"container {container['name']} of {group} needs a command: the sandbox ignores images"
     return None
 
 
-def try_jobs(plane: ControlPlane, manifests: Sequence[Manifest], timeout: float | None) -> ExitCode:
-    _create_namespaces(plane, manifests)
-
-    async def work(session: Session) -> ExitCode:
-        session = replace(session, lasting=False)
-        jobs = await submit(session, manifests, aside=True)
-        return await await_outcome(session, jobs, timeout=timeout, logs=LogOptions(), observe=_Impatience())
-
-    return run_beside(plane, work)
+def _warn_of_limits(job: Job) -> None:
+    specs = pod_specs(job).values()
+    if ignored := dict.fromkeys(setting for spec in specs for setting in ignored_settings(spec)):
+        warn(f"{job.ref.name} runs without these, which the sandbox lacks: {', '.join(ignored)}")
+    mounts = (each for spec in specs for container in spec["containers"] for each in provided_mounts(spec, container))
+    if (paths := dict.fromkeys(mount["mountPath"] for mount, _ in mounts)) and not can_mount():
+        warn(
+            f"this machine allows no mount namespace, so {job.ref.name} finds {', '.join(paths)} only through "
+            "its command, its variables and workingDir, and not by a path that is written in its code"
+        )
 
 
 def run_beside(plane: ControlPlane, work: Callable[[Session], Awaitable[T]]) -> T:
@@ -85,20 +114,11 @@ def run_beside(plane: ControlPlane, work: Callable[[Session], Awaitable[T]]) -> 
         return outcome.result()
 
 
-def _create_namespaces(plane: ControlPlane, manifests: Sequence[Manifest]) -> None:
-    """A file written for a real cluster takes its namespace for granted."""
-    own = {manifest.name for manifest in manifests if manifest.kind == NAMESPACES.kind}
-    for name in {manifest.namespace for manifest in manifests} - own - {""}:
-        if not plane.api.find(NAMESPACES, None, name):
-            plane.api.create(NAMESPACES, None, {"metadata": {"name": name}})
-            account = partial(plane.api.find, SERVICE_ACCOUNTS, name, "default")
-            plane.processes["operator"].wait_until(account, "the namespace's service account")
-
-
 class _Impatience:
     """Nobody else is in this cluster to mend what a job waits for."""
 
-    def __init__(self) -> None:
+    def __init__(self, ignore_devices: bool) -> None:
+        self._ignore_devices = ignore_devices
         self._stuck_since: dict[str, float] = {}
 
     def __call__(self, view: JobView) -> None:
@@ -106,4 +126,6 @@ class _Impatience:
         if not waiting or waiting.reason in _PASSING_REASONS:
             self._stuck_since.pop(view.found.uid, None)
         elif now - self._stuck_since.setdefault(view.found.uid, now) >= STUCK_SECONDS:
-            raise CommandError(f"{view.found.reference} cannot run in the sandbox: {waiting.message}")
+            unplaced = waiting.reason == "Unschedulable" and not self._ignore_devices
+            advice = "\nWith --ignore-devices, the sandbox's node takes every pod." if unplaced else ""
+            raise CommandError(f"{view.found.reference} cannot run in the sandbox: {waiting.message}{advice}")

@@ -2,7 +2,7 @@
 
 import json
 import re
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager, suppress
 from typing import NamedTuple
 
@@ -37,8 +37,10 @@ def kind_of(manifest: Manifest) -> Kind | None:
     return kind if kind and kind.resource.group_kind == group_kind(manifest.api_version, manifest.kind) else None
 
 
-def read_files(paths: Sequence[str], *, recursive: bool, need_job: bool) -> list[Manifest]:
-    manifests = read_manifests(paths, recursive=recursive)
+def read_files(
+    paths: Sequence[str], *, recursive: bool, need_job: bool, read: Callable[..., list[Manifest]] = read_manifests
+) -> list[Manifest]:
+    manifests = read(paths, recursive=recursive)
     if not manifests:
         raise CommandError("the files hold no objects")
     if need_job and not any(map(kind_of, manifests)):

@@ -15,7 +15,7 @@ from shunter.sandbox.errors import NotLaunchableError, SandboxError
 from shunter.sandbox.guard import START_FAILED
 from shunter.sandbox.node.launch import ProcessSpec
 from shunter.sandbox.node.logs import Log
-from shunter.sandbox.processes import guarded, started_pid
+from shunter.sandbox.processes import started_pid
 
 RETRY_LAUNCH_SECONDS = 1.0
 MAX_BACKOFF_SECONDS = 300.0
@@ -125,7 +125,7 @@ class ContainerProcess:
             self._lifeline.setblocking(False)
             with theirs:
                 process = await anyio.open_process(
-                    guarded(launch.command),
+                    launch.command,
                     stdin=theirs.fileno(),
                     stderr=subprocess.STDOUT,
                     env=launch.env,

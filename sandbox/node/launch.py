@@ -17,8 +17,9 @@ from shunter.informers.store import Store
 from shunter.informers.transport import TransportError
 from shunter.sandbox.admin import Object
 from shunter.sandbox.errors import NotLaunchableError
+from shunter.sandbox.node.mounts import can_mount, replace_paths, with_mounts
 from shunter.sandbox.node.volumes import Volumes
-from shunter.sandbox.processes import LOOPBACK
+from shunter.sandbox.processes import LOOPBACK, guarded
 
 # What an image would set. The rest of the user's environment, with its credentials, stays out of pods.
 INHERITED = ("HOME", "LANG", "LD_LIBRARY_PATH", "TMPDIR")
@@ -88,6 +89,7 @@ def _looks_like_peer(host: str, pod: Object) -> bool:
 @dataclass(frozen=True, slots=True)
 class ProcessSpec:
     command: list[str]
+    """It runs under guard.py."""
     env: dict[str, str]
     directory: str | None
 
@@ -105,23 +107,29 @@ def written_texts(pod: Object) -> Iterator[str]:
 
 
 async def prepare_launch(
-    pod: Object, container: Object, client: ApiClient, names: Names, volumes: Volumes
+    pod: Object, container: Object, client: ApiClient, names: Names, volumes: Volumes, *, ignore_devices: bool
 ) -> ProcessSpec:
     if not container.get("command"):
         raise NotLaunchableError(
             f"the sandbox ignores images, so it cannot run the entry point of {container['image']}: set `command`"
         )
-    await volumes.write([container])
     variables = await _variables(pod, container, client, names)
+    # torchrun would start one process for each core of the machine, or refuse to start without a GPU.
+    if ignore_devices and variables.get("PET_NPROC_PER_NODE") in ("auto", "gpu"):
+        variables["PET_NPROC_PER_NODE"] = "1"
+    mounts = await volumes.mounts(container, partial(expand, variables=variables))
     program, *arguments = container["command"] + container.get("args", [])
     # Names first, so that a variable holding the pod's own name is not taken for its Service.
     command = [expand(text, variables) for text in (program, *(names.replace(text, pod) for text in arguments))]
     env = {name: os.environ[name] for name in INHERITED if name in os.environ}
     env["PATH"] = os.pathsep.join([str(Path(sys.executable).parent), *os.get_exec_path()])
     env["HOSTNAME"] = pod["spec"].get("hostname") or pod["metadata"]["name"]
-    on_host = partial(volumes.replace_paths, container=container)
+    directory = container.get("workingDir", "")
+    if mounts and can_mount():
+        return ProcessSpec(with_mounts(guarded(command), mounts, volumes.root, directory), env | variables, None)
+    on_host = partial(replace_paths, mounts=mounts)
     env |= {name: on_host(value) for name, value in variables.items()}
-    return ProcessSpec(list(map(on_host, command)), env, on_host(container.get("workingDir", "")) or None)
+    return ProcessSpec(guarded(list(map(on_host, command))), env, on_host(directory) or None)
 
 
 async def _variables(pod: Object, container: Object, client: ApiClient, names: Names) -> dict[str, str]:

@@ -1,6 +1,6 @@
 """The node's process. It watches the pods that are bound to it, and has a worker run each and report on it.
 
-Usage: python -m shunter.sandbox.node.main KUBECONFIG AUTHORITY CERTIFICATE KEY
+Usage: python -m shunter.sandbox.node.main KUBECONFIG AUTHORITY CERTIFICATE KEY [--ignore-devices]
 """
 
 import asyncio
@@ -14,6 +14,7 @@ from tempfile import TemporaryDirectory
 from typing import TypeVar
 
 import anyio
+import msgspec
 import structlog
 from anyio.abc import TaskGroup
 
@@ -23,11 +24,12 @@ from shunter.informers.errors import ApiError, ConflictError, NotFoundError
 from shunter.informers.informer import Informer
 from shunter.informers.objects import Document, decode_document
 from shunter.informers.resources import EVENTS, NODES, PODS, SERVICES
-from shunter.informers.transport import TransportError
-from shunter.sandbox.admin import NAMESPACES
+from shunter.informers.transport import Request, TransportError
+from shunter.sandbox.admin import NAMESPACES, Object
 from shunter.sandbox.credentials import KeyPair
 from shunter.sandbox.errors import NotLaunchableError
 from shunter.sandbox.node.capabilities import MANUAL_ANNOTATION, NODE_NAME, ignored_settings, node_object
+from shunter.sandbox.node.claims import CLAIMS, PERSISTENT_VOLUMES, volume_for
 from shunter.sandbox.node.container import ContainerProcess, timestamp
 from shunter.sandbox.node.launch import BY_NAMESPACE, Names, prepare_launch, written_texts
 from shunter.sandbox.node.log_server import serving_logs
@@ -45,7 +47,7 @@ log = structlog.get_logger()
 
 
 class PodWorker:
-    def __init__(self, document: Document, client: ApiClient, names: Names, folder: Path) -> None:
+    def __init__(self, document: Document, client: ApiClient, names: Names, folder: Path, ignore_devices: bool) -> None:
         self.pod = PodProcesses(document.body)
         self.scope = anyio.CancelScope()
         """Cancel it when the pod's object is gone. That kills the pod's processes."""
@@ -53,6 +55,7 @@ class PodWorker:
         self._client = client
         self._names = names
         self._folder = folder
+        self._ignore_devices = ignore_devices
         self._deleted = asyncio.Event()
         self.update(document)
 
@@ -86,12 +89,13 @@ class PodWorker:
             tasks.start_soon(self._report_status)
             await self._wait_for_peers()
             with TemporaryDirectory(prefix="pod-", dir=self._folder) as folder:
-                await self._run_containers(Volumes(self.pod.body, self._client, Path(folder)))
+                await self._run_containers(Volumes(self.pod.body, self._client, Path(folder), self._folder))
 
     async def _run_containers(self, volumes: Volumes) -> None:
+        prepare = partial(prepare_launch, client=self._client, names=self._names, ignore_devices=self._ignore_devices)
         async with anyio.create_task_group() as renewal:
             renewal.start_soon(self._renew, volumes)
-            await self.pod.run(lambda each: prepare_launch(self.pod.body, each, self._client, self._names, volumes))
+            await self.pod.run(lambda each: prepare(self.pod.body, each, volumes=volumes))
             renewal.cancel_scope.cancel()
 
     async def _renew(self, volumes: Volumes) -> None:
@@ -99,7 +103,7 @@ class PodWorker:
         while True:
             await anyio.sleep(RENEW_VOLUMES_SECONDS)
             with suppress(NotLaunchableError):
-                await volumes.write(each.spec for each in self.pod.containers.values() if each.running)
+                await volumes.renew(each.spec for each in self.pod.containers.values() if each.running)
 
     async def _wait_for_peers(self) -> None:
         """Host names are replaced once, when the pod starts. So wait a moment for a Service that is created late."""
@@ -156,9 +160,13 @@ async def retry(request: Callable[[], Awaitable[T]]) -> T:
 
 
 class Node:
-    """Keeps one worker for each pod that is bound to it."""
+    """Keeps one worker for each pod that is bound to it, and gives each volume claim a volume.
 
-    def __init__(self, client: ApiClient, tasks: TaskGroup, folder: Path) -> None:
+    With `ignore_devices` it binds every pod to itself, whatever devices or nodes that asks for. No scheduler is needed.
+    """
+
+    def __init__(self, client: ApiClient, tasks: TaskGroup, folder: Path, ignore_devices: bool) -> None:
+        self._ignore_devices = ignore_devices
         self._client = client
         self._folder = folder
         self._tasks = tasks
@@ -167,10 +175,11 @@ class Node:
         indexes = {BY_NAMESPACE: lambda pod: pod.namespace}
         self._pods = Informer(client, PODS, decode_document, indexes=indexes, on_change=self._pod_changed)
         self._services = Informer(client, SERVICES, decode_document)
+        self._claims = Informer(client, CLAIMS, decode_document, on_change=self._claim_changed)
         self._names = Names(self._services.store, self._pods.store)
 
     async def start(self) -> None:
-        for informer in (self._services, self._pods):
+        for informer in (self._claims, self._services, self._pods):
             self._tasks.start_soon(informer.run)
             await informer.wait_synced()
 
@@ -185,14 +194,29 @@ class Node:
         elif worker := self._workers.get((new.namespace, new.name)):
             worker.update(new)
         elif new.body["spec"].get("nodeName") == NODE_NAME:
-            worker = self._workers[new.namespace, new.name] = PodWorker(new, self._client, self._names, self._folder)
+            worker = PodWorker(new, self._client, self._names, self._folder, self._ignore_devices)
+            self._workers[new.namespace, new.name] = worker
             self._tasks.start_soon(worker.run)
+        elif self._ignore_devices and not new.body["spec"].keys() & {"nodeName", "schedulingGates"}:
+            binding = {"metadata": {"name": new.name, "uid": new.uid}, "target": {"kind": "Node", "name": NODE_NAME}}
+            self._tasks.start_soon(self._post, PODS.path(new.namespace, new.name, "binding"), binding)
+
+    def _claim_changed(self, old: Document | None, new: Document | None) -> None:
+        if new and not old:
+            self._tasks.start_soon(self._post, PERSISTENT_VOLUMES.path(), volume_for(new.body, self._folder))
+
+    async def _post(self, path: str, body: Object) -> None:
+        """A refusal is no reason to stop: the object may be gone, or have been dealt with already."""
+        try:
+            await retry(partial(self._client.send, Request("POST", path, body=msgspec.json.encode(body))))
+        except ApiError as error:
+            log.warning("request_refused", path=path, error=str(error))
 
 
-async def run_node(kubeconfig: str, authority: Path, identity: KeyPair) -> None:
+async def run_node(kubeconfig: str, authority: Path, identity: KeyPair, ignore_devices: bool) -> None:
     async with connect(kubeconfig=kubeconfig) as connection, anyio.create_task_group() as tasks:
         client = ApiClient(connection)
-        node = Node(client, tasks, Path(kubeconfig).parent)
+        node = Node(client, tasks, Path(kubeconfig).parent, ignore_devices)
         async with serving_logs(node.find_container, identity, authority) as port:
             await node.start()
             await retry(partial(client.create, NODES, None, node_object(port)))
@@ -200,4 +224,5 @@ async def run_node(kubeconfig: str, authority: Path, identity: KeyPair) -> None:
 
 
 if __name__ == "__main__":
-    anyio.run(run_node, sys.argv[1], Path(sys.argv[2]), KeyPair(Path(sys.argv[3]), Path(sys.argv[4])))
+    serving = KeyPair(Path(sys.argv[3]), Path(sys.argv[4]))
+    anyio.run(run_node, sys.argv[1], Path(sys.argv[2]), serving, "--ignore-devices" in sys.argv[5:])

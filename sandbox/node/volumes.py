@@ -1,9 +1,9 @@
-"""Projected volumes without mounts: their files go to a folder of the host, whose path replaces the mount's."""
+"""A pod's volumes, each as a folder of the host."""
 
 import base64
-import re
-from collections.abc import Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from pathlib import Path
+from typing import NamedTuple
 
 import msgspec
 
@@ -13,63 +13,103 @@ from shunter.informers.resources import CONFIG_MAPS, SECRETS, Resource
 from shunter.informers.transport import Request, TransportError
 from shunter.sandbox.admin import SERVICE_ACCOUNTS, Object
 from shunter.sandbox.errors import NotLaunchableError
+from shunter.sandbox.node.claims import CLAIMS, claim_folder
+from shunter.sandbox.node.mounts import Mount
 
 # The API server adds these to every pod.
 TOKEN_VOLUME_PREFIX = "kube-api-access-"
+_TYPES = {"configMap", "secret", "projected", "emptyDir", "persistentVolumeClaim", "ephemeral"}
 _SOURCES = {"configMap", "secret", "serviceAccountToken"}
 
 
 def provided_mounts(spec: Object, container: Object) -> Iterator[tuple[Object, Object]]:
-    """Give each mount that the node can stand in for, with its volume."""
+    """Give each mount that the node can provide, with its volume."""
     volumes = {volume["name"]: volume for volume in spec.get("volumes", ()) if _is_provided(volume)}
     for mount in container.get("volumeMounts", ()):
-        if mount["name"] in volumes and not (mount.get("subPath") or mount.get("subPathExpr")):
+        if mount["name"] in volumes:
             yield mount, volumes[mount["name"]]
 
 
 def _is_provided(volume: Object) -> bool:
-    if "projected" not in volume or volume["name"].startswith(TOKEN_VOLUME_PREFIX):
+    if not volume.keys() - {"name"} <= _TYPES or volume["name"].startswith(TOKEN_VOLUME_PREFIX):
         return False
-    return all(source.keys() <= _SOURCES for source in volume["projected"].get("sources") or ())
+    return all(source.keys() <= _SOURCES for source in (volume.get("projected") or {}).get("sources") or ())
+
+
+def _as_projection(volume: Object) -> Object | None:
+    """A ConfigMap's or a Secret's volume is a projected one with a single source."""
+    match volume:
+        case {"configMap": reference}:
+            return {**reference, "sources": [{"configMap": reference}]}
+        case {"secret": reference}:
+            return {**reference, "sources": [{"secret": reference | {"name": reference["secretName"]}}]}
+    return volume.get("projected")
+
+
+class _File(NamedTuple):
+    content: bytes
+    mode: int | None = None
 
 
 class Volumes:
-    def __init__(self, pod: Object, client: ApiClient, folder: Path) -> None:
+    """`pod_folder` goes with the pod. Claims are kept in `node_folder`, which lasts as long as the sandbox."""
+
+    def __init__(self, pod: Object, client: ApiClient, pod_folder: Path, node_folder: Path) -> None:
         self._pod = pod
         self._client = client
-        self._folder = folder
+        self._folder = pod_folder / "volumes"
+        self._node_folder = node_folder
+        self.root = pod_folder / "root"
+        """Each container builds its own view of the files on this empty folder."""
+        self.root.mkdir()
 
-    def replace_paths(self, text: str, container: Object) -> str:
-        mounts = provided_mounts(self._pod["spec"], container)
-        folders = {mount["mountPath"].rstrip("/"): str(self._folder / mount["name"]) for mount, _ in mounts}
-        # The longest comes first, since one mount may lie inside another.
-        paths = "|".join(map(re.escape, sorted(filter(None, folders), key=len, reverse=True)))
-        return re.sub(rf"(?<![-\w./])(?:{paths})(?![-\w.])", lambda match: folders[match[0]], text) if paths else text
+    async def mounts(self, container: Object, expand: Callable[[str], str]) -> list[Mount]:
+        """Fill the container's volumes, and return where it wants them."""
+        mounts = []
+        for mount, volume in provided_mounts(self._pod["spec"], container):
+            sub_path = Path(mount.get("subPath") or expand(mount.get("subPathExpr", "")))
+            if sub_path.is_absolute() or ".." in sub_path.parts:
+                raise NotLaunchableError(f"volume {volume['name']}: the subPath {sub_path} leads out of it")
+            source = await self._fill(volume, sub_path)
+            read_only = mount.get("readOnly") or volume.get("persistentVolumeClaim", {}).get("readOnly")
+            mounts.append(Mount(source, Path("/", mount["mountPath"]), bool(read_only or _as_projection(volume))))
+        return mounts
 
-    async def write(self, containers: Iterable[Object]) -> None:
-        """Write or renew the files that these containers mount."""
-        mounts = (each for container in containers for each in provided_mounts(self._pod["spec"], container))
-        for name, volume in {volume["name"]: volume for _, volume in mounts}.items():
-            (self._folder / name).mkdir(parents=True, exist_ok=True)
-            for source in volume["projected"].get("sources") or ():
-                try:
-                    files = await self._read(source)
-                except (ApiError, TransportError) as error:
-                    raise NotLaunchableError(f"volume {name}: {error}") from error
-                for path, content in files.items():
-                    _replace_file(self._folder / name / path, content)
+    async def renew(self, containers: Iterable[Object]) -> None:
+        for container in containers:
+            for _, volume in provided_mounts(self._pod["spec"], container):
+                await self._fill(volume, Path())
 
-    async def _read(self, source: Object) -> dict[str, bytes]:
+    async def _fill(self, volume: Object, sub_path: Path) -> Path:
+        try:
+            folder = await self._folder_of(volume)
+            projection = _as_projection(volume) or {}
+            for source in projection.get("sources") or ():
+                for path, (content, mode) in (await self._read(source)).items():
+                    _replace_file(folder / path, content, projection["defaultMode"] if mode is None else mode)
+            if not (folder / sub_path).exists():
+                (folder / sub_path).mkdir(parents=True)
+        except (ApiError, TransportError, OSError) as error:
+            raise NotLaunchableError(f"volume {volume['name']}: {error}") from error
+        return folder / sub_path
+
+    async def _folder_of(self, volume: Object) -> Path:
+        if "persistentVolumeClaim" not in volume:
+            return self._folder / str(volume["name"])
+        name = volume["persistentVolumeClaim"]["claimName"]
+        return claim_folder(self._node_folder, await self._client.get(CLAIMS, self._pod["metadata"]["namespace"], name))
+
+    async def _read(self, source: Object) -> dict[str, _File]:
         match source:
             case {"serviceAccountToken": wanted}:
-                return {wanted["path"]: await self._request_token(wanted)}
+                return {wanted["path"]: _File(await self._request_token(wanted))}
             case {"configMap": reference}:
                 return await self._read_files(CONFIG_MAPS, reference)
             case {"secret": reference}:
                 return await self._read_files(SECRETS, reference)
         return {}
 
-    async def _read_files(self, resource: Resource, reference: Object) -> dict[str, bytes]:
+    async def _read_files(self, resource: Resource, reference: Object) -> dict[str, _File]:
         try:
             body = await self._client.get(resource, self._pod["metadata"]["namespace"], reference["name"])
         except NotFoundError:
@@ -82,7 +122,7 @@ class Volumes:
         items = reference.get("items") or [{"key": key, "path": key} for key in data]
         if (missing := [item["key"] for item in items if item["key"] not in data]) and not reference.get("optional"):
             raise NotLaunchableError(f"{resource.kind} {reference['name']} has no key {missing[0]}")
-        return {item["path"]: data[item["key"]] for item in items if item["key"] in data}
+        return {item["path"]: _File(data[item["key"]], item.get("mode")) for item in items if item["key"] in data}
 
     async def _request_token(self, wanted: Object) -> bytes:
         metadata = self._pod["metadata"]
@@ -96,10 +136,11 @@ class Volumes:
         return str(msgspec.json.decode(reply)["status"]["token"]).encode()
 
 
-def _replace_file(file: Path, content: bytes) -> None:
+def _replace_file(file: Path, content: bytes, mode: int) -> None:
     """A running process may read it at any moment."""
     file.parent.mkdir(parents=True, exist_ok=True)
     # No key may begin with two dots, so this name is free.
     unfinished = file.with_name("..unfinished")
     unfinished.write_bytes(content)
+    unfinished.chmod(mode)
     unfinished.replace(file)

@@ -95,7 +95,7 @@ def with_gpu():
     ("manifest", "error"),
     [
         (pytorch_job(), "container pytorch of Master needs a command: the sandbox ignores images"),
-        (with_gpu(), "Worker asks for amd.com/gpu, and the sandbox has no GPU"),
+        (with_gpu(), "Worker asks for amd.com/gpu, which the sandbox lacks; --ignore-devices runs it without"),
         (train_job(), "its runtime is not among the files"),
         (shell_job("a", "true", "default", suspend=True), "it is suspended"),
         (core("ConfigMap", "a"), "the files hold no job"),

@@ -239,7 +239,9 @@ def test_the_node_names_what_it_cannot_do(namespace, kubectl):
     mounting = shell(
         FOREVER, volumeMounts=[{"name": "v", "mountPath": "/data"}], livenessProbe={"tcpSocket": {"port": 1}}
     )
-    namespace.create(pod(mounting, {"name": "bare", "image": "my/trainer"}, volumes=[{"name": "v", "emptyDir": {}}]))
+    namespace.create(
+        pod(mounting, {"name": "bare", "image": "my/trainer"}, volumes=[{"name": "v", "hostPath": {"path": "/mnt"}}])
+    )
 
     def both_tried(status):
         main, bare = status["containerStatuses"]
