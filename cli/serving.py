@@ -89,8 +89,8 @@ async def _serve(flags: Flags) -> None:
 
 
 async def _operate(flags: Flags) -> None:
-    # The workers and the status server have at most 64 requests each in flight, so the Lease never waits for the pool.
-    async with connect(kubeconfig=flags["kubeconfig"], context=flags["context"], pool_size=256) as connection:
+    # The pool is larger than the limits of all the operator's clients together, so the Lease never waits for it.
+    async with connect(kubeconfig=flags["kubeconfig"], context=flags["context"], pool_size=640) as connection:
         config = operator_config(flags, connection.namespace if connection.in_cluster else None)
         operator = Operator(config, connection)
         async with serve_probes(

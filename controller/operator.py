@@ -27,22 +27,27 @@ from shunter.controller.sync.leader import LeaderElector
 from shunter.controller.sync.live_reads import LiveReader
 from shunter.controller.sync.monitor import ApiServerMonitor
 from shunter.controller.sync.recorder import EventRecorder
+from shunter.controller.sync.retries import FIRST_RETRY_SECONDS, MAX_RETRY_SECONDS, namespace_buckets
 from shunter.controller.sync.syncer import Syncer
-from shunter.controller.sync.tracker import MAX_RETRY_SECONDS, JobKey, JobTrackers
+from shunter.controller.sync.tracker import JobKey, JobTrackers
 from shunter.controller.sync.usage_meter import UsageMeter
 from shunter.informers.client import ApiClient
+from shunter.informers.fair_queuing import FairLine
 from shunter.informers.reflector import RestartReason
 from shunter.informers.resources import PODS
 from shunter.informers.transport import Transport
 from shunter.metrics.collectors import GaugeReading, Metrics
 from shunter.metrics.health import Health
-from shunter.queue.rate_limiters import default_limiter
+from shunter.queue.rate_limiters import ExponentialBackoff, LongestOf
 from shunter.queue.work_queue import WorkQueue
 
 __all__ = ["MAX_RETRY_SECONDS", "LeaderElection", "Operator", "OperatorConfig"]
 
 log = structlog.get_logger()
 
+MAX_IN_FLIGHT = 128
+"""For syncs. As many again are spare, for namespaces that would otherwise wait behind another's hanging requests."""
+_SPARE_WORKERS_PER_WORKER = 3
 _STUCK_SECONDS = 300
 _FRESH_SECONDS = 2
 _FLUSH_SECONDS = 1
@@ -78,10 +83,21 @@ class Operator:
         self._elector = LeaderElector(ApiClient(transport, observer=metrics), election, now) if election else None
         guard = self._elector.check if self._elector else None
         self._client = client = ApiClient(
-            transport, qps=config.qps, burst=config.burst, observer=metrics, write_guard=guard
+            transport,
+            qps=config.qps,
+            burst=config.burst,
+            max_in_flight=MAX_IN_FLIGHT,
+            spare_in_flight=MAX_IN_FLIGHT,
+            observer=metrics,
+            write_guard=guard,
         )
 
-        self.queue = WorkQueue[JobKey](limiter=default_limiter(max_seconds=MAX_RETRY_SECONDS), observer=metrics)
+        self._spare_workers = config.workers * _SPARE_WORKERS_PER_WORKER
+        self.queue = WorkQueue[JobKey](
+            line=FairLine[JobKey](lambda key: key.namespace, config.workers, self._spare_workers),
+            limiter=LongestOf(ExponentialBackoff[JobKey](FIRST_RETRY_SECONDS, MAX_RETRY_SECONDS), namespace_buckets()),
+            observer=metrics,
+        )
         self._trackers = JobTrackers()
         self._caches = caches = Caches(
             client, config.kinds, config.namespaces, metrics.watch_restarted, self._may_lead.set
@@ -111,7 +127,7 @@ class Operator:
             metrics=metrics,
             now=now,
         )
-        self._report_client = ApiClient(transport, observer=metrics)
+        self._report_client = ApiClient(transport, spare_in_flight=64, observer=metrics)
         self._progress = config.progress and ProgressService(
             config.progress,
             self._report_client,
@@ -207,7 +223,7 @@ class Operator:
                 tasks.start_soon(self._finalizers.run)
                 tasks.start_soon(self._recorder.run)
                 tasks.start_soon(self._handlers.resync_periodically)
-                for _ in range(self._config.workers):
+                for _ in range(self._config.workers + self._spare_workers):
                     tasks.start_soon(syncer.run_worker)
         finally:
             self._handlers.active = False

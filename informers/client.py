@@ -11,6 +11,7 @@ import anyio
 import msgspec
 
 from shunter.informers.errors import error_from_reply
+from shunter.informers.fair_queuing import FairLimiter
 from shunter.informers.paging import ListQuery, read_list
 from shunter.informers.resources import Resource
 from shunter.informers.throttle import Throttle
@@ -50,6 +51,8 @@ class ApiClient:
 
     A body is anything msgspec can encode, or bytes that are JSON already. `metadata_only` asks the server to leave
     spec and status out of its reply. `write_guard` runs just before each attempt at a write, and stops it by raising.
+
+    Namespaces share `max_in_flight` fairly. One that has less than an equal share may also use `spare_in_flight`.
     """
 
     def __init__(
@@ -59,6 +62,7 @@ class ApiClient:
         qps: float | None = None,
         burst: int = 1,
         max_in_flight: int = 64,
+        spare_in_flight: int = 0,
         observer: ClientObserver | None = None,
         write_guard: Callable[[], None] | None = None,
     ) -> None:
@@ -66,7 +70,7 @@ class ApiClient:
             raise ValueError(f"max_in_flight must be at least 1, not {max_in_flight}")
         self._transport = transport
         self._throttle = None if qps is None else Throttle(qps, burst)
-        self._slots = asyncio.Semaphore(max_in_flight)
+        self._slots = FairLimiter(max_in_flight, spare_in_flight)
         self._observer = observer
         self._write_guard = write_guard
         self.last_attempt_ended_at = 0.0
@@ -209,9 +213,10 @@ class ApiClient:
         return _parse(await self.send(Request(method, path, query or {}, encoded, content_type, accept)))
 
     async def _attempt_in_turn(self, request: Request) -> Response:
-        if self._throttle and (waited := await self._throttle.wait()) and self._observer:
+        namespace = request.namespace
+        if self._throttle and (waited := await self._throttle.wait(namespace)) and self._observer:
             self._observer.throttled("client", waited)
-        async with self._slots:
+        async with self._slots.seat(namespace):
             return await self._attempt(request)
 
     async def _attempt(self, request: Request) -> Response:

@@ -4,9 +4,11 @@ import asyncio
 
 import anyio
 
+from shunter.informers.fair_queuing import FairLimiter
+
 
 class Throttle:
-    """A token bucket that serves callers in the order they came. One who gives up waiting costs nothing."""
+    """A token bucket. Namespaces take turns, each in the order of its calls. One who gives up waiting costs nothing."""
 
     def __init__(self, qps: float, burst: int) -> None:
         if not qps > 0 or burst < 1:
@@ -14,14 +16,14 @@ class Throttle:
         self._interval = 1 / qps
         self._headroom = (burst - 1) * self._interval
         self._full_at = float("-inf")
-        self._turn = asyncio.Lock()
+        self._turn = FairLimiter(1)
 
-    async def wait(self) -> float:
+    async def wait(self, namespace: str = "") -> float:
         """Take a token, and return the seconds spent waiting for it."""
         loop = asyncio.get_running_loop()
         came = loop.time()
-        delayed = self._turn.locked()
-        async with self._turn:
+        delayed = self._turn.in_use
+        async with self._turn.seat(namespace):
             now = loop.time()
             if (shortfall := self._full_at - self._headroom - now) > 0:
                 delayed = True

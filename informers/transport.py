@@ -23,6 +23,11 @@ class Request:
     max_bytes: int | None = None
     """The sender has no use for a longer reply, so a transport may cut one off anywhere past this length."""
 
+    @property
+    def namespace(self) -> str:
+        """Empty for a request across the cluster."""
+        return self.path.partition("/namespaces/")[2].partition("/")[0]
+
 
 @dataclass(frozen=True, slots=True)
 class Response:

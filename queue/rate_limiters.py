@@ -1,6 +1,7 @@
 """How long a key waits before it is tried again."""
 
-from collections.abc import Hashable
+from collections.abc import Callable, Hashable
+from functools import partial
 from typing import Generic, Protocol, TypeVar
 
 from shunter.queue.clock import Clock, LoopClock
@@ -53,6 +54,32 @@ class SharedBucket:
 
     def forget(self, key: Hashable) -> None:
         """The bucket keeps nothing per key."""
+
+    @property
+    def full(self) -> bool:
+        return self._full_at <= self._clock.now()
+
+
+class BucketPerFlow(Generic[K]):
+    """Gives each flow of keys, such as a namespace, a SharedBucket, so that one flow's failures delay no other's."""
+
+    def __init__(
+        self, flow_of: Callable[[K], Hashable], per_second: float, burst: int, *, clock: Clock | None = None
+    ) -> None:
+        self._flow_of = flow_of
+        self._new_bucket = partial(SharedBucket, per_second, burst, clock=clock)
+        self._buckets: dict[Hashable, SharedBucket] = {}
+
+    def next_delay(self, key: K) -> float:
+        flow = self._flow_of(key)
+        if flow not in self._buckets:
+            # A full bucket is the same as a new one, so flows that have come and gone leave nothing behind.
+            self._buckets = {each: bucket for each, bucket in self._buckets.items() if not bucket.full}
+            self._buckets[flow] = self._new_bucket()
+        return self._buckets[flow].next_delay(key)
+
+    def forget(self, key: K) -> None:
+        """The buckets keep nothing per key."""
 
 
 class LongestOf(Generic[K]):

@@ -37,13 +37,51 @@ class QueueObserver(Protocol):
         """A key was released after being claimed for this long."""
 
 
+class Line(Protocol[K]):
+    """Decides in which order the waiting keys are handed out, and may hold them back."""
+
+    def __len__(self) -> int: ...
+
+    @property
+    def ready(self) -> bool:
+        """Whether `pop` may be called now."""
+
+    def push(self, key: K, /) -> None: ...
+
+    def pop(self) -> K: ...
+
+    def done(self, key: K, /) -> None:
+        """The work on a key that was popped has ended."""
+
+
+class _FirstInFirstOut(Generic[K]):
+    def __init__(self) -> None:
+        self._keys: deque[K] = deque()
+
+    def __len__(self) -> int:
+        return len(self._keys)
+
+    @property
+    def ready(self) -> bool:
+        return bool(self._keys)
+
+    def push(self, key: K) -> None:
+        self._keys.append(key)
+
+    def pop(self) -> K:
+        return self._keys.popleft()
+
+    def done(self, key: K) -> None:
+        """The order does not depend on it."""
+
+
 class _Delay(NamedTuple):
     due: float
     timer: Timer
 
 
 class WorkQueue(Generic[K]):
-    """Unbounded, first in first out, and for use from one event loop."""
+    """Unbounded, and for use from one event loop. It is first in, first out, unless it is given a `line`."""
 
     def __init__(
         self,
@@ -51,11 +89,12 @@ class WorkQueue(Generic[K]):
         clock: Clock | None = None,
         limiter: RateLimiter[K] | None = None,
         observer: QueueObserver | None = None,
+        line: Line[K] | None = None,
     ) -> None:
         self._clock = clock or LoopClock()
         self._limiter: RateLimiter[K] = limiter or default_limiter(clock=self._clock)
         self._observer = observer
-        self._line: deque[K] = deque()
+        self._line: Line[K] = _FirstInFirstOut() if line is None else line
         self._dirty_since: dict[K, float] = {}
         self._processing_since: dict[K, float] = {}
         self._delays: dict[K, _Delay] = {}
@@ -83,7 +122,8 @@ class WorkQueue(Generic[K]):
         if self._observer:
             self._observer.added()
         if key not in self._processing_since:
-            self._enqueue(key)
+            self._line.push(key)
+            self._wake_if_needed()
 
     def add_after(self, key: K, seconds: float) -> None:
         """Add the key after a delay, or after a year if that is sooner.
@@ -123,14 +163,14 @@ class WorkQueue(Generic[K]):
         self._shut_down = True
         for key in list(self._delays):
             self.cancel_timer(key)
-        while self._sleepers:
-            self._wake_one()
+        self._wake_if_needed()
 
     @asynccontextmanager
     async def claim(self) -> AsyncIterator[K]:
         """Wait for a key and hold it for the block. Raise QueueShutDownError if none is left after `shut_down`."""
         await self._wait_for_key()
-        key = self._line.popleft()
+        key = self._line.pop()
+        self._wake_if_needed()
         started = self._processing_since[key] = self._clock.now()
         dirty_since = self._dirty_since.pop(key)
         try:
@@ -139,17 +179,20 @@ class WorkQueue(Generic[K]):
             yield key
         finally:
             del self._processing_since[key]
+            self._line.done(key)
             if key in self._dirty_since:
-                self._enqueue(key)
+                self._line.push(key)
+            self._wake_if_needed()
             if self._observer:
                 self._observer.worked(self._clock.now() - started)
 
     async def _wait_for_key(self) -> None:
-        if self._line:
+        if self._line.ready:
             # Work that never awaits would otherwise keep the loop to itself for the whole backlog.
             await asyncio.sleep(0)
-        while not self._line:
-            if self._shut_down:
+        while not self._line.ready:
+            if self._drained:
+                self._wake_if_needed()
                 raise QueueShutDownError
             sleeper = asyncio.get_running_loop().create_future()
             self._sleepers.append(sleeper)
@@ -158,17 +201,18 @@ class WorkQueue(Generic[K]):
             except asyncio.CancelledError:
                 if sleeper in self._sleepers:
                     self._sleepers.remove(sleeper)
-                elif self._line:
+                else:
                     # This worker was woken for a key and then cancelled, so another must take that key.
-                    self._wake_one()
+                    self._wake_if_needed()
                 raise
 
-    def _enqueue(self, key: K) -> None:
-        self._line.append(key)
-        self._wake_one()
+    @property
+    def _drained(self) -> bool:
+        return self._shut_down and not self._line
 
-    def _wake_one(self) -> None:
-        while self._sleepers:
+    def _wake_if_needed(self) -> None:
+        """Wake one worker if there is a key for it, or if it should stop. That worker then wakes the next."""
+        while self._sleepers and (self._line.ready or self._drained):
             sleeper = self._sleepers.popleft()
             if not sleeper.done():
                 sleeper.set_result(None)

@@ -6,6 +6,7 @@ from datetime import datetime
 
 from shunter.controller.api.description import Job
 from shunter.controller.api.events import Event
+from shunter.controller.api.kind import is_managed
 from shunter.controller.api.owned_objects import ObjectKey, OwnedObject
 from shunter.controller.planning.snapshot import Snapshot
 from shunter.controller.sync.caches import Caches
@@ -35,8 +36,16 @@ class SyncContext:
     @property
     def job_exists(self) -> bool:
         """False once the cache has shown that the job was deleted in the course of this sync."""
+        return self._cached_job() is not None
+
+    @property
+    def job_is_managed(self) -> bool:
+        """Also false once the job's deletion has begun. In the foreground, a job stays until all its pods are gone."""
+        return (cached := self._cached_job()) is not None and is_managed(self.tracker.kind, cached.body)
+
+    def _cached_job(self) -> Document | None:
         cached = self.caches.job(self.tracker.kind.resource, self.document.namespace, self.document.name)
-        return cached is not None and cached.uid == self.document.uid
+        return cached if cached and cached.uid == self.document.uid else None
 
     def cached(self, key: ObjectKey) -> OwnedObject | None:
         """Return the object as the cache has it now, which may be newer than in the snapshot."""

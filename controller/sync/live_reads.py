@@ -13,7 +13,7 @@ from anyio.abc import TaskGroup
 from shunter.controller.api.events import Event
 from shunter.controller.api.owned_objects import KIND_LABEL, ObjectKey, OwnedObject, decode_owned_object
 from shunter.controller.api.values import JsonObject
-from shunter.controller.concurrency import MAX_IN_FLIGHT_PER_JOB, concurrently
+from shunter.controller.concurrency import concurrently
 from shunter.controller.planning.log_tail import LINES_READ, LogTail, read_tail
 from shunter.controller.planning.pod_status import EVICTED
 from shunter.controller.planning.snapshot import (
@@ -33,31 +33,35 @@ from shunter.controller.planning.snapshot import (
 from shunter.controller.sync.caches import Caches
 from shunter.controller.sync.errors import REPORT_AFTER_SECONDS, sync_failed, unforeseen
 from shunter.controller.sync.node_leases import stale_leases
+from shunter.controller.sync.pod_events import PodEventReader
 from shunter.controller.sync.recorder import EventRecorder
+from shunter.controller.sync.retries import namespace_buckets
 from shunter.controller.sync.tracker import TIMEOUT_SECONDS, JobKey, JobTracker
 from shunter.informers.client import ApiClient
 from shunter.informers.errors import ApiError, ForbiddenError, NotFoundError
-from shunter.informers.resources import EVENTS, NODES, PODS, Resource
+from shunter.informers.fair_queuing import FairLimiter
+from shunter.informers.resources import NODES, PODS, Resource
 from shunter.informers.transport import Request, TransportError
 from shunter.metrics.collectors import Metrics
-from shunter.queue.rate_limiters import SharedBucket
 from shunter.queue.work_queue import WorkQueue
 
 log = structlog.get_logger()
 
-# Together these stay below the API client's limit of 64, so that slow reads always leave room for writes.
-MAX_LOGS_IN_FLIGHT, MAX_OTHERS_IN_FLIGHT = 32, 16
+# Together these stay below the API client's limit, so that slow reads always leave room for writes.
+MAX_LOGS_IN_FLIGHT, MAX_OTHERS_IN_FLIGHT, _SPARE_IN_FLIGHT = 48, 16, 16
 LOG_SECONDS = 2.0
 """A restart waits for the failed pods' logs. If one takes this long, we give up on it and on those not yet begun."""
-_ALL_LOGS_SECONDS = 10.0 * MAX_IN_FLIGHT_PER_JOB
-"""We also give up once the times of a job's log reads add up to this, which takes 10 s as they run side by side."""
+ALL_LOGS_SECONDS = 5.0
+"""We also give up on all of a job's logs that are not read by then, as when hundreds of jobs have failed together."""
+_WARNINGS_PAUSE_SECONDS = 5.0
+_EVICTIONS_PAUSE_SECONDS = 0.5
+"""This is shorter, because a verdict waits for the answer."""
 _RETRY_SECONDS = 2.0
 _EVICTIONS_PATIENCE_SECONDS = 60
 _LOG_BYTES_FETCHED = 262_144
 _LOG_BYTES_KEPT = 32_768
 # Recovery can go on without these reads, so one that fails counts as having found nothing.
 _IF_UNAVAILABLE: dict[type, object] = {
-    ReadPodLog: None,
     ReadPodWarnings: (),
     ReadNodeLost: False,
     ReadEvictions: {},
@@ -77,17 +81,23 @@ class LiveReader:
     recorder: EventRecorder
 
     def __post_init__(self) -> None:
-        self._logs, self._others = map(anyio.CapacityLimiter, (MAX_LOGS_IN_FLIGHT, MAX_OTHERS_IN_FLIGHT))
-        self._retries = SharedBucket(per_second=10, burst=100)
+        self._logs = FairLimiter(MAX_LOGS_IN_FLIGHT, _SPARE_IN_FLIGHT)
+        self._others = FairLimiter(MAX_OTHERS_IN_FLIGHT, _SPARE_IN_FLIGHT)
+        self._retries = namespace_buckets()
+        self._warnings = PodEventReader(self.tasks, self.client, "type=Warning", pause_seconds=_WARNINGS_PAUSE_SECONDS)
+        self._evictions = PodEventReader(
+            self.tasks, self.client, f"reason={EVICTED}", pause_seconds=_EVICTIONS_PAUSE_SECONDS
+        )
 
     @property
     def idle(self) -> bool:
-        return not (self._logs.borrowed_tokens or self._others.borrowed_tokens)
+        return not (self._logs.in_use or self._others.in_use) and self._warnings.idle and self._evictions.idle
 
     def start(self, tracker: JobTracker, reads: Iterable[LiveRead[Any]]) -> None:
         # Reads of one type share one sync. Different types do not wait for each other.
         for kind, alike in groupby(tracker.begin_reads(reads), type):
-            self.tasks.start_soon(self._read_leases if kind is ReadNodeLease else self._read_all, tracker, list(alike))
+            read = {ReadNodeLease: self._read_leases, ReadPodLog: self._read_logs}.get(kind, self._read_all)
+            self.tasks.start_soon(read, tracker, list(alike))
 
     def start_checking_creates(self, tracker: JobTracker) -> None:
         """If the job's expectations have timed out, find out whether the objects that it waits for exist at all."""
@@ -95,21 +105,12 @@ class LiveReader:
             self.tasks.start_soon(self._check_creates, tracker, overdue)
 
     async def _read_all(self, tracker: JobTracker, reads: Sequence[LiveRead[Any]]) -> None:
-        unfinished, news, logs_are_slow = set(reads), [], anyio.Event()
-        seconds_spent = 0.0
+        unfinished, news = set(reads), []
 
         async def read_one(read: LiveRead[Any]) -> None:
-            nonlocal seconds_spent
-            result, is_log = _IF_UNAVAILABLE.get(type(read)), isinstance(read, ReadPodLog)
+            result = _IF_UNAVAILABLE.get(type(read))
             try:
-                # The time starts once it is this read's turn, so that other jobs' failures cost this job no log.
-                async with self._logs if is_log else self._others:
-                    began = anyio.current_time()
-                    with anyio.move_on_after(LOG_SECONDS if is_log else None) as timeout:
-                        result = result if logs_are_slow.is_set() else await self._read(tracker.key, read)
-                seconds_spent += anyio.current_time() - began
-                if timeout.cancelled_caught or (is_log and seconds_spent > _ALL_LOGS_SECONDS):
-                    logs_are_slow.set()
+                result = await self._read(tracker.key, read)
             except (ApiError, TransportError) as error:
                 if _is_worth_retrying(tracker, read, error):
                     raise
@@ -123,6 +124,26 @@ class LiveReader:
             tracker.retry_reads(unfinished, self._retry_delay(tracker, type(reads[0]).__name__, error))
         else:
             tracker.record_success(type(reads[0]).__name__)
+        self._requeue(tracker, 0 if any(news) else tracker.seconds_until_due())
+
+    async def _read_logs(self, tracker: JobTracker, reads: Sequence[LiveRead[Any]]) -> None:
+        namespace, tails, logs_are_slow = tracker.key.namespace, dict[LiveRead[Any], LogTail | None](), anyio.Event()
+
+        async def read_one(read: ReadPodLog) -> None:
+            async with self._logs.seat(namespace):
+                if logs_are_slow.is_set():
+                    return
+                with anyio.move_on_after(LOG_SECONDS) as timeout:
+                    tails[read] = await self._pod_log(namespace, read.name, read.container)
+                if timeout.cancelled_caught:
+                    logs_are_slow.set()
+
+        try:
+            with anyio.move_on_after(ALL_LOGS_SECONDS):
+                await concurrently([read for read in reads if isinstance(read, ReadPodLog)], read_one)
+        except Exception:
+            log.exception("live_read_failed")  # Recovery can go on without the logs.
+        news = [tracker.finish_read(read, tails.get(read)) for read in reads]
         self._requeue(tracker, 0 if any(news) else tracker.seconds_until_due())
 
     async def _read_leases(self, tracker: JobTracker, reads: Sequence[LiveRead[Any]]) -> None:
@@ -139,15 +160,12 @@ class LiveReader:
             case ReadPodPending(name):
                 pod = await self._get(PODS, job.namespace, name)
                 return pod is not None and (pod.get("status") or {}).get("phase", "Pending") == "Pending"
-            case ReadPodLog(name, _, container):
-                return await self._pod_log(job.namespace, name, container)
             case ReadPodWarnings(uid):
-                return await self._pod_warnings(job.namespace, uid)
+                warnings = (await self._warnings.read(job.namespace, [uid])).get(uid, ())
+                return tuple(Event(each.reason, each.message, True) for each in warnings if each.reason)
             case ReadEvictions(uids):
-                selector = f"involvedObject.kind=Pod,reason={EVICTED}"
-                events = await self.client.list(EVENTS, job.namespace, field_selector=selector)
-                messages = {each["involvedObject"].get("uid"): each.get("message", "") for each in events}
-                return {uid: messages[uid] for uid in uids if uid in messages}
+                evictions = await self._evictions.read(job.namespace, uids)
+                return {uid: evictions[uid][0].message for uid in uids if uid in evictions}
             case ReadReused(key):
                 found = await self._find(job.namespace, key)
                 return found is not None and not found.terminating
@@ -165,7 +183,8 @@ class LiveReader:
 
     async def _get(self, resource: Resource, namespace: str, name: str) -> JsonObject | None:
         try:
-            return await self.client.get(resource, namespace, name)
+            async with self._others.seat(namespace):
+                return await self.client.get(resource, namespace, name)
         except NotFoundError:
             return None
 
@@ -175,16 +194,15 @@ class LiveReader:
 
     async def _pod_log(self, namespace: str, name: str, container: str) -> LogTail | None:
         query = {"container": container, "tailLines": str(LINES_READ), "limitBytes": str(_LOG_BYTES_FETCHED)}
-        body = await self.client.send(Request("GET", PODS.path(namespace, name, "log"), query, accept="*/*"))
+        try:
+            body = await self.client.send(Request("GET", PODS.path(namespace, name, "log"), query, accept="*/*"))
+        except (ApiError, TransportError) as error:
+            log.info("pod_log_unavailable", pod=name, error=str(error))
+            return None
         # A log that reaches the limit has lost its end, which is the part that matters.
         return (
             read_tail(body[-_LOG_BYTES_KEPT:].decode(errors="replace")) if 0 < len(body) < _LOG_BYTES_FETCHED else None
         )
-
-    async def _pod_warnings(self, namespace: str, uid: str) -> tuple[Event, ...]:
-        events = await self.client.list(EVENTS, namespace, field_selector=f"involvedObject.uid={uid},type=Warning")
-        events.sort(key=lambda event: event.get("lastTimestamp") or event.get("eventTime") or "", reverse=True)
-        return tuple(Event(each["reason"], each.get("message", ""), True) for each in events if each.get("reason"))
 
     async def _owner_uids(self, resource: Resource, job: JobKey) -> frozenset[str] | None:
         try:
@@ -197,8 +215,7 @@ class LiveReader:
         expectations, created_at = tracker.expectations, tracker.expectations.last_create_at
         try:
             for key in overdue:
-                async with self._others:
-                    live = await self._find(tracker.key.namespace, key)
+                live = await self._find(tracker.key.namespace, key)
                 if expectations.last_create_at != created_at:
                     return  # The caches caught up and a later sync has created more, which this answer is too old for.
                 if live and _is_watched(tracker, live):

@@ -10,6 +10,7 @@ from shunter.controller.api.values import JsonObject, parse_time
 from shunter.controller.concurrency import concurrently
 from shunter.informers.client import ApiClient
 from shunter.informers.errors import ApiError
+from shunter.informers.fair_queuing import FairLimiter
 from shunter.informers.resources import LEASES
 from shunter.informers.transport import TransportError
 
@@ -21,14 +22,12 @@ _SLACK_SECONDS = 2.0
 _USUAL_DURATION_SECONDS, _LONGEST_DURATION_SECONDS = 40, 600
 
 
-async def stale_leases(
-    client: ApiClient, limiter: anyio.CapacityLimiter, nodes: Sequence[str]
-) -> dict[str, datetime | None]:
+async def stale_leases(client: ApiClient, limiter: FairLimiter, nodes: Sequence[str]) -> dict[str, datetime | None]:
     """Return the last renewal of each node that has missed one. A Lease that cannot be read proves nothing."""
 
     async def read(node: str) -> JsonObject:
         try:
-            async with limiter:
+            async with limiter.seat(NODE_LEASE_NAMESPACE):
                 return (await client.get(LEASES, NODE_LEASE_NAMESPACE, node)).get("spec") or {}
         except (ApiError, TransportError) as error:
             log.info("node_lease_unavailable", node=node, error=str(error))

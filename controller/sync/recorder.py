@@ -27,6 +27,7 @@ V = TypeVar("V")
 log = structlog.get_logger()
 
 MAX_PENDING = 20_000
+"""In each namespace."""
 MAX_MESSAGE_LENGTH = 1024
 
 _MAX_SUBJECTS = 4096
@@ -93,7 +94,7 @@ class _History:
 
 
 class EventRecorder:
-    """Writes one event at a time, in order, so that a burst of them takes nothing from pod creates.
+    """Writes each namespace's events one at a time, in order, so that a burst of them takes little from pod creates.
 
     A repeat raises the count of the earlier Event, and from the tenth different message of a reason they share one.
     A subject gets 25 writes of each type and then one every five minutes. The first event of each reason always goes
@@ -104,8 +105,9 @@ class EventRecorder:
         self._client = client
         self._now = now
         self._histories: dict[str, _History] = {}
-        self._pending: OrderedDict[_Series, None] = OrderedDict()
-        self._has_work = asyncio.Event()
+        self._pending: dict[str, OrderedDict[_Series, None]] = {}
+        """By namespace, so that one whose writes hang holds up no other."""
+        self._changed = asyncio.Event()
         self._writing = asyncio.Lock()
         self._last_serial = 0
         self._dropped = 0
@@ -135,13 +137,15 @@ class EventRecorder:
         if aggregate:
             series.message = shorten(f"(combined from similar events): {message}", MAX_MESSAGE_LENGTH)
 
-        if series in self._pending or not (history.spend(event_type, now) or new_reason):
+        pending = self._pending.get(subject.namespace, ())
+        if series in pending or not (history.spend(event_type, now) or new_reason):
             return
-        if len(self._pending) >= MAX_PENDING:
+        if len(pending) >= MAX_PENDING:
             self._dropped += 1
             return
-        self._pending[series] = None
-        self._has_work.set()
+        self._pending.setdefault(subject.namespace, OrderedDict())[series] = None
+        if not pending:
+            self._changed.set()
 
     def forget(self, uid: str) -> None:
         """Drop the history of a subject that is gone. Its pending events are still written."""
@@ -149,24 +153,41 @@ class EventRecorder:
 
     async def run(self) -> None:
         while True:
-            await self._has_work.wait()
-            self._has_work.clear()
             await self.flush()
+            self._changed.clear()
+            if not self._pending:
+                await self._changed.wait()
 
     async def flush(self) -> None:
         """Return when nothing is pending, with or without `run`. In an outage that takes minutes: set a deadline."""
-        async with self._writing:
+        being_written: set[str] = set()
+
+        async def write_namespace(namespace: str) -> None:
+            await self._write_all(self._pending[namespace])
+            del self._pending[namespace]
+            being_written.remove(namespace)
+            self._changed.set()
+
+        async with self._writing, anyio.create_task_group() as tasks:
             while self._pending:
-                series = next(iter(self._pending))
-                count = series.count
-                await self._deliver(series)
-                if series.count == count:
-                    del self._pending[series]
-                else:
-                    self._pending.move_to_end(series)
-                if self._dropped:
-                    log.warning("events_dropped", count=self._dropped, buffer_size=MAX_PENDING)
-                    self._dropped = 0
+                for namespace in self._pending.keys() - being_written:
+                    being_written.add(namespace)
+                    tasks.start_soon(write_namespace, namespace)
+                self._changed.clear()
+                await self._changed.wait()
+
+    async def _write_all(self, pending: OrderedDict[_Series, None]) -> None:
+        while pending:
+            series = next(iter(pending))
+            count = series.count
+            await self._deliver(series)
+            if series.count == count:
+                del pending[series]
+            else:
+                pending.move_to_end(series)
+            if self._dropped:
+                log.warning("events_dropped", count=self._dropped, buffer_size=MAX_PENDING)
+                self._dropped = 0
 
     async def _deliver(self, series: _Series) -> None:
         for attempt in range(1, _ATTEMPTS + 1):

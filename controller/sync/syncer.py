@@ -15,7 +15,7 @@ from shunter.controller.api.options import Options
 from shunter.controller.api.state import progress_report, report_id
 from shunter.controller.api.usage import Step
 from shunter.controller.planning.plan import Plan, plan_job
-from shunter.controller.planning.snapshot import Snapshot
+from shunter.controller.planning.snapshot import CreateResult, Snapshot
 from shunter.controller.progress.protocol import ReportTarget
 from shunter.controller.sync.caches import Caches
 from shunter.controller.sync.context import SyncContext
@@ -76,7 +76,7 @@ class Syncer:
         self._direct_agents(tracker, snapshot, plan)
         await delete_objects(context, plan)
         result = await create_objects(context, plan)
-        retry_after = tracker.record_creates(result)
+        retry_after = self._record_creates(tracker, result)
         if result and result.error:
             raise result.error
 
@@ -122,6 +122,15 @@ class Syncer:
             agents=self.agents.agents_of(job),
         )
         return tracker.add_memory(snapshot)
+
+    def _record_creates(self, tracker: JobTracker, result: CreateResult | None) -> float | None:
+        if self.trackers.find(tracker.key.namespace, tracker.uid) is None:
+            return None  # The job went during this sync, and nothing may be remembered of it.
+        if tracker.is_refused and result and not (result.refusal or result.error):
+            self.trackers.refused.remove(tracker.key)
+            for key in self.trackers.refused.take_next(tracker.key.namespace):
+                self.queue.add(key)
+        return tracker.record_creates(result)
 
     def _direct_agents(self, tracker: JobTracker, snapshot: Snapshot, plan: Plan) -> None:
         # If the job went while its status was being stored, its agents have been told to finish.

@@ -17,13 +17,11 @@ from shunter.controller.planning.plan import Plan
 from shunter.controller.planning.pod_phases import state_to_remember
 from shunter.controller.planning.reports import has_recovered_further, made_progress, non_finite_loss
 from shunter.controller.planning.snapshot import CreateResult, LiveRead, ReadReused, Snapshot
+from shunter.controller.sync.retries import FIRST_RETRY_SECONDS, MAX_RETRY_SECONDS, RefusedJobs
 from shunter.informers.objects import Document, is_newer_or_same
 from shunter.informers.resources import GroupKind
-from shunter.queue.rate_limiters import SharedBucket
 
 TIMEOUT_SECONDS = 30.0
-# While a job waits for quota, the pods that it already has hold idle GPUs. So its retries are never far apart.
-MAX_RETRY_SECONDS = 15
 R = TypeVar("R")
 
 
@@ -114,7 +112,7 @@ class JobKey(NamedTuple):
 class JobTracker:
     """The one owner of a job's memory. Handlers, syncs and live reads tell it and its `expectations` what happened."""
 
-    def __init__(self, kind: Kind, job: Document, refused_jobs: SharedBucket) -> None:
+    def __init__(self, kind: Kind, job: Document, refused_jobs: RefusedJobs[JobKey]) -> None:
         self.kind = kind
         self.key = JobKey.of(kind, job)
         self.uid = job.uid
@@ -211,6 +209,10 @@ class JobTracker:
             del self._read_again_at[read]
             self._live_results.pop(read, None)
 
+    @property
+    def is_refused(self) -> bool:
+        return self._refusal_backoff > 0
+
     def record_creates(self, result: CreateResult | None) -> float | None:
         """Return in how many seconds this result, an expectation or a live read calls for the next sync."""
         is_news, self._last_create = result is not None and result != self._last_create, result
@@ -219,8 +221,11 @@ class JobTracker:
             # A new refusal is synced at once, so that the status shows it. That sync tries the creates again, and
             # some refusals are worded differently each time, so this never happens twice in a row.
             self._retried_at_once = is_news and not self._retried_at_once
-            self._refusal_backoff = min(2 * self._refusal_backoff or 0.005, MAX_RETRY_SECONDS)
-            return 0 if self._retried_at_once else max(self._refusal_backoff, self._refused_jobs.next_delay(self.key))
+            self._refusal_backoff = min(2 * self._refusal_backoff or FIRST_RETRY_SECONDS, MAX_RETRY_SECONDS)
+            if self._retried_at_once:
+                return 0
+            return max(self._refusal_backoff, self._refused_jobs.seconds_until_turn(self.key))
+        self._refused_jobs.remove(self.key)
         self._retried_at_once, self._refusal_backoff = False, 0.0
         # While a create is expected, its watch event will start the next sync.
         return 0 if is_news and self.expectations.satisfied else self.seconds_until_due()
@@ -264,8 +269,7 @@ class JobTrackers:
     """Keyed by UID, so that a job which is created again under an old name inherits nothing."""
 
     def __init__(self) -> None:
-        # Jobs that wait for quota are paced apart from the queue, or they would slow down every other job's retries.
-        self._refused_jobs = SharedBucket(per_second=10, burst=100)
+        self.refused = RefusedJobs[JobKey]()
         self._trackers: dict[tuple[str, str], JobTracker] = {}
 
     def __len__(self) -> int:
@@ -273,11 +277,12 @@ class JobTrackers:
 
     def track(self, kind: Kind, job: Document) -> JobTracker:
         if (job.namespace, job.uid) not in self._trackers:
-            self._trackers[job.namespace, job.uid] = JobTracker(kind, job, self._refused_jobs)
+            self._trackers[job.namespace, job.uid] = JobTracker(kind, job, self.refused)
         return self._trackers[job.namespace, job.uid]
 
     def find(self, namespace: str, uid: str) -> JobTracker | None:
         return self._trackers.get((namespace, uid))
 
     def drop(self, job: Document) -> None:
-        self._trackers.pop((job.namespace, job.uid), None)
+        if tracker := self._trackers.pop((job.namespace, job.uid), None):
+            self.refused.remove(tracker.key)

@@ -152,7 +152,7 @@ async def create_objects(context: SyncContext, plan: Plan) -> CreateResult | Non
             refusals.append(refused.refusal)
 
     async def send(write: Create | UpdateDependent) -> None:
-        if not context.job_exists:
+        if not context.job_is_managed:
             return
         if isinstance(write, CreateDependent | UpdateDependent):
             await write_dependent(write)
