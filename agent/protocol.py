@@ -1,4 +1,4 @@
-"""The agent's side of `docs/agent-protocol.md`. No I/O."""
+"""The agent's side of its protocol, which `docs/protocols.md` describes. No I/O."""
 
 from __future__ import annotations
 

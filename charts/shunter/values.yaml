@@ -1,4 +1,4 @@
-# docs/values.md describes each value.
+# docs/reference.md describes each value.
 
 image:
   # Required: where you pushed the image that the Dockerfile builds.

@@ -1,4 +1,4 @@
-"""What the engine knows of a pod's agent, and what it can tell that agent. `docs/agent-protocol.md` has the wire form.
+"""What the engine knows of a pod's agent, and what it can tell that agent. `docs/protocols.md` has the wire form.
 
 Both directions carry whole states rather than steps, so a message that is lost or repeated does no harm.
 """

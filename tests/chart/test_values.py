@@ -35,7 +35,8 @@ def test_the_chart_has_the_projects_version_and_kinds():
 
 
 def test_every_value_is_documented():
-    documented = set(re.findall(r"`([\w.]+)`", (CHECKOUT / "docs" / "values.md").read_text()))
+    section = (CHECKOUT / "docs" / "reference.md").read_text().partition("\n## Chart values")[2].partition("\n## ")[0]
+    documented = set(re.findall(r"`([\w.]+)`", section))
 
     def undocumented(path, value):
         if path in documented:

@@ -9,7 +9,7 @@ from shunter.controller.kinds.trainjob.dependents import CLAIMS
 from shunter.informers.resources import CONFIG_MAPS, SECRETS
 from tests.support.helm import Helm
 from tests.support.jobs import env, train_job
-from tests.support.runtimes import RUNTIMES_CHART, chart_runtimes
+from tests.support.runtimes import RUNTIMES_CHART, chart_runtimes, namespaced
 from tests.support.waiting import wait_for
 from tests.trainjob.manifests import patch, runtime
 
@@ -138,6 +138,19 @@ def test_the_staged_example_runs(operated):
     operated.kubectl("apply", "-f", EXAMPLES / "prepare-then-train.yaml")
     operated.wait_for_condition("TrainJob", "staged", "Complete")
     assert sorted(map(operated.logs, operated.pods())) == ["data is ready\n", "node 0 of 2\n", "node 1 of 2\n"]
+
+
+def test_the_example_with_a_volume_mounts_its_claim_in_every_pod(operated_manual):
+    namespace = operated_manual
+    claim, job = yaml.safe_load_all((EXAMPLES / "with-volume.yaml").read_text())
+    job["spec"]["runtimeRef"]["kind"] = namespace.create(namespaced(chart_runtimes()["torch-distributed"]))["kind"]
+    namespace.create(claim, CLAIMS)
+    namespace.create(job)
+
+    for pod in wait_for_pods(namespace, "with-volume", ["node-0-0", "node-0-1"]).values():
+        [volume] = [each for each in pod["spec"]["volumes"] if "persistentVolumeClaim" in each]
+        assert volume["persistentVolumeClaim"]["claimName"] == claim["metadata"]["name"]
+        assert {"name": volume["name"], "mountPath": "/checkpoints"} in pod["spec"]["containers"][0]["volumeMounts"]
 
 
 def test_a_job_with_empty_values_starts_after_kueue_has_written_it_back(operated_manual):

@@ -42,9 +42,13 @@ class Deployment:
             print(*self._log.read_text().splitlines()[-60:], sep="\n")
 
     def roll_out(self, version):
-        """Apply a version's CRDs and replace the operator. Return once the new one has looked at the jobs."""
+        """Apply a version's CRDs and replace the operator."""
+        apply_crds(self.namespace.cluster, version.crds)
+        self.replace_operator(version)
+
+    def replace_operator(self, version):
+        """Return once the new operator has looked at the jobs."""
         cluster, env = self.namespace.cluster, {"MY_POD_NAMESPACE": self.namespace}
-        apply_crds(cluster, version.crds)
         if self.operator:
             assert self.operator.stop() == 0
         self.operator = OperatorProcess(
