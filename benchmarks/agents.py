@@ -21,13 +21,13 @@ from benchmarks.reports import cheap_client
 from benchmarks.stage import NAMESPACE, WRITE_VERBS, cpu_seconds, fresh_stage, mebibytes
 from benchmarks.subjects import shunter
 from benchmarks.tables import print_table, progress
-from shunter.controller.agents.capacity import connections_allowed
 from shunter.controller.agents.messages import AGENT_PROTOCOL
 from shunter.controller.api.agents import HEARTBEAT_SECONDS
 from shunter.controller.api.kind import token_audience
 from shunter.controller.concurrency import concurrently
 from shunter.controller.kinds.registry import KINDS
 from shunter.informers.transport import Request
+from shunter.metrics.open_files import connection_limits
 from shunter.sandbox.admin import SERVICE_ACCOUNTS
 from shunter.sandbox.processes import LOOPBACK, free_port
 
@@ -232,8 +232,9 @@ def main():
     parser.add_argument("--runs", type=int, default=5, help="restarts")
     parser.add_argument("--seconds", type=float, default=60, help="how long the healthy job is watched")
     options = parser.parse_args()
-    if not 2 <= options.agents <= connections_allowed() // 2 or options.runs < 1 or options.seconds < 5:
-        parser.error(f"it takes 2 to {connections_allowed() // 2} agents, at least 1 run and at least 5 seconds")
+    most = connection_limits().agents // 2
+    if not 2 <= options.agents <= most or options.runs < 1 or options.seconds < 5:
+        parser.error(f"it takes 2 to {most} agents, at least 1 run and at least 5 seconds")
     if not anyio.run(measure, options.agents, options.runs, options.seconds, backend_options={"use_uvloop": True}):
         sys.exit("a target was missed")
 

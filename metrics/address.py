@@ -2,6 +2,8 @@
 
 import re
 
+BACKLOG = 4096
+"""Connections that may wait to be accepted. One beyond these is tried again by its client only after a second."""
 _ADDRESS = re.compile(r"(?:\[(?P<ipv6>[^\s\[\]]+)\]|(?P<host>[^\s:\[\]/]*)):(?P<port>[0-9]{1,5})")
 
 

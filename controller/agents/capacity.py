@@ -1,31 +1,14 @@
 """How many agents' connections one replica holds, so that no job and no stranger can keep the others out."""
 
-import resource
 from collections import Counter
-from contextlib import suppress
 from typing import Protocol
 
 from shunter.controller.agents.lines import Receiver
 from shunter.controller.agents.messages import AgentRefusedError, Reason
 from shunter.controller.progress.protocol import ReportTarget
 
-MAX_CONNECTIONS = 20_000
 MAX_UNVERIFIED = 4096
 MAX_UNVERIFIED_PER_JOB = 1024
-_FILES_FOR_OTHER_USES = 768
-
-
-def connections_allowed() -> int:
-    """Raise the limit on open files, which some runtimes set to 1,024, and return how many connections fit in it."""
-    soft, hard = resource.getrlimit(resource.RLIMIT_NOFILE)
-    # A standby needs two for each agent.
-    wanted = 2 * MAX_CONNECTIONS + _FILES_FOR_OTHER_USES
-    files = wanted if soft == resource.RLIM_INFINITY else soft
-    if files < (possible := wanted if hard == resource.RLIM_INFINITY else min(wanted, hard)):
-        with suppress(OSError, ValueError):
-            resource.setrlimit(resource.RLIMIT_NOFILE, (possible, hard))
-            files = possible
-    return min(max((files - _FILES_FOR_OTHER_USES) // 2, 64), MAX_CONNECTIONS)
 
 
 class Handler(Receiver, Protocol):

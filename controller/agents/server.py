@@ -15,7 +15,7 @@ import anyio
 from anyio.abc import TaskStatus
 
 from shunter.controller.agents.admission import Admission
-from shunter.controller.agents.capacity import Capacity, Handler, connections_allowed
+from shunter.controller.agents.capacity import Capacity, Handler
 from shunter.controller.agents.conversation import Conversation, Services
 from shunter.controller.agents.lines import LineProtocol, Peer
 from shunter.controller.agents.messages import AGENT_PROTOCOL, RELAY_PROTOCOL, AgentRefusedError, Reason, refusal_line
@@ -27,6 +27,7 @@ from shunter.controller.progress.auth import FindJob, FindPod, TokenReviewer
 from shunter.controller.progress.writer import ReportWriter
 from shunter.informers.client import ApiClient
 from shunter.metrics.collectors import Metrics
+from shunter.metrics.open_files import connection_limits
 
 
 class AgentServer:
@@ -55,7 +56,7 @@ class AgentServer:
         self._route = Route(leader_address=leader_address, context=self._relay_context, server_name=server_name)
         self._on_refusal = metrics.agent_refused
         self._now = now
-        self.capacity = Capacity(connections_allowed())
+        self.capacity = Capacity(connection_limits().agents)
         self._services: Services | None = None
         self._sockets: WeakSet[LineProtocol] = WeakSet()
         self._connected = anyio.Event()

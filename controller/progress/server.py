@@ -12,6 +12,7 @@ import ssl
 from collections.abc import Callable, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import dataclass
+from itertools import count
 
 import anyio
 import msgspec
@@ -24,18 +25,19 @@ from shunter.controller.progress.auth import Senders, TokenReviewer
 from shunter.controller.progress.protocol import MAX_BODY_BYTES, RefusalError, parse_bearer, parse_report, parse_target
 from shunter.controller.progress.writer import ReportWriter
 from shunter.informers.resources import Resource
-from shunter.metrics.address import BindError
+from shunter.metrics.address import BACKLOG, BindError
 
 log = structlog.get_logger()
 
-MAX_CONNECTIONS = 256
 CONNECTION_SECONDS = 10.0
 """From accepting a connection to dropping it, whatever it is doing."""
-_CROWDED_SECONDS = 1.0
+CROWDED_SECONDS = 2.0
 """The same, for the oldest connection while another waits for its place."""
+_SHUTDOWN_SECONDS = 1.0
+_ACCEPTS_PER_TURN = 32
+"""With one for each turn of the event loop, a crowd would queue up behind every long sync."""
 _MAX_BYTES_READ = 128 * 1024
 _RECEIVE_BUFFER_BYTES = 16 * 1024
-_BACKLOG = 2048
 BODY_SECONDS = 4.0
 _TOO_LARGE = f"a report has at most {MAX_BODY_BYTES} bytes"
 # aiohttp logs a traceback for each request that is not HTTP, which anyone could send without end.
@@ -50,7 +52,7 @@ def listen(host: str | None, port: int) -> socket.socket:
     both = not host and socket.has_dualstack_ipv6()
     family = socket.AF_INET6 if both or ":" in (host or "") else socket.AF_INET
     try:
-        listening = socket.create_server((host or "", port), family=family, backlog=_BACKLOG, dualstack_ipv6=both)
+        listening = socket.create_server((host or "", port), family=family, backlog=BACKLOG, dualstack_ipv6=both)
     except OSError as error:
         raise BindError(f"cannot serve progress reports on {host or ''}:{port}: {error.strerror}") from None
     # Connections inherit this small buffer.
@@ -110,7 +112,9 @@ class Listener:
         make_protocol: Callable[[], asyncio.Protocol],
         current_context: Callable[[], ssl.SSLContext | None],
         other_protocols: Protocols,
+        limit: int,
     ) -> None:
+        self._limit = limit
         self._other_protocols = other_protocols
         self._listening = listening
         self._make_protocol = make_protocol
@@ -123,7 +127,9 @@ class Listener:
         """Serve until cancelled, then give the requests under way a moment to finish."""
         async with anyio.create_task_group() as connections:
             try:
-                while True:
+                for number in count():
+                    if number % _ACCEPTS_PER_TURN == 0:
+                        await anyio.lowlevel.checkpoint()
                     peer = await self._accept()
                     try:
                         await self._make_room()
@@ -135,11 +141,10 @@ class Listener:
             finally:
                 self._listening.close()
                 for scope in self._accepted_at:
-                    scope.deadline = min(scope.deadline, anyio.current_time() + _CROWDED_SECONDS)
+                    scope.deadline = min(scope.deadline, anyio.current_time() + _SHUTDOWN_SECONDS)
 
     async def _accept(self) -> socket.socket:
         while True:
-            await anyio.lowlevel.checkpoint()
             try:
                 return self._listening.accept()[0]
             except (BlockingIOError, ConnectionAbortedError):
@@ -150,12 +155,15 @@ class Listener:
 
     async def _make_room(self) -> None:
         # An honest report takes milliseconds. Dropping the oldest keeps slow senders from locking the others out.
-        while len(self._accepted_at) >= MAX_CONNECTIONS:
+        while len(self._accepted_at) >= self._limit:
             oldest, since = next(iter(self._accepted_at.items()))
-            oldest.deadline = since + _CROWDED_SECONDS
-            self._one_closed = anyio.Event()
-            await self._one_closed.wait()
-            oldest.deadline = since + CONNECTION_SECONDS
+            if anyio.current_time() >= since + CROWDED_SECONDS:
+                oldest.cancel()
+                del self._accepted_at[oldest]
+            else:
+                self._one_closed = anyio.Event()
+                with anyio.CancelScope(deadline=since + CROWDED_SECONDS):
+                    await self._one_closed.wait()
 
     async def _serve(self, peer: socket.socket, scope: anyio.CancelScope) -> None:
         try:
@@ -163,7 +171,7 @@ class Listener:
             with scope, suppress(OSError):
                 await self._converse(peer)
         finally:
-            del self._accepted_at[scope]
+            self._accepted_at.pop(scope, None)
             self._one_closed.set()
 
     async def _converse(self, peer: socket.socket) -> None:

@@ -17,6 +17,7 @@ from shunter.controller.progress.writer import WRITE_INTERVAL_SECONDS, WRITES_PE
 from shunter.informers.client import ApiClient
 from shunter.informers.resources import Resource
 from shunter.metrics.address import parse_bind_address
+from shunter.metrics.open_files import connection_limits
 
 log = structlog.get_logger()
 
@@ -158,7 +159,11 @@ class ProgressService:
                 handler = ReportHandler(self._resources, tokens, self._senders, writer, self._on_report)
                 with accepting:
                     await Listener(
-                        listening, handler.http_server(), lambda: self._secret.context, self._other_protocols
+                        listening,
+                        handler.http_server(),
+                        lambda: self._secret.context,
+                        self._other_protocols,
+                        connection_limits().reports,
                     ).run()
                 tasks.cancel_scope.cancel()
             with anyio.move_on_after(_FLUSH_SECONDS):

@@ -1,3 +1,5 @@
+import asyncio
+
 import aiohttp
 import pytest
 from prometheus_client import CollectorRegistry, Counter
@@ -63,6 +65,22 @@ async def test_each_probe_names_its_own_problems_for_as_long_as_they_last():
         health.add_liveness("workers", lambda: problems["workers"])
         assert await fetch(ports.health, "/readyz") == (200, "ok\n")
         assert await fetch(ports.health, "/healthz") == (503, "workers: the check raised KeyError('workers')\n")
+
+
+@pytest.mark.parametrize("sent", [b"", b"GET /metrics HTTP/1.1\r\nHost"], ids=["no request", "half a request"])
+async def test_idle_connections_are_limited_and_give_way_to_a_probe(monkeypatch, sent):
+    monkeypatch.setattr("shunter.metrics.open_files.MAX_SHORT_CONNECTIONS", 8)
+    async with serving(metrics_address=f"127.0.0.1:{free_port()}") as ports, asyncio.timeout(60):
+        idle = []
+        for _ in range(8):
+            idle.append(await asyncio.open_connection("127.0.0.1", ports.metrics))
+            idle[-1][1].write(sent)
+
+        assert await fetch(ports.health, "/healthz") == (200, "ok\n")
+        assert await idle[0][0].read() == b""
+        assert not idle[-1][0].at_eof()
+        for _, writer in idle:
+            writer.close()
 
 
 async def test_a_taken_port_is_named_and_the_other_listener_is_closed():

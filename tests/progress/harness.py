@@ -1,5 +1,6 @@
 """A status server in this process, against the real API server, and pods that report to it."""
 
+import asyncio
 import json
 import socket
 import ssl
@@ -24,6 +25,7 @@ from shunter.informers.resources import SECRETS
 from shunter.sandbox.processes import LOOPBACK, free_port
 from tests.support.jobs import IMAGE, train_job
 
+OTHER_PROTOCOL = "other/1"
 SENT_AT = "2030-01-02T03:04:05Z"
 
 
@@ -142,9 +144,11 @@ class Server:
     def trust(self):
         return strict_context(self.service.endpoint.ca)
 
-    def dial(self, *, tls=True):
-        connection = socket.create_connection(self.config.address, timeout=60)
-        return self.trust().wrap_socket(connection, server_hostname=LOOPBACK) if tls else connection
+    def dial(self, *, tls=True, protocol=None):
+        connection, context = socket.create_connection(self.config.address, timeout=60), tls and self.trust()
+        if protocol:
+            context.set_alpn_protocols([protocol])
+        return context.wrap_socket(connection, server_hostname=LOOPBACK) if tls else connection
 
     def url_for(self, reporter):
         return f"{self.config.base_url}/apis/{reporter.audience}"
@@ -171,6 +175,7 @@ class Server:
                 on_endpoint_change=self._count_change,
                 on_report=lambda code: self.codes.update([code]),
                 now=lambda: datetime.now(UTC) + self.clock_shift,
+                other_protocols={OTHER_PROTOCOL: asyncio.Protocol},
             )
             tasks.start_soon(self.service.run)
             await self.service.wait_ready()

@@ -15,7 +15,6 @@ import pytest
 from shunter.controller.agents.capacity import Capacity
 from shunter.controller.agents.messages import AGENT_PROTOCOL, MAX_LINE_BYTES, RELAY_PROTOCOL
 from shunter.controller.agents.relay import Relay, Route, relay_context
-from shunter.controller.progress.server import MAX_CONNECTIONS
 from shunter.informers.resources import PODS, SECRETS
 from shunter.sandbox.processes import LOOPBACK, free_port
 from tests.agent_server.scripted import CRASHED, RUNNING, agent_job
@@ -142,13 +141,13 @@ def test_a_line_may_be_as_long_as_the_limit_and_no_longer(replicas, replica):
     assert line.receive() == {"refused": {"reason": "Invalid", "message": "a line has at most 262144 bytes"}}
 
 
-def test_agents_take_no_place_from_progress_reports(replicas):
+def test_agents_and_progress_reports_share_the_port(replicas):
     _, hello = replicas.start_job("crowded")
     agent = replicas.greet(LEADER, hello)
     assert told(agent) == ("run", 0)
     context = strict_context(replicas.ca)
     context.set_alpn_protocols([AGENT_PROTOCOL])
-    for count in range(MAX_CONNECTIONS + 1):
+    for count in range(64):
         replicas.cleanup.callback(Line(replicas.ports[LEADER], context).close)
         if count % 16 == 0:
             agent.send(heartbeat={})

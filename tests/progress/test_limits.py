@@ -1,11 +1,12 @@
 """Slow, silent and malformed clients are dropped, and never keep an honest one out."""
 
+import ssl
 from contextlib import ExitStack, suppress
 
 import pytest
 
 from shunter.controller.progress.service import ProgressConfig
-from tests.progress.harness import report
+from tests.progress.harness import OTHER_PROTOCOL, report, running_server
 
 
 def head(reporter, *headers):
@@ -21,11 +22,22 @@ def read_until_closed(connection):
     return received
 
 
-@pytest.mark.parametrize(
+def is_open(connection):
+    connection.setblocking(False)
+    try:
+        return bool(connection.recv(1))
+    except (BlockingIOError, ssl.SSLWantReadError):
+        return True
+
+
+idle_connections = pytest.mark.parametrize(
     ("tls", "sent"),
     [(False, b""), (True, b""), (True, b"POST / HTTP/1.1\r\nHost")],
     ids=["no handshake", "no request", "half the headers"],
 )
+
+
+@idle_connections
 def test_a_silent_connection_is_dropped(server, monkeypatch, tls, sent):
     monkeypatch.setattr("shunter.controller.progress.server.CONNECTION_SECONDS", 0.5)
     with server.dial(tls=tls) as connection:
@@ -68,17 +80,40 @@ def test_a_connection_carries_one_request(server, reporter):
         assert read_until_closed(connection).count(b"HTTP/1.1 200") == 1
 
 
-def test_a_full_server_drops_its_oldest_connections_for_a_report(server, reporter, monkeypatch):
-    monkeypatch.setattr("shunter.controller.progress.server.MAX_CONNECTIONS", 8)
+@idle_connections
+def test_a_full_server_drops_its_oldest_connections_for_a_report(home, reporter, monkeypatch, tls, sent):
+    monkeypatch.setattr("shunter.metrics.open_files.MAX_SHORT_CONNECTIONS", 8)
     monkeypatch.setattr("shunter.controller.progress.server.CONNECTION_SECONDS", 3600)
-    with ExitStack() as stack:
-        idle = [stack.enter_context(server.dial(tls=False)) for _ in range(10)]
+    monkeypatch.setattr("shunter.controller.progress.server.CROWDED_SECONDS", 0.3)
+    with running_server(home) as server, ExitStack() as stack:
+        idle = [stack.enter_context(server.dial(tls=tls)) for _ in range(10)]
+        for connection in idle[3:]:
+            connection.sendall(sent)
 
         assert server.post(reporter, report(1))[0] == 200
         assert [read_until_closed(connection) for connection in idle[:3]] == [b""] * 3
-        idle[-1].setblocking(False)
-        with pytest.raises(BlockingIOError):
-            idle[-1].recv(1)
+        assert all(map(is_open, idle[3:]))
+
+
+def test_a_connection_for_another_protocol_takes_no_place_from_reports(home, reporter, monkeypatch):
+    monkeypatch.setattr("shunter.metrics.open_files.MAX_SHORT_CONNECTIONS", 4)
+    monkeypatch.setattr("shunter.controller.progress.server.CONNECTION_SECONDS", 3600)
+    monkeypatch.setattr("shunter.controller.progress.server.CROWDED_SECONDS", 3600)
+    with running_server(home) as server, ExitStack() as stack:
+        others = [stack.enter_context(server.dial(protocol=OTHER_PROTOCOL)) for _ in range(8)]
+
+        assert server.post(reporter, report(1))[0] == 200
+        assert all(map(is_open, others))
+
+
+def test_a_report_does_not_wait_for_any_of_two_thousand_idle_connections_to_go(server, reporter, monkeypatch):
+    monkeypatch.setattr("shunter.controller.progress.server.CONNECTION_SECONDS", 3600)
+    monkeypatch.setattr("shunter.controller.progress.server.CROWDED_SECONDS", 3600)
+    with ExitStack() as stack:
+        idle = [stack.enter_context(server.dial(tls=False)) for _ in range(2000)]
+
+        assert server.post(reporter, report(1))[0] == 200
+        assert all(map(is_open, idle))
 
 
 @pytest.mark.parametrize("url", ["http://host:1", "host:10443", "https://", "https://host?x=1", "https://a:b@host"])
