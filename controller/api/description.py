@@ -198,6 +198,8 @@ class DependentObject:
     name: str
     render: Callable[[], JsonObject]
     """Gives its content and any labels or annotations. Unless `updated`, it is called only to create."""
+    render_largest: Callable[[], JsonObject] | None = None
+    """For content that grows as pods start: gives it as it will be once all of them run."""
     lifetime: Lifetime
     updated: bool = False
     """Patch it whenever its content differs from `render()`."""

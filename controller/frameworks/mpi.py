@@ -1,6 +1,7 @@
 """MPIJob v1: a launcher that starts ranks in idle workers with `kubectl exec`."""
 
 from collections.abc import Callable, Collection, Sequence
+from dataclasses import replace
 from shlex import quote
 from typing import ClassVar
 
@@ -204,9 +205,10 @@ class LauncherObjects:
             lifetime=Lifetime.FROM_START,
             reuse=lambda existing: None,
         )
+        files = self._kept_current(CONFIG_MAPS, self.config_map, lambda: self._files(running_pods(self._workload)))
         return [
             account,
-            self._kept_current(CONFIG_MAPS, self.config_map, self._files),
+            replace(files, render_largest=lambda: self._files(set(self._workload.addresses("Worker")))),
             self._kept_current(ROLES, self.launcher, self._permissions),
             self._kept_current(ROLE_BINDINGS, self.launcher, self._binding),
         ]
@@ -223,10 +225,9 @@ class LauncherObjects:
             updated=True,
         )
 
-    def _files(self) -> JsonObject:
+    def _files(self, running: set[str]) -> JsonObject:
         launcher = [self.launcher] if self.launcher_trains else []
         workers = self._workload.addresses("Worker")
-        running = {pod.name for pod in self._workload.context.pods if pod.phase == "Running" and not pod.terminating}
         discovered = [*launcher, *sorted(running.intersection(workers))]
         container = f" --container {quote(self._entered_container)}" if self._entered_container else ""
         kubexec = ["set -x", 'pod="$1"', "shift", f'{KUBECTL_FOLDER}/kubectl exec "$pod"{container} -- /bin/sh -c "$*"']
@@ -247,6 +248,10 @@ class LauncherObjects:
     def _binding(self) -> JsonObject:
         account = {"kind": "ServiceAccount", "name": self.service_account, "namespace": self._workload.ref.namespace}
         return {"subjects": [account], "roleRef": {"apiGroup": _RBAC, "kind": "Role", "name": self.launcher}}
+
+
+def running_pods(workload: Workload) -> set[str]:
+    return {pod.name for pod in workload.context.pods if pod.phase == "Running" and not pod.terminating}
 
 
 def script(lines: list[str]) -> str:

@@ -1,6 +1,7 @@
 """MPIJob v2beta1: a launcher that starts ranks in idle workers over SSH."""
 
 from collections.abc import Callable, Collection, Sequence
+from dataclasses import replace
 from shlex import quote
 from typing import ClassVar
 
@@ -12,7 +13,7 @@ from shunter.controller.api.settings import NO_AGENT_UNDER_MPI, RestartScope, Re
 from shunter.controller.api.values import JsonObject, deep_copy
 from shunter.controller.frameworks import ssh
 from shunter.controller.frameworks.base import Framework, Role, Workload
-from shunter.controller.frameworks.mpi import DISCOVER_HOSTS, HIDE_GPUS, MANAGERS, config_volume, script
+from shunter.controller.frameworks.mpi import DISCOVER_HOSTS, HIDE_GPUS, MANAGERS, config_volume, running_pods, script
 from shunter.informers.resources import CONFIG_MAPS, SECRETS, SERVICES, Resource
 
 LAUNCHER, WORKER = "Launcher", "Worker"
@@ -91,9 +92,10 @@ class MpiV2beta1(Framework):
                 independent=True,
             )
 
+        files = dependent(CONFIG_MAPS, self.config_map, lambda: self._files(running_pods(self.workload)))
         return [
             dependent(SERVICES, self.workload.ref.name, self._service),
-            dependent(CONFIG_MAPS, self.config_map, self._files),
+            replace(files, render_largest=lambda: self._files(set(self.workload.addresses(WORKER)))),
             dependent(SECRETS, self.secret, ssh.new_key),
         ]
 
@@ -145,9 +147,8 @@ class MpiV2beta1(Framework):
         # So names are published early only where the launcher has to find itself before it can be ready.
         return {"spec": {"clusterIP": "None", "selector": selector, "publishNotReadyAddresses": self.awaits_own_name}}
 
-    def _files(self) -> JsonObject:
+    def _files(self, running: set[str]) -> JsonObject:
         launcher, workers = [self.launcher] if self.launcher_trains else [], self.workload.addresses(WORKER)
-        running = {pod.name for pod in self.workload.context.pods if pod.phase == "Running" and not pod.terminating}
         discovered = [*launcher, *sorted(running.intersection(workers))]
         files = {
             ssh.HOSTFILE: ssh.hostfile(self.implementation, map(self._address, (*launcher, *workers)), self.slots),

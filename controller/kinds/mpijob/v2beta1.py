@@ -34,8 +34,7 @@ _DEFAULT_BACKOFF_LIMIT = 6
 
 
 def describe(body: JsonObject, context: Context) -> Job:
-    mpi, usable = v1.read_job(MpiV2beta1, body, context)
-    job = v1.describe(mpi, usable)
+    mpi, job = v1.describe_within_limits(MpiV2beta1, body, context)
     # A batch Job's deadline runs from its creation. A restart of the whole job would set a group's clock back.
     late_deadline = mpi.launcher_waits and job.settings.restart_scope is RestartScope.POD
 

@@ -20,8 +20,13 @@ def size_problem(layout: Layout, max_replicas: int) -> Problem | None:
     pods = sum(role.spec.replicas * max(role.size, 1) for role in layout.roles.values())
     if pods <= max_replicas:
         return None
-    path = "spec.trainer.numNodes" if layout.spec.trainer.num_nodes else ROLES_PATH
-    return Problem(path, f"the job would have {pods} pods, and the operator's --max-replicas is {max_replicas}")
+    message = f"the job would have {pods} pods, and the operator's --max-replicas is {max_replicas}"
+    return Problem(size_path(layout), message)
+
+
+def size_path(layout: Layout) -> str:
+    """Return the field that a problem with the job's size is about."""
+    return "spec.trainer.numNodes" if layout.spec.trainer.num_nodes else ROLES_PATH
 
 
 def job_problems(layout: Layout) -> Iterator[Problem]:

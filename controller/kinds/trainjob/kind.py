@@ -21,9 +21,10 @@ from shunter.controller.frameworks.policies.policy import NODE
 from shunter.controller.kinds.agent_injection import agent_config_maps
 from shunter.controller.kinds.job_settings import SettingsReader
 from shunter.controller.kinds.progress_injection import blocked_by, tls_config_maps
+from shunter.controller.kinds.size_limits import storage_problem
 from shunter.controller.kinds.trainjob.dependents import CLAIMS, claims, services
 from shunter.controller.kinds.trainjob.group_policies import failure_policy, pod_failure_policy, usable_rules
-from shunter.controller.kinds.trainjob.job_checks import job_problems, size_problem
+from shunter.controller.kinds.trainjob.job_checks import job_problems, size_path, size_problem
 from shunter.controller.kinds.trainjob.kueue import check_reservation, is_queued, without_empty_lists
 from shunter.controller.kinds.trainjob.layout import Layout, RuntimeRole, lay_out
 from shunter.controller.kinds.trainjob.names import NAME_LABEL, locate, pod_name
@@ -123,6 +124,9 @@ def describe(body: JsonObject, context: Context) -> TrainJob:
     reader = read_settings(metadata, context, layout)
     outline = partial(outline, problems=[*reader.problems, *problems])
     job = _complete(outline, layout, snapshot, pod_group, reader, context)
+    if too_large := storage_problem(body, job, context, size_path(layout)):
+        problems.append(too_large)
+        return blocked(too_large)
     return replace(job, blocked_reason=held) if held else job
 
 

@@ -1,6 +1,7 @@
 """A framework as a kind of job, and the translation of its jobs into descriptions."""
 
 from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import replace
 from datetime import datetime
 from functools import partial
 from typing import TypeVar
@@ -34,10 +35,11 @@ from shunter.controller.frameworks.base import Framework, Role, Workload
 from shunter.controller.kinds.agent_injection import agent_config_maps, without_command
 from shunter.controller.kinds.job_settings import SettingsReader
 from shunter.controller.kinds.progress_injection import blocked_by, tls_config_maps
+from shunter.controller.kinds.size_limits import storage_problem
 from shunter.controller.kinds.v1 import kueue, labels, status
 from shunter.controller.kinds.v1.pod_group import SchedulingPolicy
 from shunter.controller.kinds.v1.pods import render_pod, render_service
-from shunter.controller.kinds.v1.roles import read_replica_map
+from shunter.controller.kinds.v1.roles import at_size_so_far, read_replica_map
 from shunter.informers.resources import CONFIG_MAPS, NAMESPACES, Resource
 
 F = TypeVar("F", bound=Framework)
@@ -80,7 +82,7 @@ class V1Kind:
         return status.read_state(body)
 
     def describe(self, body: JsonObject, context: Context) -> Job:
-        return describe(*read_job(self._framework, body, context))
+        return describe_within_limits(self._framework, body, context)[1]
 
     def write_status(
         self, body: JsonObject, job: Job, state: JobState, replica_counts: Mapping[str, ReplicaCounts], now: datetime
@@ -88,13 +90,26 @@ class V1Kind:
         return status.write_status(self._framework, body, job, state, replica_counts, now)
 
 
-def read_job(framework_type: type[F], body: JsonObject, context: Context) -> tuple[F, bool]:
+def describe_within_limits(framework_type: type[F], body: JsonObject, context: Context) -> tuple[F, Job]:
+    """A job that has started, and is scaled beyond what can be stored, goes on at the size that it has."""
+    framework, usable = read_job(framework_type, body, context)
+    job = describe(framework, usable)
+    if not (too_large := storage_problem(body, job, context, f"spec.{framework_type.replica_map}")):
+        return framework, job
+    if context.has_started:
+        framework, usable = read_job(framework_type, body, context, may_grow=False)
+        job = describe(framework, usable)
+    return framework, replace(job, problems=[*job.problems, too_large])
+
+
+def read_job(framework_type: type[F], body: JsonObject, context: Context, *, may_grow: bool = True) -> tuple[F, bool]:
     """Return the framework's instance for this job, and whether we can tell which pods the user wants."""
     ref = JobRef.of(framework_type.resource(), body)
     metadata = body.get("metadata") or {}
     problems: list[Problem] = []
     spec = Fields(body, "", problems).section("spec")
     roles, usable = read_replica_map(framework_type, spec, context)
+    roles = roles if may_grow else at_size_so_far(roles, context)
     roles = kueue.at_admitted_size(roles, ref.generation, context, spec, framework_type.replica_map)
     policy = spec.raw.get("runPolicy")
     has_budget = isinstance(policy, dict) and policy.get("backoffLimit") is not None

@@ -1,6 +1,7 @@
 """Reading and checking a v1 job's replica map."""
 
 import re
+from dataclasses import replace
 from typing import Any, NamedTuple
 
 from msgspec import Struct
@@ -107,6 +108,13 @@ def read_replica_map(framework: type[Framework], spec: Fields, context: Context)
             if name not in roles and (size := _size_so_far(name, context)):
                 roles[name] = _hidden_role(framework, name, size)
     return ReplicaMap({name: roles[name] for name in canonical.values() if name in roles}, usable)
+
+
+def at_size_so_far(roles: dict[str, Role], context: Context) -> dict[str, Role]:
+    """Let no role grow."""
+    return {
+        name: replace(role, replicas=min(role.replicas, _size_so_far(name, context))) for name, role in roles.items()
+    }
 
 
 def _hidden_role(framework: type[Framework], name: str, size: int) -> Role:
