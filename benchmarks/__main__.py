@@ -8,7 +8,7 @@ from pathlib import Path
 
 import anyio
 
-from benchmarks import agent_cost, chart, comparison, recovery, restarts, scaling
+from benchmarks import agent_cost, chart, churn, comparison, idle_connections, recovery, restarts, scaling
 from benchmarks.goodput import chart as goodput_chart
 from benchmarks.goodput.results import print_results
 from benchmarks.goodput.schedule import schedule
@@ -23,6 +23,8 @@ PARTS = (
     "fairness",
     "tenfold",
     "large-install",
+    "churn",
+    "idle-connections",
     "reports",
     "agents",
     "agent-cost",
@@ -49,6 +51,10 @@ async def measure(part, options):
             await scaling.tenfold()
         case "large-install":
             await scaling.large_install(options.pods)
+        case "churn":
+            await churn.measure(options.churn_jobs, options.wait_for_expiry)
+        case "idle-connections":
+            await idle_connections.measure(options.connections, options.agents)
 
 
 def measure_goodput(options):
@@ -78,6 +84,10 @@ def main():
         "each beside its install manifest, such as jobset.yaml",
     )
     parser.add_argument("--pods", type=int, default=50_000, help="how many pods large-install runs")
+    parser.add_argument("--churn-jobs", type=int, default=10_000, help="how many jobs come and go in churn")
+    parser.add_argument("--wait-for-expiry", action="store_true", help="end churn once the last series is due to go")
+    parser.add_argument("--connections", type=int, default=2000, help="how many idle-connections holds open")
+    parser.add_argument("--agents", type=int, default=1000, help="how many connect at once in idle-connections")
     parser.add_argument("--hangs", type=int, default=20, help="how many hangs hung-rank causes")
     parser.add_argument("--seed", type=int, default=1, help="picks goodput's schedule of faults")
     parser.add_argument(
@@ -89,6 +99,8 @@ def main():
         PARTS
     ):
         parser.error(f"it takes counts and times of at least 1, and parts out of {', '.join(PARTS)}")
+    if min(options.churn_jobs, options.connections) < 1 or options.agents < 2:
+        parser.error("it takes at least 1 job for churn, 1 idle connection and 2 agents")
     if options.pods > scaling.MAX_PODS:
         parser.error(f"--pods takes at most {scaling.MAX_PODS}, because more could fill etcd's quota")
     try:

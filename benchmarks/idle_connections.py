@@ -13,13 +13,14 @@ import anyio
 
 from benchmarks.agents import AUDIENCE, Agent, Fleet, start_job
 from benchmarks.reports import CLIENT_TIMEOUT_SECONDS, Reporter, cheap_client, send
-from benchmarks.stage import cpu_seconds, fresh_stage, mebibytes
+from benchmarks.stage import cpu_seconds, flag_of, fresh_stage, mebibytes
 from benchmarks.subjects import shunter
 from benchmarks.tables import print_table, progress
 from shunter.controller.agents.messages import AGENT_PROTOCOL
 from shunter.metrics.open_files import connection_limits
 from shunter.sandbox.processes import LOOPBACK, free_port
 
+HANDSHAKES_AT_ONCE = 32
 REQUESTS = 40
 SECONDS_BETWEEN_REQUESTS = 0.1
 TO_THE_HEALTH_PORT = "To the health port, with probes for reports"
@@ -35,12 +36,14 @@ def agents_client():
 @asynccontextmanager
 async def standing_idle(count, port, context, sent):
     """Enter once each connection has been open, or after 10 s if the server keeps some waiting."""
-    opened = set()
+    # This process would otherwise be busy with handshakes for seconds, and that would count as the server's delay.
+    opened, dialling = set(), anyio.Semaphore(HANDSHAKES_AT_ONCE)
 
     async def hold(number):
         while True:
             with suppress(OSError):
-                reader, writer = await asyncio.open_connection(LOOPBACK, port, ssl=context)
+                async with dialling:
+                    reader, writer = await asyncio.open_connection(LOOPBACK, port, ssl=context)
                 try:
                     writer.write(sent)
                     opened.add(number)
@@ -92,11 +95,6 @@ async def connect_agents(port, tokens):
     return [seconds, str(dict(fleet.endings) or 0)]
 
 
-def health_port(process):
-    flag = next(word for word in process.cmdline() if word.startswith("--health-probe-bind-address="))
-    return int(flag.rpartition(":")[2])
-
-
 async def probe(port):
     reader, writer = await asyncio.open_connection(LOOPBACK, port)
     try:
@@ -120,7 +118,7 @@ async def measure(connections, agents):
     rows = []
     async with fresh_stage() as stage:
         with shunter(stage.plane, f"--status-server-bind-address={LOOPBACK}:{port}") as process:
-            probe_port = health_port(process)
+            probe_port = int(flag_of(process, "health-probe-bind-address").rpartition(":")[2])
             tokens = await start_job(stage, agents)
             reporter = Reporter(f"/apis/{AUDIENCE}", tokens[0])
             await stage.quiet(process)

@@ -74,7 +74,7 @@ class Stage:
         await self.until(lambda: self.pods_seen >= goal)
         return time.perf_counter() - started
 
-    async def set_phase(self, names, container, phase):
+    async def set_phase(self, names, container, phase, namespace=NAMESPACE):
         """Play the kubelet. A pod that is gone already is passed over."""
         now = datetime.now(UTC).strftime("%Y-%m-%dT%H:%M:%SZ")
         running = phase == "Running"
@@ -91,7 +91,7 @@ class Stage:
         async def send(name):
             with suppress(NotFoundError):
                 await self.client.patch(
-                    PODS, NAMESPACE, name, patch, patch_type=PatchType.MERGE, subresource="status", metadata_only=True
+                    PODS, namespace, name, patch, patch_type=PatchType.MERGE, subresource="status", metadata_only=True
                 )
 
         await concurrently(names, send)
@@ -123,6 +123,10 @@ class Stage:
 def cpu_seconds(process):
     times = process.cpu_times()
     return times.user + times.system
+
+
+def flag_of(process, name):
+    return next(word for word in process.cmdline() if word.startswith(f"--{name}=")).partition("=")[2]
 
 
 def mebibytes(process):

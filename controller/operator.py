@@ -1,7 +1,7 @@
 """The operator, assembled: informers feed a queue, and workers sync the jobs in it."""
 
 from collections import Counter
-from collections.abc import Callable
+from collections.abc import Callable, Collection
 from contextlib import nullcontext
 from dataclasses import replace
 from datetime import UTC, datetime
@@ -21,6 +21,7 @@ from shunter.controller.progress.service import ProgressService
 from shunter.controller.progress.writer import ReportWriter
 from shunter.controller.sync.caches import Caches
 from shunter.controller.sync.discovery import Discovery
+from shunter.controller.sync.expiry import Expiry
 from shunter.controller.sync.finalizers import FinalizerRemover
 from shunter.controller.sync.handlers import Handlers
 from shunter.controller.sync.leader import LeaderElector
@@ -107,6 +108,7 @@ class Operator:
         self.agents = AgentRegistry(self._enqueue_after, self._may_write, now)
         self._usage = UsageMeter(caches, self._may_write, now)
         metrics.registry.register(self._usage.collector)
+        self._expiry = Expiry(config, caches, [metrics, self._usage.collector], self._keep_only_jobs)
         self._handlers = Handlers(
             self.queue, caches, self._trackers, self.agents, self._recorder, self._finalizers, metrics, self._usage, now
         )
@@ -177,6 +179,7 @@ class Operator:
                 self._report_writer = ReportWriter(self._report_client, tasks, self._caches.job, now=self._now)
             if self._report_writer:
                 await tasks.start(self.agent_server.run, self._report_writer)
+            tasks.start_soon(self._expiry.run)
             tasks.start_soon(self._become_ready)
             # A replica that can run no kind yet must leave the Lease to one that can.
             await self._may_lead.wait()
@@ -236,6 +239,10 @@ class Operator:
 
     def _unstored_steps(self, job_uid: str) -> tuple[Step, ...]:
         return self._report_writer.unstored_steps(job_uid) if self._report_writer else ()
+
+    def _keep_only_jobs(self, job_uids: Collection[str]) -> None:
+        if self._report_writer:
+            self._report_writer.keep_only(job_uids)
 
     def _may_write(self) -> bool:
         return self.leading and (self._elector is None or self._elector.may_write)

@@ -1,6 +1,6 @@
 """The series about the operator's own work. None has a label per job, so their number stays bounded."""
 
-from collections.abc import Callable, Iterable, Mapping, Sequence
+from collections.abc import Callable, Collection, Iterable, Mapping, Sequence
 from typing import Literal
 
 from prometheus_client import CollectorRegistry, Counter, Histogram, ProcessCollector, disable_created_metrics
@@ -52,6 +52,7 @@ class Metrics:
             event: counter(f"training_operator_jobs_{event}_total", help_, "job_namespace", "framework")
             for event, help_ in _JOB_EVENTS.items()
         }
+        self._frameworks_by_namespace: dict[str, set[str]] = {}
         self._pods_created = histogram(
             "shunter_job_pods_created_seconds", "From a job's submission until its pods exist.", "kind", _START_BUCKETS
         )
@@ -113,10 +114,21 @@ class Metrics:
         self.registry.register(_ReadAtScrape(name, help_, labels, read))
 
     def count_job(self, event: JobEvent, namespace: str, framework: str, number: int = 1) -> None:
-        if event == "created":
+        frameworks = self._frameworks_by_namespace.setdefault(namespace, set())
+        if framework not in frameworks:
+            frameworks.add(framework)
             for counter in self._jobs.values():
                 counter.labels(namespace, framework)
         self._jobs[event].labels(namespace, framework).inc(number)
+
+    def namespaces(self) -> Collection[str]:
+        """Return those that have series."""
+        return self._frameworks_by_namespace.keys()
+
+    def forget_namespace(self, namespace: str) -> None:
+        for framework in self._frameworks_by_namespace.pop(namespace, ()):
+            for counter in self._jobs.values():
+                counter.remove(namespace, framework)
 
     def pods_created(self, kind: str, seconds: float) -> None:
         self._pods_created.labels(kind).observe(max(seconds, 0))

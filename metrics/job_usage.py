@@ -5,7 +5,7 @@ operator's own pod, and would rename ours.
 """
 
 from collections import Counter, defaultdict
-from collections.abc import Callable, Iterable, Iterator, Sequence
+from collections.abc import Callable, Collection, Iterable, Iterator, Sequence
 from dataclasses import dataclass, field
 from typing import NamedTuple
 
@@ -58,6 +58,12 @@ class _ExpiringCounters:
     def add(self, name: str, key: str, amount: float) -> None:
         self._counts[self.keep(name)].amounts[key] += amount
 
+    def names(self) -> Collection[str]:
+        return self._counts.keys() - {OTHERS}
+
+    def forget(self, name: str) -> None:
+        self._counts.pop(name, None)
+
     def scrape(self) -> Iterator[tuple[str, dict[str, float]]]:
         """A new series is shown at zero first, because `increase` leaves out whatever a series begins with."""
         now = self._clock()
@@ -96,6 +102,13 @@ class UsageCollector:
 
     def count_node_faults(self, node: str, number: int) -> None:
         self._nodes.add(node, "faults", number)
+
+    def namespaces(self) -> Collection[str]:
+        """Return those that have series."""
+        return self._namespaces.names()
+
+    def forget_namespace(self, namespace: str) -> None:
+        self._namespaces.forget(namespace)
 
     def collect(self) -> Iterable[Metric]:
         families = _Families()

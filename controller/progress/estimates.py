@@ -1,6 +1,7 @@
 """Estimates the time left from how fast a job's steps, or its percentage, have advanced. No I/O."""
 
 from collections import OrderedDict
+from collections.abc import Collection
 from dataclasses import dataclass
 
 from shunter.controller.api.state import peek_ledger, progress_report
@@ -28,6 +29,9 @@ class TimeLeft:
 
     def __init__(self) -> None:
         self._paces: OrderedDict[str, _Pace] = OrderedDict()
+
+    def keep_only(self, job_uids: Collection[str]) -> None:
+        self._paces = OrderedDict((uid, pace) for uid, pace in self._paces.items() if uid in job_uids)
 
     def complete(self, report: JsonObject, job: Document, moment: float) -> JsonObject:
         """Return the report with the time left, if it lacks that and enough is known."""

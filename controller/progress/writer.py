@@ -4,7 +4,7 @@ Every write moves the job's resourceVersion, which guards the controller's own s
 for a while after each one, however often it reports, and it is our write that gives way in a conflict.
 """
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Collection, Sequence
 from dataclasses import dataclass, field
 from datetime import UTC, datetime
 from functools import partial
@@ -106,6 +106,10 @@ class ReportWriter:
     def unstored_steps(self, job_uid: str) -> tuple[Step, ...]:
         outbox = self._outboxes.get(job_uid)
         return outbox.pending.steps if outbox and outbox.pending else ()
+
+    def keep_only(self, job_uids: Collection[str]) -> None:
+        """Forget how fast any other job has advanced."""
+        self._time_left.keep_only(job_uids)
 
     async def flush(self) -> None:
         """Write all that is unwritten, without pacing. For use once the writer's tasks have been cancelled."""

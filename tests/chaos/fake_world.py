@@ -1,15 +1,12 @@
 """A storm on the fake API server: two operators under leader election, on virtual time."""
 
 import asyncio
-import gc
 import io
 import itertools
 import random
-import types
 from contextlib import redirect_stdout, suppress
 
 import anyio
-from structlog.testing import LogCapture
 
 from shunter.controller.operator import LeaderElection
 from shunter.controller.progress.estimates import TimeLeft
@@ -22,19 +19,10 @@ from tests.chaos.storm import RequestFaults, draw_scripts, run_storm
 from tests.support.fake import faults
 from tests.support.fake.cluster import FakeCluster
 from tests.support.fake.controller import no_busy_loops, no_crashes, running_controller
-from tests.support.fake.server import FakeTransport
+from tests.support.fake.memory import held_by
 from tests.support.virtual_time import run_virtual
 
-_NOT_THE_OPERATORS = (
-    type,
-    types.ModuleType,
-    asyncio.AbstractEventLoop,
-    asyncio.Future,
-    FakeTransport,
-    Metrics,
-    LogCapture,
-)
-_CACHES_OF_FIXED_SIZE = (TimeLeft,)
+_EXPIRE_LATER = (Metrics, TimeLeft)
 _TIMINGS = LeaseTimings(retry=4)
 _SILENCE = faults.Fault(delay=1000, lands=False)
 
@@ -128,21 +116,12 @@ class FakeWorld:
 
     async def remembered(self, job_uids):
         """Search everything that the operators refer to for a trace of these jobs."""
-        found, seen = set(), set()
-        unvisited = [controller.operator for controller in self._operators.values()]
-        while unvisited:
-            value = unvisited.pop()
+        found = set()
+        for value in held_by(*(each.operator for each in self._operators.values()), passing_over=_EXPIRE_LATER):
             if isinstance(value, str):
                 found.update({value} & job_uids)
             elif isinstance(value, JobKey) and not self.cluster.find("jobs", value.name):
                 found.add(str(value))
-            elif id(value) not in seen and not isinstance(value, (*_NOT_THE_OPERATORS, *_CACHES_OF_FIXED_SIZE)):
-                seen.add(id(value))
-                if isinstance(value, types.FunctionType):
-                    unvisited += value.__closure__ or ()
-                else:
-                    # A dict does not report keys that are all strings.
-                    unvisited += [*gc.get_referents(value), *(value if isinstance(value, dict) else ())]
         return sorted(found)
 
 
