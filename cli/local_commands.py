@@ -2,34 +2,65 @@
 
 import shlex
 import time
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
+from typing import TYPE_CHECKING
 
 import click
 
-from shunter.cli.jobs.options import OUTCOMES, file_options, timeout_option
+from shunter.cli.jobs.options import OUTCOMES, file_options, target_options, timeout_option
+from shunter.cli.jobs.target import Target
 
-_STATUS_SERVER_URL = "https://kubeflow-trainer-controller-manager.kubeflow-system.svc:10443"
+if TYPE_CHECKING:
+    from shunter.cli.checks.review import Review
+    from shunter.cli.manifests import Manifest
+    from shunter.controller.api.options import Options
+
 HEALTH_CHECK_SECONDS = 0.5
+
+
+def _cluster_options(callback: Callable[..., None]) -> Callable[..., None]:
+    flag = click.option(
+        "--from-cluster",
+        is_flag=True,
+        help="Read runtimes and namespaces that the files lack from the cluster. --context and --kubeconfig imply it.",
+    )
+    return flag(target_options(callback, namespace_help="The namespace of manifests that name none."))
+
+
+def _review(manifests: list["Manifest"], options: "Options", target: Target, from_cluster: bool) -> list["Review"]:
+    """No kubeconfig is read unless the user asks for a cluster, so that the same files always give the same result."""
+    from shunter.cli.checks.review import PLACEHOLDER_ENDPOINT, review
+
+    endpoint = PLACEHOLDER_ENDPOINT if options.status_server else None
+    if not (from_cluster or target.context or target.kubeconfig):
+        return review(manifests, options, target.namespace or "default", endpoint)
+    from shunter.cli.checks.cluster import ask_cluster
+
+    namespace, in_cluster = ask_cluster(target, manifests)
+    return review(manifests, options, namespace, endpoint, in_cluster=in_cluster, needs_runtime=True)
 
 
 @click.command()
 @file_options
-@click.option("-n", "--namespace", default="default", help="The namespace of manifests that name none.")
+@_cluster_options
 @click.option("-o", "--output", type=click.Choice(["json"]), help="Print the findings as a JSON list.")
 @click.option("--strict", is_flag=True, help="Exit with 1 on warnings too.")
-def lint(paths: list[str], recursive: bool, namespace: str, output: str | None, strict: bool) -> None:
+def lint(
+    paths: list[str], recursive: bool, target: Target, from_cluster: bool, output: str | None, strict: bool
+) -> None:
     """Check jobs and runtimes without a cluster.
 
-    FILE is a manifest, a folder, or - for standard input. Give a TrainJob's runtime too, to have the two checked
-    together. Exits with 1 if there is an error.
+    FILE is a manifest, a folder, or - for standard input. Give a TrainJob's runtime too, or --from-cluster, to have
+    the two checked together. Exits with 1 if there is an error.
     """
     import json
     from dataclasses import asdict
 
-    from shunter.cli.checks.review import Finding, review
-    from shunter.cli.manifests import Manifest, ManifestError
+    from shunter.cli.checks.review import Finding
+    from shunter.cli.manifests import ManifestError
     from shunter.cli.manifests.reading import files_at, read_file
+    from shunter.controller.api.options import Options
     from shunter.controller.api.values import counted
 
     manifests: list[Manifest] = []
@@ -50,7 +81,7 @@ def lint(paths: list[str], recursive: bool, namespace: str, output: str | None, 
                     manifests += read_file(file)
     if not manifests and not findings:
         raise click.ClickException("the files hold no objects")
-    reviews = review(manifests, namespace=namespace)
+    reviews = _review(manifests, Options(), target, from_cluster)
     findings += [finding for each in reviews for finding in each.findings]
     errors = sum(finding.severity == "error" for finding in findings)
 
@@ -68,7 +99,7 @@ def lint(paths: list[str], recursive: bool, namespace: str, output: str | None, 
 
 @click.command()
 @file_options
-@click.option("-n", "--namespace", default="default", help="The namespace of manifests that name none.")
+@_cluster_options
 @click.option("-o", "--output", type=click.Choice(["yaml", "json"]), default="yaml", help="json gives one List.")
 @click.option("--worker-services", is_flag=True, help="As the operator's flag.")
 @click.option("--gang-scheduler-name", default="", metavar="NAME", help="As the operator's flag.")
@@ -77,7 +108,8 @@ def lint(paths: list[str], recursive: bool, namespace: str, output: str | None, 
 def render(
     paths: list[str],
     recursive: bool,
-    namespace: str,
+    target: Target,
+    from_cluster: bool,
     output: str,
     worker_services: bool,
     gang_scheduler_name: str,
@@ -86,15 +118,13 @@ def render(
 ) -> None:
     """Print the pods and other objects that the operator would create, without a cluster.
 
-    FILE is a manifest, a folder, or - for standard input. A TrainJob's runtime must be among the files. What only a
-    cluster knows is filled with placeholders: the job's UID, and the status server's certificate.
+    FILE is a manifest, a folder, or - for standard input. A TrainJob's runtime must be among the files, unless
+    --from-cluster is given. The job's UID and the status server's certificate are filled with placeholders.
     """
     import json
 
-    from shunter.cli.checks.review import review
     from shunter.cli.manifests import ManifestError, read_manifests
     from shunter.cli.manifests.writing import dump_yaml
-    from shunter.controller.api.kind import StatusEndpoint
     from shunter.controller.api.options import Options
     from shunter.controller.planning.rendering import objects_of
 
@@ -104,8 +134,7 @@ def render(
         status_server=status_server,
         openshift=openshift,
     )
-    endpoint = StatusEndpoint(base_url=_STATUS_SERVER_URL, ca="(the operator's CA)") if status_server else None
-    reviews = review(read_manifests(paths, recursive=recursive), options, namespace, endpoint)
+    reviews = _review(read_manifests(paths, recursive=recursive), options, target, from_cluster)
     if errors := [finding for each in reviews for finding in each.findings if finding.severity == "error"]:
         click.echo("\n".join(map(str, errors)), err=True)
         raise SystemExit(1)
@@ -115,7 +144,9 @@ def render(
         raise click.ClickException("the files hold no job")
     for manifest, job in jobs:
         if job.blocked_reason:
-            cause = f"{manifest.kind}/{manifest.name}: its runtime is not among the files; give that manifest too"
+            cause = (
+                f"{manifest.kind}/{manifest.name}: its runtime is not among the files; give it too, or --from-cluster"
+            )
             raise ManifestError(manifest.file, manifest.line_of("spec.runtimeRef"), cause)
     objects = (created for _, job in jobs for created in objects_of(job, options))
     # Keys are sorted as kubectl sorts them, so that the output can be compared with a live object's.

@@ -1,8 +1,8 @@
 """All the offline checks of a set of manifests, and the jobs that come out of them."""
 
 import re
-from collections.abc import Iterable, Iterator, Sequence
-from dataclasses import dataclass, field
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from dataclasses import dataclass, field, replace
 from difflib import get_close_matches
 from functools import cache
 from itertools import islice
@@ -10,6 +10,9 @@ from typing import Literal
 from unicodedata import normalize
 
 from shunter.cli.checks.admission import lone_runtime_problems, lone_trainjob_problems, metadata_problems
+from shunter.cli.checks.annotations import misplaced_settings, misspelt_settings
+from shunter.cli.checks.collisions import collision_errors, config_map_errors
+from shunter.cli.checks.pods import role_pods
 from shunter.cli.checks.schema import conform
 from shunter.cli.checks.warnings import job_warnings
 from shunter.cli.manifests.manifest import Manifest, printable
@@ -29,9 +32,15 @@ from shunter.informers.resources import NAMESPACES, Resource
 MAX_PROBLEMS = 100
 """Reported for one object, of each sort."""
 PLACEHOLDER_UID = "00000000-0000-0000-0000-000000000000"
+PLACEHOLDER_ENDPOINT = StatusEndpoint(
+    base_url="https://kubeflow-trainer-controller-manager.kubeflow-system.svc:10443", ca="(the operator's CA)"
+)
 _GENERATED_SUFFIX = "xxxxx"
 
 Severity = Literal["error", "warning"]
+ReferenceKey = tuple[str, str | None, str]
+"""An object's kind, namespace and name."""
+References = Mapping[ReferenceKey, JsonObject]
 
 
 @dataclass(frozen=True, slots=True)
@@ -86,13 +95,19 @@ def review(
     options: Options | None = None,
     namespace: str = "default",
     status_endpoint: StatusEndpoint | None = None,
+    *,
+    in_cluster: References | None = None,
+    needs_runtime: bool = False,
 ) -> list[Review]:
-    """Check the jobs and runtimes, and pass over other kinds. `namespace` is for manifests that name none."""
-    manifests = list(manifests)
+    """Check the jobs and runtimes, and pass over other kinds. `namespace` is for manifests that name none.
+
+    `in_cluster` has the runtimes and namespaces that the files lack. With `needs_runtime`, it is an error if a job's
+    runtime is not there either.
+    """
+    manifests, options = list(manifests), options or Options()
     reviews = [found for manifest in manifests if (found := _admit(manifest, namespace))]
-    references: dict[tuple[str, str | None, str], JsonObject] = {
-        (NAMESPACES.kind, None, manifest.name): manifest.body for manifest in manifests if _is_namespace(manifest)
-    }
+    references = dict(in_cluster or {})
+    references |= {reference_key(NAMESPACES, "", each.name): each.body for each in manifests if _is_namespace(each)}
     for each in reviews:
         if (body := each.stored) and body["kind"] not in KINDS:
             _check_runtime(each, body)
@@ -100,15 +115,21 @@ def review(
                 references[body["kind"], body["metadata"].get("namespace"), body["metadata"]["name"]] = body
 
     def lookup(resource: Resource, namespace: str, name: str) -> JsonObject | None:
-        return references.get((resource.kind, namespace if resource.namespaced else None, name))
+        return references.get(reference_key(resource, namespace, name))
 
-    context = Context(options=options or Options(), lookup=lookup, status_endpoint=status_endpoint)
+    context = Context(options=options, lookup=lookup, status_endpoint=status_endpoint)
     for each in reviews:
         if (body := each.stored) and body["kind"] in KINDS:
-            _check_job(each, body, context)
+            _check_job(each, body, context, needs_runtime=needs_runtime)
+        if body and not each.failed:
+            each.report("warning", misplaced_settings(body))
         each.report_remarks()
         each.findings.sort(key=lambda finding: finding.line)
     return reviews
+
+
+def reference_key(resource: Resource, namespace: str, name: str) -> ReferenceKey:
+    return resource.kind, namespace if resource.namespaced else None, name
 
 
 def _is_namespace(manifest: Manifest) -> bool:
@@ -127,17 +148,29 @@ def _check_runtime(found: Review, body: JsonObject) -> None:
             found.report("warning", [Problem(annotation_path(name), f"jobs will ignore it: {error}")])
 
 
-def _check_job(found: Review, body: JsonObject, context: Context) -> None:
+def _check_job(found: Review, body: JsonObject, context: Context, *, needs_runtime: bool) -> None:
     job = found.job = KINDS[body["kind"]].describe(body, context)
     found.report_new_errors(_at_runtime_ref(job.problems))
     if found.failed:
         return
     if job.blocked_reason:
         found.report("error", lone_trainjob_problems(body))
-        message = "the files given hold no such runtime without errors, so the job was checked without it"
-        found.report("warning", [Problem("spec.runtimeRef", message)])
-    else:
-        found.report("warning", job_warnings(body, job, context.options))
+        if needs_runtime:
+            message = "neither the cluster nor the files given hold such a runtime without errors"
+        else:
+            message = "the files given hold no such runtime without errors, so the job was checked without it"
+        found.report("error" if needs_runtime else "warning", [Problem("spec.runtimeRef", message)])
+        return
+    if context.options.status_server and not context.status_endpoint:
+        # Without an endpoint, the pods would lack the agent and the volumes that the user's own may collide with.
+        job = KINDS[body["kind"]].describe(body, replace(context, status_endpoint=PLACEHOLDER_ENDPOINT))
+    pods = list(role_pods(body, job, context.options))
+    found.report("error", config_map_errors(job))
+    found.report("error", (problem for pod in pods for problem in collision_errors(pod)))
+    found.report("warning", job_warnings(body, job, pods, context.options))
+    namespace = context.lookup(NAMESPACES, "", job.ref.namespace) or {}
+    misspelt = misspelt_settings(namespace.get("metadata") or {})
+    found.report("warning", (Problem("", f"in namespace {job.ref.namespace}, {problem}") for problem in misspelt))
 
 
 def _at_runtime_ref(problems: Sequence[Problem]) -> Iterator[Problem]:

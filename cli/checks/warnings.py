@@ -1,46 +1,39 @@
 """Jobs that are valid, and probably do not do what their author wants."""
 
 from collections import Counter
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from decimal import Decimal
+from difflib import get_close_matches
 
-from shunter.cli.checks.admission import label_problems
-from shunter.controller.api.description import JOB_BUDGET, CleanPodPolicy, Group, Job, PodFailureAction, ReplicaId
+from shunter.cli.checks.collisions import replacement_warnings, template_refusals
+from shunter.cli.checks.pods import RolePod, containers_by_path, written_roles
+from shunter.cli.checks.processes import process_warnings
+from shunter.controller.api.description import JOB_BUDGET, CleanPodPolicy, Group, Job, PodFailureAction
 from shunter.controller.api.ledger import Cause, Failure
 from shunter.controller.api.options import Options
 from shunter.controller.api.quantity import gpu_count, read_amounts
 from shunter.controller.api.settings import NONE, RestartScope, annotation_path
-from shunter.controller.api.values import JsonObject, Problem, suggestion
-from shunter.controller.frameworks.registry import FRAMEWORKS
-from shunter.controller.planning.rendering import CreatePod, Renderer
+from shunter.controller.api.values import JsonObject, Problem
 
 _ENOUGH_SHARED_MEMORY = 1 << 30
-_REFUSED = "the API server will refuse the pod"
+_COMMON_DEVICES = ("nvidia.com/gpu", "amd.com/gpu", "google.com/tpu", "habana.ai/gaudi", "gpu.intel.com/i915")
 
 
-def job_warnings(body: JsonObject, job: Job, options: Options) -> Iterator[Problem]:
-    """`body` conforms to its schema, and `job` has no problems. Pods are checked as the operator would create them."""
-    roles = _written_roles(body)
+def job_warnings(body: JsonObject, job: Job, pods: Sequence[RolePod], options: Options) -> Iterator[Problem]:
+    """`body` conforms to its schema, and `job` has no problems."""
     yield from (Problem("", event.message) for event in job.warnings if event.warning)
     yield from _spec_warnings(body["spec"], job, options)
     yield from _setting_warnings(job)
-    for name, (key, path) in roles.items():
+    for name, (replica_map, key) in written_roles(body).items():
         if key != name:
-            yield Problem(path, f"write it as {name}: Kueue and `kubectl scale` know no other spelling")
-    for group in job.groups:
-        if group.size:
-            pod = Renderer(job, options).render(CreatePod(ReplicaId(group.name, 0)))[1]
-            yield from _group_warnings(job, group, pod, roles[group.name][1] if group.name in roles else None)
-
-
-def _written_roles(body: JsonObject) -> dict[str, tuple[str, str]]:
-    """Return the key and the path of each of a v1 job's roles, by its proper name."""
-    roles = {}
-    for framework in FRAMEWORKS:
-        proper = {name.lower(): name for name in framework.role_names}
-        for key in body["spec"].get(framework.replica_map, ()):
-            roles[proper.get(key.lower(), key)] = (key, f"spec.{framework.replica_map}[{key}]")
-    return roles
+            message = f"write it as {name}: Kueue and `kubectl scale` know no other spelling"
+            yield Problem(f"spec.{replica_map}[{key}]", message)
+    yield from process_warnings(body, job, pods)
+    for pod in pods:
+        yield from _restart_policy_warnings(job, pod)
+        yield from template_refusals(pod)
+        yield from replacement_warnings(pod)
+        yield from map(pod.locate, _pod_warnings(pod.rendered["spec"]))
 
 
 def _spec_warnings(spec: JsonObject, job: Job, options: Options) -> Iterator[Problem]:
@@ -62,46 +55,41 @@ def _setting_warnings(job: Job) -> Iterator[Problem]:
     settings, own = job.settings, job.settings.in_effect
     if own.get("checkpoint-notice", NONE) != NONE and not settings.checkpoint_signal:
         yield Problem(annotation_path("checkpoint-notice"), "has no effect without shunter.dev/checkpoint-signal")
-    no_budget = settings.max_restarts is None and job.budgets.get(JOB_BUDGET) == 0
-    if "restart-scope" in own and settings.restart_scope is RestartScope.IN_PLACE and no_budget:
-        yield Problem(annotation_path("restart-scope"), "the job may not restart at all; set shunter.dev/max-restarts")
+    if settings.restart_scope is RestartScope.POD or settings.max_restarts is not None:
+        return
+    path, budget = annotation_path("restart-scope"), job.budgets.get(JOB_BUDGET)
+    if budget == 0:
+        yield Problem(path, "the job may not restart after a crash; set shunter.dev/max-restarts")
+    elif budget is None and not all(map(_crash_is_final, job.groups)):
+        yield Problem(path, "nothing limits the restarts, so a bug would repeat for ever; set shunter.dev/max-restarts")
 
 
-def _group_warnings(job: Job, group: Group, pod: JsonObject, role_path: str | None) -> Iterator[Problem]:
-    wants_restarts = job.settings.max_restarts or job.settings.restart_scope is RestartScope.IN_PLACE
-    after_crash = group.pod_failure_policy(Failure(cause=Cause.CRASH), None).action
-    if role_path and wants_restarts and after_crash is PodFailureAction.FAIL_GROUP:
-        message = "under Never a crash fails the job, whatever its other settings allow; use OnFailure"
-        yield Problem(f"{role_path}.restartPolicy", message)
-    if role_path and group.name in job.success_groups and pod["spec"]["restartPolicy"] == "Always":
-        yield Problem(f"{role_path}.restartPolicy", "Always reruns training that has ended, so the job never succeeds")
-    for problem in _pod_warnings(pod):
-        if role_path:
-            yield Problem(f"{role_path}.template.{problem.path}", problem.message)
-        else:
-            # A TrainJob's pod is merged from the runtime, the job and its patches, so the field has no one path.
-            yield Problem("", f"in the pods of {group.name}, {problem}")
+def _crash_is_final(group: Group) -> bool:
+    return group.pod_failure_policy(Failure(cause=Cause.CRASH), None).action is PodFailureAction.FAIL_GROUP
 
 
-def _pod_warnings(pod: JsonObject) -> Iterator[Problem]:
-    spec = pod["spec"]
-    for problem in label_problems(pod["metadata"], "metadata"):
-        yield Problem(problem.path, f"{_REFUSED}: {problem.message}")
+def _restart_policy_warnings(job: Job, pod: RolePod) -> Iterator[Problem]:
+    if not pod.role_path:
+        return
+    path = f"{pod.role_path}.restartPolicy"
+    wants_restarts = job.settings.max_restarts or job.settings.restart_scope is not RestartScope.POD
+    if wants_restarts and job.settings.max_restarts != 0 and _crash_is_final(pod.group):
+        yield Problem(path, "under Never a crash fails the job, whatever its other settings allow; use OnFailure")
+    if pod.group.name in job.success_groups and pod.rendered["spec"]["restartPolicy"] == "Always":
+        yield Problem(path, "Always reruns training that has ended, so the job never succeeds")
+
+
+def _pod_warnings(spec: JsonObject) -> Iterator[Problem]:
     volumes = {volume["name"]: volume for volume in spec.get("volumes", ())}
-    for section in ("initContainers", "containers"):
-        for index, container in enumerate(spec.get(section, ())):
-            path = f"spec.{section}[{index}]"
-            yield from _resource_warnings(container.get("resources", {}), f"{path}.resources")
-            yield from _container_warnings(container, volumes, path)
-            if section == "containers" and not spec.get("hostIPC") and gpu_count(container.get("resources", {})):
-                yield from _shared_memory_warnings(container, volumes, path)
+    for path, container in containers_by_path(spec).items():
+        resources = container.get("resources", {})
+        yield from _resource_warnings(resources, f"{path}.resources")
+        yield from _variable_warnings(container, path)
+        if path.startswith("spec.containers") and not spec.get("hostIPC") and gpu_count(resources):
+            yield from _shared_memory_warnings(container, volumes, path)
 
 
-def _container_warnings(container: JsonObject, volumes: dict[str, JsonObject], path: str) -> Iterator[Problem]:
-    for index, mount in enumerate(container.get("volumeMounts", ())):
-        if (name := mount["name"]) not in volumes:
-            message = f"{_REFUSED}: it has no volume named {name!r}{suggestion(name, volumes)}"
-            yield Problem(f"{path}.volumeMounts[{index}].name", message)
+def _variable_warnings(container: JsonObject, path: str) -> Iterator[Problem]:
     names = [variable["name"] for variable in container.get("env", ())]
     for name, count in Counter(names).items():
         if count > 1:
@@ -109,15 +97,28 @@ def _container_warnings(container: JsonObject, volumes: dict[str, JsonObject], p
 
 
 def _resource_warnings(resources: JsonObject, path: str) -> Iterator[Problem]:
-    requests, limits = (read_amounts(resources.get(side, {})) for side in ("requests", "limits"))
-    for name, amount in requests.items():
-        if "/" in name and "kubernetes.io/" not in name and limits.get(name) != amount:
-            yield Problem(f"{path}.requests[{name}]", f"{_REFUSED}: a device needs an equal entry under limits")
-        elif amount > limits.get(name, amount):
-            yield Problem(f"{path}.requests[{name}]", f"{_REFUSED}: the request is above the limit")
     for side in ("requests", "limits"):
         if (memory := str(resources.get(side, {}).get("memory"))).endswith("m"):
             yield Problem(f"{path}.{side}[memory]", f"'m' means thousandths of a byte; did you mean {memory[:-1]}Mi?")
+    for name in resources.get("limits", ()):
+        if meant := _device_meant_by(name):
+            message = f"the pod waits for ever unless a node has a device of this name; did you mean {meant}?"
+            yield Problem(f"{path}.limits[{name}]", message)
+
+
+def _device_meant_by(name: str) -> str | None:
+    """A cluster may name its devices as it likes, so only a near miss of a well-known name is a mistake."""
+    if name in _COMMON_DEVICES:
+        return None
+    domain, _, device = name[:100].lower().partition("/")
+    for known in _COMMON_DEVICES:
+        known_domain, _, known_device = known.partition("/")
+        vendor, known_vendor = domain.rsplit(".", 1)[0], known_domain.rsplit(".", 1)[0]
+        # Only case, a plural or swapped letters count here, since such names as nvidia.com/vgpu are real.
+        same_device = sorted(device.removesuffix("s")) == sorted(known_device)
+        if same_device and get_close_matches(vendor, [known_vendor], cutoff=0.8):
+            return known
+    return None
 
 
 def _shared_memory_warnings(container: JsonObject, volumes: dict[str, JsonObject], path: str) -> Iterator[Problem]:

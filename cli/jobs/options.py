@@ -34,10 +34,10 @@ class ExitCode(IntEnum):
 OUTCOMES = "Exits with 0 if the job succeeded, 3 if it failed, 4 on a timeout and 5 if it was deleted."
 
 
-def target_options(callback: _Callback) -> _Callback:
+def target_options(callback: _Callback, namespace_help: str = "By default the context's.") -> _Callback:
     """Add kubectl's flags for choosing a cluster. The callback gets them as `target`."""
 
-    @click.option("-n", "--namespace", metavar="NAME", help="By default the context's.")
+    @click.option("-n", "--namespace", metavar="NAME", help=namespace_help)
     @click.option("--context", metavar="NAME", help="The kubeconfig's context to use.")
     @click.option("--kubeconfig", type=click.Path(readable=False), help="By default $KUBECONFIG or ~/.kube/config.")
     @wraps(callback)

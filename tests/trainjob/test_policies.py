@@ -110,10 +110,11 @@ def test_a_variable_that_refers_to_one_of_xgboosts_comes_after_it():
 
 
 @pytest.mark.parametrize(
-    ("name", "value"), [("", "0"), ("high", "7"), ("system-node-critical", "2000001000"), ("absent", None)]
+    ("name", "value"),
+    [("", "0"), ("high", "7"), ("system-node-critical", "2000001000"), ("absent", None), ("low", None)],
 )
 def test_a_pod_is_labelled_with_the_value_of_its_priority_class(name, value):
-    objects = {"torch": runtime(trainer(pod={"priorityClassName": name})), "high": {"value": 7}}
+    objects = {"torch": runtime(trainer(pod={"priorityClassName": name})), "high": {"value": 7}, "low": {"value": -10}}
     job = TRAIN_JOB.describe(train_job(), Context(lookup=lambda resource, namespace, name: objects.get(name)))
     assert pod_of(job)["metadata"]["labels"].get("jobset.sigs.k8s.io/priority") == value
 

@@ -92,7 +92,8 @@ class PodRenderer:
         append(spec, "volumes", claim_volumes(layout, spec))
         if self._pod_group:
             self._pod_group.mark(role, metadata)
-        if (priority := priority_of(self._context, spec)) is not None:
+        # A priority may be negative, but a label's value cannot begin with a minus sign.
+        if (priority := priority_of(self._context, spec)) is not None and priority >= 0:
             metadata["labels"][f"{JOBSET}priority"] = str(priority)
 
         spec["restartPolicy"] = "Never" if spec.get("restartPolicy") == "Never" else "OnFailure"
