@@ -14,7 +14,7 @@ help: ## List the targets
 
 install: $(VENV)/installed ## Make .venv, with the shunter command in .venv/bin
 
-demo: $(VENV)/torch-installed ## Train a distributed PyTorchJob on a local control plane
+demo: install ## Train on a local control plane, kill a rank, and see the job recover
 	@$(BIN)/python examples/demo.py
 
 test: $(VENV)/torch-installed ## Run the tests that need no root
@@ -64,8 +64,8 @@ $(VENV)/installed: pyproject.toml requirements/dev.txt
 	$(BIN)/python scripts/link_source.py $(TREE) $(SOURCE)
 	@touch $@
 
-$(VENV)/torch-installed: requirements/demo.txt | $(VENV)/installed
-	$(BIN)/pip install --requirement requirements/demo.txt
+$(VENV)/torch-installed: requirements/torch.txt | $(VENV)/installed
+	$(BIN)/pip install --requirement requirements/torch.txt
 	@touch $@
 
 $(VENV)/browser-installed: requirements/browser.txt | $(VENV)/installed

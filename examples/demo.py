@@ -1,92 +1,75 @@
-"""`make demo`: start a real control plane, run Shunter against it, and train examples/pytorch/job.yaml."""
+"""`make demo`: train examples/recovery in a sandbox, kill one of its ranks, and show what the recovery cost."""
 
+import json
 import os
-import time
-from contextlib import suppress
+import re
+import signal
+import subprocess
+import sys
+from collections.abc import Iterable
 from pathlib import Path
 
 import click
-import yaml
 
-from shunter.cli.local_cluster import local_cluster
-from shunter.informers.resources import PODS, SERVICES, Resource
-from shunter.sandbox.admin import AdminClient, Object, RefusedError
-from shunter.sandbox.cluster import Sandbox
+from shunter.cli.jobs.kustomizing import read_or_build
 from shunter.sandbox.processes import free_port
 
-CHECKOUT = Path(__file__).resolve().parent.parent
-MANIFEST = "examples/pytorch/job.yaml"
-JOBS = Resource("kubeflow.org/v1", "PyTorchJob", "pytorchjobs")
-NAMESPACE = "default"
-TIMEOUT_SECONDS = 600
-POLL_SECONDS = 0.2
+EXAMPLE = Path(__file__).resolve().with_name("recovery")
+SANDBOX_RUN = [Path(sys.executable).with_name("shunter"), "sandbox", "run", "--ignore-devices", "--timeout=10m", "-"]
+VICTIM, KILL_AT_STEP = 1, 45
 
 
-def say(source: str, text: str, colour: str) -> None:
-    click.echo(f"{click.style(source.ljust(17), fg=colour)} {text}")
+def narrate(text: str) -> None:
+    click.secho(f"\n>>> {text}\n", bold=True, fg="magenta")
 
 
-def read_job() -> Object:
-    job = yaml.safe_load(Path(MANIFEST).read_text())
+def read_example() -> str:
+    objects = [manifest.body for manifest in read_or_build([str(EXAMPLE)], recursive=False)]
+    [job] = (each for each in objects if each["kind"] == "PyTorchJob")
     # The sandbox's pods share this machine's ports, and the usual 23456 may be taken.
     master = job["spec"]["pytorchReplicaSpecs"]["Master"]["template"]["spec"]["containers"][0]
     master["ports"] = [{"name": "pytorchjob-port", "containerPort": free_port()}]
-    return job
+    return json.dumps({"apiVersion": "v1", "kind": "List", "items": objects})
 
 
-class Narrator:
-    """Prints each of the job's conditions, and each line of its pods' output, once."""
-
-    def __init__(self, api: AdminClient) -> None:
-        self.api = api
-        self.conditions: set[str] = set()
-        self.printed: dict[str, str] = {}
-
-    def tell_conditions(self, job: Object) -> None:
-        for condition in job.get("status", {}).get("conditions", []):
-            if condition["status"] == "True" and condition["type"] not in self.conditions:
-                self.conditions.add(condition["type"])
-                say(f"job {job['metadata']['name']}", f"{condition['type']}: {condition['message']}", "green")
-
-    def tell_output(self, pod: str) -> None:
-        with suppress(RefusedError):  # It has not started yet.
-            log = self.api.request("GET", PODS.path(NAMESPACE, pod, "log"))
-            for line in log.removeprefix(self.printed.get(pod, "")).splitlines():
-                say(pod, line, "cyan")
-            self.printed[pod] = log
-
-
-def follow(sandbox: Sandbox, name: str) -> None:
-    api = sandbox.control_plane.api
-    narrator = Narrator(api)
-    deadline = time.monotonic() + TIMEOUT_SECONDS
-    while not narrator.conditions & {"Succeeded", "Failed"}:
-        sandbox.control_plane.check_running()
-        if time.monotonic() > deadline:
-            raise click.ClickException(f"the job has not ended after {TIMEOUT_SECONDS} s")
-        time.sleep(POLL_SECONDS)
-        # The job before the logs, so that no line written before its end is missed.
-        job = api.get(JOBS, NAMESPACE, name)
-        for pod in api.list(PODS, NAMESPACE):
-            narrator.tell_output(pod["metadata"]["name"])
-        narrator.tell_conditions(job)
-    if "Failed" in narrator.conditions:
-        raise click.ClickException("the job failed")
+def relay_and_kill(log: Iterable[str]) -> None:
+    """Show the pods' output, and kill the victim once. Pods are processes of this machine, so its pid is ours too."""
+    pid, step, killed = 0, 0, False
+    for line in log:
+        click.echo(line, nl=False)
+        if started := re.search(rf"rank {VICTIM} \(pid (\d+)\)", line):
+            pid = int(started[1])
+        elif progress := re.search(r"step (\d+)/", line):
+            step = int(progress[1])
+        if pid and step >= KILL_AT_STEP and not killed:
+            narrate(f"kill -9 {pid}: rank {VICTIM} dies, as if it had run out of memory.")
+            os.kill(pid, signal.SIGKILL)
+            killed = True
 
 
 @click.command()
 def main() -> None:
-    os.chdir(CHECKOUT)
-    with local_cluster() as sandbox:
-        api = sandbox.control_plane.api
-        click.echo(
-            f"Kubernetes {api.request('GET', '/version')['gitVersion']} and Shunter are up. Applying {MANIFEST}\n"
-        )
-        follow(sandbox, api.create(JOBS, NAMESPACE, read_job())["metadata"]["name"])
-        pods = api.list(PODS, NAMESPACE)
-        services = api.list(SERVICES, NAMESPACE, labelSelector="training.kubeflow.org/job-name")
-        click.echo(f"\nThat took {len(pods)} pods and {len(services)} Service.")
-    click.echo("Everything is stopped. For a cluster that stays up, run .venv/bin/shunter sandbox")
+    manifests = read_example()
+    narrate(
+        "Three ranks will train one model under a real Kubernetes control plane, as processes of this machine.\n"
+        f">>> Each pod asks for a GPU, and runs without. At step {KILL_AT_STEP}, we kill rank {VICTIM}."
+    )
+    with subprocess.Popen(SANDBOX_RUN, stdin=subprocess.PIPE, stdout=subprocess.PIPE, text=True) as sandbox:
+        assert sandbox.stdin
+        assert sandbox.stdout
+        with sandbox.stdin:
+            sandbox.stdin.write(manifests)
+        # The sandbox is the one to stop, and to clean up. Our log ends when it has.
+        for number in (signal.SIGINT, signal.SIGTERM):
+            signal.signal(number, lambda received, _: sandbox.send_signal(received))
+        relay_and_kill(sandbox.stdout)
+    if sandbox.returncode:
+        raise SystemExit(sandbox.returncode)
+    narrate(
+        "The job kept its pods, and went on from its last checkpoint. The report above says what that cost.\n"
+        ">>> Progress is reported every 2 s, so the last steps before the kill count as stalled, and not as redone.\n"
+        ">>> Everything is stopped. To try a job of your own: .venv/bin/shunter sandbox run --ignore-devices FILE"
+    )
 
 
 if __name__ == "__main__":

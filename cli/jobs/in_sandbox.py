@@ -12,11 +12,12 @@ from shunter.cli.checks.review import Review
 from shunter.cli.jobs.following import await_outcome
 from shunter.cli.jobs.logs.sources import LogOptions
 from shunter.cli.jobs.options import ExitCode
+from shunter.cli.jobs.reporting import print_job_report
 from shunter.cli.jobs.sandbox_prerequisites import create_prerequisites, missing_runtimes, pod_specs
 from shunter.cli.jobs.session import Session, in_session
 from shunter.cli.jobs.submitting import lint, submit
 from shunter.cli.jobs.target import Target
-from shunter.cli.jobs.terminal import CommandError, warn
+from shunter.cli.jobs.terminal import CommandError, console, remark, warn
 from shunter.cli.local_cluster import local_cluster
 from shunter.cli.manifests import Manifest, ManifestError
 from shunter.controller.api.description import Job
@@ -24,6 +25,7 @@ from shunter.controller.api.options import Options
 from shunter.controller.api.quantity import pod_requests
 from shunter.controller.planning.waiting import EXPECTED_REASONS
 from shunter.controller.view.job import FoundJob, JobView
+from shunter.controller.view.job_report import JobReport
 from shunter.sandbox.control_plane import ControlPlane
 from shunter.sandbox.node.capabilities import CAPACITY, ignored_settings
 from shunter.sandbox.node.mounts import can_mount
@@ -57,8 +59,18 @@ def run_in_sandbox(
         session = replace(session, lasting=False)
         await submit(session, runtimes, aside=True)
         jobs = await (create(session) if create else submit(session, manifests, aside=True))
-        observe = _Impatience(ignore_devices)
-        return await await_outcome(session, jobs, timeout=timeout, logs=LogOptions(), observe=observe)
+        impatience, latest = _Impatience(ignore_devices), dict[str, JobView]()
+
+        def observe(view: JobView) -> None:
+            latest[view.found.uid] = view
+            impatience(view)
+
+        outcome = await await_outcome(session, jobs, timeout=timeout, logs=LogOptions(), observe=observe)
+        # Afterwards there is no cluster for `shunter report` to ask.
+        for view in (view for view in latest.values() if view.state.ledger.incidents):
+            remark("")
+            print_job_report(JobReport(view), console(stderr=True))
+        return outcome
 
     with local_cluster(ignore_devices=ignore_devices) as cluster:
         create_prerequisites(cluster.control_plane, manifests, [each.job for each in reviews if each.job])

@@ -7,11 +7,13 @@ import subprocess
 import pytest
 
 from shunter.cli.manifests.writing import dump_yaml
+from shunter.cli.sandbox_runtimes import default_runtimes
 from shunter.controller.api.well_known import LAST_APPLIED
 from shunter.informers.resources import CONFIG_MAPS
 from shunter.sandbox.admin import NAMESPACES
 from tests.cli.commands import PROGRAMS, Commands, invoke, shell_job, the_error
 from tests.support.jobs import pytorch_job, role, train_job
+from tests.support.runtimes import chart_runtimes
 
 
 @pytest.fixture(scope="module")
@@ -125,14 +127,43 @@ def test_sandbox_run_gives_the_jobs_logs_and_outcome_and_removes_its_folder(tmp_
     assert list((tmp_path / "tmp").glob("shunter-*")) == []
 
 
-def test_sandbox_run_restarts_a_job_in_place():
-    script = "echo attempt $SHUNTER_ATTEMPT under $PPID; [ $SHUNTER_ATTEMPT = 1 ]"
-    job = shell_job("trial", script, "default", workers=None, settings={"profile": "resilient"})
-    command = [PROGRAMS / "shunter", "sandbox", "run", "-"]
+def test_sandbox_run_takes_a_trainjob_for_a_gpu_cluster_and_recovers_it_from_a_hang(tmp_path):
+    script = "echo $SHUNTER_ATTEMPT $PPID $PET_NPROC_PER_NODE; echo step 1; ! mkdir /saved/once || sleep 600"
+    settings = {"profile": "resilient", "progress-pattern": r"step (?P<step>\d+)", "progress-timeout": "2s"}
+    pod = {
+        "serviceAccountName": "trainer",
+        "nodeSelector": {"example.com/accelerator": "large"},
+        "containers": [{"name": "node", "volumeMounts": [{"name": "saved", "mountPath": "/saved"}]}],
+        "volumes": [{"name": "saved", "persistentVolumeClaim": {"claimName": "saved"}}],
+    }
+    roles = [{"name": "node", "template": {"spec": {"template": {"spec": pod}}}}]
+    patch = {"manager": "example.com/us", "trainingRuntimeSpec": {"template": {"spec": {"replicatedJobs": roles}}}}
+    trainer = {"command": ["sh", "-c", script], "resourcesPerNode": {"limits": {"nvidia.com/gpu": 8}}}
+    job = train_job("trial", namespace="research", settings=settings, trainer=trainer, runtime_patches=[patch])
+    job["spec"]["runtimeRef"] = {"name": "torch-distributed"}
+    (tmp_path / "job.yaml").write_text(dump_yaml([job]))
+    (tmp_path / "kustomization.yaml").write_text("resources: [job.yaml]")
+    command = [PROGRAMS / "shunter", "sandbox", "run", "--ignore-devices", tmp_path]
 
-    result = subprocess.run(command, input=json.dumps(job), capture_output=True, text=True, check=False)
+    result = subprocess.run(command, capture_output=True, text=True, check=False)
 
     assert result.returncode == 0, result.stderr
-    attempts, agents = zip(*re.findall(r"attempt (\d) under (\d+)", result.stdout), strict=True)
-    assert (attempts, len(set(agents))) == (("0", "1"), 1)
+    attempts, agents, processes = zip(*re.findall(r"\] (\d) (\d+) (\w+)", result.stdout), strict=True)
+    assert (attempts, len(set(agents)), processes) == (("0", "1"), 1, ("1", "1"))
+    assert "persistentvolumeclaim/saved is not among the files" in result.stderr
+    assert re.search(r"Timeline.*Hang", result.stderr, re.DOTALL)
     assert "the sandbox lacks" not in result.stderr
+
+
+def test_sandbox_run_says_why_a_kustomization_cannot_be_built(tmp_path):
+    (tmp_path / "kustomization.yaml").write_text("resources: [absent.yaml]")
+
+    assert re.match(rf"{tmp_path}: .*absent.yaml", the_error(invoke("sandbox", "run", str(tmp_path))))
+
+
+def test_the_sandboxs_runtimes_are_the_charts():
+    of_the_chart = chart_runtimes()
+
+    for name, runtime in default_runtimes().items():
+        assert runtime["spec"] == of_the_chart[name]["spec"]
+        assert runtime["metadata"]["labels"].items() <= of_the_chart[name]["metadata"]["labels"].items()
