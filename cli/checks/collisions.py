@@ -6,11 +6,8 @@ from typing import Any
 
 from shunter.cli.checks.pod_validation import pod_refusals
 from shunter.cli.checks.pods import RolePod, containers_by_path
-from shunter.controller.api.description import Job
 from shunter.controller.api.values import JsonObject, Problem
-from shunter.informers.resources import CONFIG_MAPS
 
-_MAX_CONFIG_MAP_BYTES = 1 << 20
 _REFUSED = "the API server will refuse the pod"
 _STEP = re.compile(r"\[([^]]*)]|([^.[]+)")
 
@@ -55,14 +52,6 @@ def replacement_warnings(pod: RolePod) -> Iterator[Problem]:
             if mount not in created[path]["volumeMounts"]:
                 message = f"the operator mounts a volume of its own at {mount['mountPath']} instead; move yours"
                 yield pod.locate(Problem(f"{path}.volumeMounts[{index}]", message))
-
-
-def config_map_errors(job: Job) -> Iterator[Problem]:
-    for dependent in job.dependent_objects:
-        if dependent.resource == CONFIG_MAPS:
-            size = sum(len(text.encode()) for text in dependent.render().get("data", {}).values())
-            if size > _MAX_CONFIG_MAP_BYTES:
-                yield Problem("", f"its ConfigMap {dependent.name} needs {size:,} bytes, and one holds at most 1 MiB")
 
 
 def _replaced_volumes(pod: RolePod) -> Iterator[tuple[int, JsonObject]]:

@@ -65,7 +65,7 @@ def _host_port_refusals(spec: JsonObject, containers: dict[str, JsonObject]) -> 
         if path.startswith("spec.containers")
         for port_path, port in _items(container, "ports", path).items()
     }
-    taken = defaultdict(dict[str, str])
+    taken: dict[tuple[int, str, str], dict[str, str]] = defaultdict(dict)
     for path, port in ports.items():
         if number := port.get("hostPort") or (spec.get("hostNetwork") and port["containerPort"]):
             taken[number, port.get("protocol") or "TCP", port.get("hostIP", "")][path] = port.get("name") or "unnamed"

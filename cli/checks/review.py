@@ -11,7 +11,7 @@ from unicodedata import normalize
 
 from shunter.cli.checks.admission import lone_runtime_problems, lone_trainjob_problems, metadata_problems
 from shunter.cli.checks.annotations import misplaced_settings, misspelt_settings
-from shunter.cli.checks.collisions import collision_errors, config_map_errors
+from shunter.cli.checks.collisions import collision_errors
 from shunter.cli.checks.pods import role_pods
 from shunter.cli.checks.schema import conform
 from shunter.cli.checks.warnings import job_warnings
@@ -165,7 +165,6 @@ def _check_job(found: Review, body: JsonObject, context: Context, *, needs_runti
         # Without an endpoint, the pods would lack the agent and the volumes that the user's own may collide with.
         job = KINDS[body["kind"]].describe(body, replace(context, status_endpoint=PLACEHOLDER_ENDPOINT))
     pods = list(role_pods(body, job, context.options))
-    found.report("error", config_map_errors(job))
     found.report("error", (problem for pod in pods for problem in collision_errors(pod)))
     found.report("warning", job_warnings(body, job, pods, context.options))
     namespace = context.lookup(NAMESPACES, "", job.ref.namespace) or {}

@@ -131,6 +131,7 @@ def suggested_commands(explanation: Explanation, target: Target) -> dict[str, st
         replica = ["--replica", replica_name(ReplicaId(failure.group, failure.index))]
         mains = {group.main_container for group in explanation.view.job.groups}
         replica += ["-c", failure.container] if failure.container and failure.container not in mains else []
+    source = found.kind.runtime_source(found.body)
     return {
         "program": program,
         "logs": target.command_line(program, "logs", found.reference),
@@ -141,6 +142,9 @@ def suggested_commands(explanation: Explanation, target: Target) -> dict[str, st
         "wait": target.command_line(program, "wait", found.reference),
         "resume": target.command_line(program, "resume", found.reference),
         "describe_pods": target.command_line("kubectl", "describe", "pods", "-l", pod_selector(found.kind, found.name)),
+        "delete": target.command_line(program, "delete", found.reference),
+        "replace": target.command_line(program, "submit", "--replace", "FILE"),
+        "runtimes": target.command_line("kubectl", "get", source.live.resource.plural) if source else "",
         "quota": target.command_line("kubectl", "describe", "resourcequota"),
         "claims": target.command_line("kubectl", "get", "pvc"),
         "workloads": target.command_line("kubectl", "describe", "workloads"),

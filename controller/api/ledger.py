@@ -106,6 +106,8 @@ class Incident(Stored, frozen=True, kw_only=True):
 class Waiting(Stored, frozen=True, kw_only=True):
     reason: str
     message: str
+    symptoms: tuple[str, ...] = ()
+    """Values of `WaitSymptom`. They are text here, because a later release may know more of them."""
 
 
 class Backoff(Stored, frozen=True, kw_only=True):
@@ -231,6 +233,8 @@ class Ledger(Stored, frozen=True, kw_only=True):
     """Why the job failed, the most specific reason first. A v1 job's condition has one reason for every failure."""
     failed_by_incident: bool = False
     """The last incident is what failed the job."""
+    last_wait: Waiting | None = None
+    """What the job was waiting for when a time limit failed it."""
 
     def group(self, name: str) -> GroupRecord:
         return self.groups.get(name, _NO_RECORD)

@@ -86,6 +86,8 @@ class JobSettings:
     """The nearest source first."""
     fallbacks: Mapping[str, str] = field(default_factory=dict, compare=False)
     """By its name, why a setting does not hold for this job."""
+    unavailable: frozenset[str] = field(default=frozenset(), compare=False)
+    """The settings that this job cannot have, whether or not it asks for them."""
 
     @property
     def needs_agent(self) -> bool:

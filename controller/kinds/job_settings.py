@@ -62,7 +62,9 @@ class SettingsReader:
         self._asked = resolve(own, inherited)
         self._fallbacks: dict[str, str] = {}
 
-        for restriction in (*restrictions, *([] if context.options.status_server else [_NO_STATUS_SERVER])):
+        restrictions = (*restrictions, *([] if context.options.status_server else [_NO_STATUS_SERVER]))
+        unavailable = frozenset(name for restriction in restrictions for name in restriction.settings)
+        for restriction in restrictions:
             self._restrict(restriction)
         if not (always_reports or self._asks_for("report-progress") or self._asks_for("progress-pattern")):
             never_asked = not self._fallbacks.keys() & {"report-progress", "progress-pattern"}
@@ -71,7 +73,9 @@ class SettingsReader:
             self._restrict(Restriction(["sidecars"], error))
         if own_budget and self._asks_for("max-restarts") and "max-restarts" not in own:
             self._fallbacks["max-restarts"] = f"gives way to the job's own {own_budget}"
-        self.settings = JobSettings(**self._values(), in_effect=own, inherited=inherited, fallbacks=self._fallbacks)
+        self.settings = JobSettings(
+            **self._values(), in_effect=own, inherited=inherited, fallbacks=self._fallbacks, unavailable=unavailable
+        )
 
     def _read_own(self, written: Mapping[str, str]) -> dict[str, str]:
         """A bad value gives way to the last valid one, if the ledger has one."""

@@ -6,6 +6,7 @@ from typing import NamedTuple
 from shunter.controller.api.description import Group
 from shunter.controller.api.events import Event
 from shunter.controller.api.owned_objects import Container, Exit, Pod
+from shunter.controller.api.symptoms import scheduling_symptoms
 from shunter.controller.planning.pod_status import AGENT_NOT_STARTED, NO_PYTHON, NODE_LOST, is_unreachable, lacks_python
 from shunter.controller.planning.snapshot import Snapshot
 
@@ -24,6 +25,7 @@ class PodWait(NamedTuple):
     predicate: str
     """Completes "3 of 8 pods ..."."""
     detail: str = ""
+    symptoms: tuple[str, ...] = ()
 
 
 def trouble_of(snapshot: Snapshot, pod: Pod, group: Group, warning: Event | None) -> PodWait | None:
@@ -32,9 +34,8 @@ def trouble_of(snapshot: Snapshot, pod: Pod, group: Group, warning: Event | None
         if unscheduled.reason == "SchedulingGated":
             return PodWait("SchedulingGated", "held by scheduling gates")
         causes = re.split(r"\.? (?:preemption:|no new claims)", unscheduled.message)[0]
-        return PodWait(
-            "Unschedulable", "unschedulable", _NODE_COUNTS.sub("", _NODE_COUNTS.sub("", causes)).rstrip(".,")
-        )
+        causes = _NODE_COUNTS.sub("", _NODE_COUNTS.sub("", causes)).rstrip(".,")
+        return PodWait("Unschedulable", "unschedulable", causes, scheduling_symptoms(causes))
     if is_unreachable(pod):
         return PodWait(NODE_LOST, "on a node that does not respond", pod.node)
     if any(lacks_python(pod, _start_error(each)) for each in pod.containers if each.name == group.main_container):

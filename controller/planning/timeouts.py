@@ -58,7 +58,7 @@ def enforce_timeouts(snapshot: Snapshot, replicas: ReplicaStates, state: JobStat
     if is_over(until_startup_timeout(snapshot, ledger)) and confirmed:
         message = f"The pods did not all start within {format_duration(job.settings.startup_timeout or 0)}"
         message += f": {ledger.waiting.message}" if ledger.waiting else ""
-        return fail_job(snapshot, state, EndReason.STARTUP_TIMEOUT, message, stop_pods=True)
+        return fail_job(snapshot, _with_last_wait(state), EndReason.STARTUP_TIMEOUT, message, stop_pods=True)
     return detect_hang(snapshot, replicas, state)
 
 
@@ -66,7 +66,11 @@ def enforce_deadline(snapshot: Snapshot, state: JobState) -> JobState:
     if state.terminal or not is_over(until_deadline(snapshot, state)):
         return state
     message = f"The job was active for longer than its deadline of {format_duration(snapshot.job.deadline or 0)}"
-    return fail_job(snapshot, state, EndReason.DEADLINE, message)
+    return fail_job(snapshot, _with_last_wait(state), EndReason.DEADLINE, message)
+
+
+def _with_last_wait(state: JobState) -> JobState:
+    return evolve(state, ledger=replace(state.ledger, last_wait=state.ledger.waiting))
 
 
 def _with_startup_clock(snapshot: Snapshot, replicas: ReplicaStates, ledger: Ledger) -> Ledger:

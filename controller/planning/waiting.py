@@ -7,10 +7,13 @@ from collections import defaultdict
 from collections.abc import Iterable
 from datetime import datetime
 
+from msgspec.structs import replace
+
 from shunter.controller.api.events import Event
 from shunter.controller.api.ledger import Waiting
 from shunter.controller.api.owned_objects import Pod
 from shunter.controller.api.state import JobState
+from shunter.controller.api.symptoms import refusal_symptoms
 from shunter.controller.api.values import counted, format_time, shorten
 from shunter.controller.planning.agents import until_unreachable, with_agents
 from shunter.controller.planning.clocks import is_over
@@ -46,7 +49,7 @@ def why_waiting(snapshot: Snapshot, replicas: ReplicaStates, state: JobState) ->
     lacks_pods = any(replicas.in_phase(ReplicaPhase.ABSENT, ReplicaPhase.STOPPING))
     return (
         snapshot.job.blocked_reason
-        or state.ledger.refusal
+        or _why_refused(state.ledger.refusal)
         or ((blocking_dependent(snapshot) or _why_earlier_pods_block(snapshot, replicas)) if lacks_pods else None)
         or _why_pods_are_in_trouble(snapshot, replicas, state.ledger.waiting)
         or (_why_pods_are_missing(snapshot, replicas, state) if lacks_pods else None)
@@ -54,6 +57,10 @@ def why_waiting(snapshot: Snapshot, replicas: ReplicaStates, state: JobState) ->
         or _why_agents_are_unheard(snapshot, replicas)
         or (_why_at_barrier(snapshot, state) if state.ledger.at_barrier else None)
     )
+
+
+def _why_refused(refusal: Waiting | None) -> Waiting | None:
+    return replace(refusal, symptoms=refusal_symptoms(refusal.message)) if refusal else None
 
 
 def _why_pods_are_in_trouble(snapshot: Snapshot, replicas: ReplicaStates, before: Waiting | None) -> Waiting | None:
@@ -97,8 +104,10 @@ def _backing_off(snapshot: Snapshot, ends: Iterable[datetime | None]) -> Waiting
 
 def _summed_up(waits: Iterable[PodWait], replicas: ReplicaStates) -> Waiting | None:
     found: dict[tuple[str, str], list[str]] = defaultdict(list)
-    for reason, predicate, detail in waits:
-        found[reason, predicate].append(detail)
+    symptoms: set[str] = set()
+    for wait in waits:
+        found[wait.reason, wait.predicate].append(wait.detail)
+        symptoms.update(wait.symptoms)
     if not found:
         return None
     total = counted(sum(map(len, replicas.groups.values())), "pod")
@@ -107,7 +116,7 @@ def _summed_up(waits: Iterable[PodWait], replicas: ReplicaStates) -> Waiting | N
     for (_, predicate), details in ranked:
         detail = shorten(one_line(next(filter(None, details), "")), _MAX_DETAIL)
         parts.append(f"{len(details)} of {total} {predicate}" + (f": {detail}" if detail else ""))
-    return Waiting(reason=ranked[0][0][0], message="; ".join(parts))
+    return Waiting(reason=ranked[0][0][0], message="; ".join(parts), symptoms=tuple(sorted(symptoms)))
 
 
 def _latest_warning(snapshot: Snapshot, read: ReadPodWarnings) -> Event | None:

@@ -57,7 +57,7 @@ def explain(view: JobView) -> Explanation:
     failure, summary, earlier = _latest_failure(view)
     said: list[_Statement] = [("It is being deleted.",)] if view.found.body["metadata"].get("deletionTimestamp") else []
     if terminal := view.state.terminal:
-        said += _explain_end(view, terminal, summary)
+        said += _explain_end(view, terminal, failure, summary)
     elif view.ledger_error:
         said.append((view.ledger_error, "If the operator is newer than this command, upgrade the command."))
     else:
@@ -66,7 +66,7 @@ def explain(view: JobView) -> Explanation:
         said.append((f"Its {loss}.", advice.NON_FINITE_LOSS))
 
     troubled = view.phase in (Phase.FAILED, Phase.RESTARTING) or view.reason.endswith("BackOff") or view.crash_looping
-    suggestions = list(advice.for_failure(failure, final=terminal is not None)) if failure and troubled else []
+    suggestions = list(advice.for_failure(view, failure)) if failure and troubled else []
     suggestions += [suggestion for statement in said for suggestion in statement[1:]]
     return Explanation(view, [each[0] for each in said], failure, summary, earlier, list(dict.fromkeys(suggestions)))
 
@@ -100,16 +100,19 @@ def _container_restarts(view: JobView) -> Iterator[Failure]:
                 yield failure
 
 
-def _explain_end(view: JobView, terminal: TerminalCondition, shown_apart: str) -> Iterator[_Statement]:
+def _explain_end(
+    view: JobView, terminal: TerminalCondition, failure: Failure | None, shown_apart: str
+) -> Iterator[_Statement]:
     if terminal.succeeded:
         took = brief_duration(max(view.seconds_since(view.state.started_at) - view.seconds_since(terminal.at), 0))
         yield (f"It took {took}." if view.state.started_at else terminal.message,)
     else:
-        yield (terminal.message.removesuffix(shown_apart).strip() or terminal.reason, *advice.for_failed_job(view))
+        statement = terminal.message.removesuffix(shown_apart).strip() or terminal.reason
+        yield (statement, *advice.for_failed_job(view, failure))
     # Workers often outlive their leader by a moment, which is not worth a remark.
     settled = view.seconds_since(terminal.at) >= OPERATOR_PATIENCE_SECONDS
     if settled and (alive := sum(not (pod.ended or pod.terminating) for pod in view.pods or ())):
-        yield f"It still holds the resources of {counted(alive, 'pod')}.", advice.STOP_LEFTOVERS
+        yield (f"It still holds the resources of {counted(alive, 'pod')}.", *advice.for_leftovers(view))
 
 
 def _explain_unmanaged(view: JobView) -> Iterator[_Statement]:
@@ -139,7 +142,7 @@ def _explain_managed(view: JobView) -> Iterator[_Statement]:
     elif ledger.stopping:
         yield (_describe_stop(view, ledger.stopping),)
     elif ledger.waiting:
-        yield (ledger.waiting.message, *advice.for_waiting(ledger.waiting))
+        yield (ledger.waiting.message, *advice.for_waiting(view, ledger.waiting))
     elif view.phase != Phase.RUNNING:
         yield ("Its pods are starting. A large image can take minutes to pull.", "Watch them: {describe_pods}")
     if ledger.pending_stop and ledger.pending_stop.uncaught:

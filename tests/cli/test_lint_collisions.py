@@ -236,7 +236,7 @@ def test_lint_and_the_server_agree_on_any_mixture_of_collisions(judge, data):
         ),
         (
             [runtime({f"{JOB}.template.spec.containers.0.args": ["a" * (1 << 20)]}), trainjob()],
-            "error: : its ConfigMap job-runtime-snapshot needs 1,0",
+            "error: .*ConfigMap job-runtime-snapshot would need",
         ),
         (build("TrainJob with jax", {}, [(volume, "kubeflow-trainer-token")]), "warning: .*replaces kubeflow-trainer"),
         (build("TrainJob with jax", {"node-timeout": "1m"}, [(mount, "/var/run/shunter")]), "warning: .*move yours"),

@@ -13,7 +13,7 @@ from shunter.cli.jobs.session import Session
 from shunter.cli.jobs.table import Table
 from shunter.cli.jobs.target import Target
 from shunter.cli.jobs.terminal import CommandError
-from shunter.controller.api.ledger import Cause
+from shunter.controller.api.symptoms import CrashSymptom, WaitSymptom
 from shunter.controller.api.values import format_time
 from shunter.controller.kinds.registry import KINDS
 from shunter.controller.view import advice
@@ -97,7 +97,7 @@ CASES = {
     "never": (NEVER, exits(1), "Failed", "use restartPolicy OnFailure"),
     "leftovers": (NEVER, exits(1), "resources of 2 pods", "cleanPodPolicy: Running"),
     "exit code": ({"restart_policy": "ExitCode"}, exits(2), "Exit code 2", "from 128 up"),
-    "memory": (NEVER, exits(137, reason="OOMKilled"), "(OOMKilled)", "memory limit"),
+    "memory": (NEVER, exits(137, reason="OOMKilled"), "(OOMKilled)", "no memory limit"),
     "gpu memory": (NEVER, exits(1, log="OutOfMemoryError: CUDA out of memory"), "First failure", "smaller batches"),
     "victim": (NEVER, exits(1, log="RuntimeError: Connection reset by peer"), "its connection", "only lost a peer"),
     "evicted": (GANG, evicted, "Restarted the job", "The cluster took the pod"),
@@ -170,11 +170,12 @@ async def test_a_container_that_restarts_because_its_peer_was_evicted_is_not_bla
         assert explain(await view_in(fake)).failure.pod == WORKER
 
 
-def test_every_waiting_reason_and_cause_has_advice():
+def test_every_waiting_reason_and_symptom_has_advice():
     source = "".join(path.read_text() for path in Path(__file__).parents[2].glob("controller/**/*.py"))
     reasons = set(re.findall(r'(?:Waiting\(\s*reason=|PodWait\(\s*)"(\w+)"', source))
     assert {"Unschedulable", "RuntimeNotFound"} <= reasons <= set(advice.WAITING)
-    assert set(advice.CAUSES) == set(Cause)
+    assert set(advice.WAIT_SYMPTOMS) == set(WaitSymptom)
+    assert set(advice.CRASH_SYMPTOMS) == set(CrashSymptom)
 
 
 @on_virtual_time

@@ -133,7 +133,7 @@ def restarting_after(cause, reason):
         (restarting_after("Crash", "AgentNotStarted"), "python3 on the image's PATH"),
         (restarting_after("Disruption", "AgentLost"), "Its agent fell silent"),
         (restarting_after("Disruption", "NodeLost"), "may still write"),
-        (restarting_after("Hang", ""), "With shunter.dev/silence-timeout"),
+        (restarting_after("Hang", ""), "Look for a rank that stopped"),
     ],
 )
 async def test_why_has_advice_for_what_agents_bring(ledger, suggests):

@@ -39,6 +39,7 @@ async def test_workers_wait_for_an_unschedulable_master_and_the_job_says_so(clus
     ledger = cluster.ledger("mnist")
     assert ledger["waiting"] == {
         "reason": "Unschedulable",
+        "symptoms": ["InsufficientResources"],
         "message": "1 of 3 pods unschedulable: Insufficient nvidia.com/gpu",
     }
     assert (ledger["phase"], spent_nothing(cluster), cluster.pod_uids()[MASTER]) == ("Waiting", True, master)
