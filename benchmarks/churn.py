@@ -10,49 +10,52 @@ from benchmarks.stage import PATIENCE_SECONDS, flag_of, fresh_stage, mebibytes
 from benchmarks.subjects import PYTORCH, TRAIN_JOB, shunter
 from benchmarks.tables import print_table, progress
 from shunter.controller.concurrency import concurrently
+from shunter.controller.kinds.registry import KINDS
 from shunter.controller.sync.expiry import SERIES_LINGER_SECONDS, SWEEP_SECONDS
-from shunter.informers.resources import CONFIG_MAPS, EVENTS, NAMESPACES, PODS, SERVICES
+from shunter.informers.resources import CONFIG_MAPS, NAMESPACES, SERVICES
 from shunter.informers.transport import Request
 from shunter.sandbox.admin import SERVICE_ACCOUNTS
+from tests.support.jobs import pytorch_job
 
 JOBS_PER_NAMESPACE = 25
 NAMESPACES_AT_ONCE = 4
-READINGS = 10
+READINGS = 20
 SUBJECTS = (PYTORCH, TRAIN_JOB)
 
 
-def one_pod_job(subject, name):
-    [(resource, job)] = subject.manifests(name, 1)
+def one_pod_job(subject, name, namespace):
+    """Either kind deletes its pod once its success is stored, which the watch on pods then shows."""
     if subject is PYTORCH:
-        del job["spec"]["pytorchReplicaSpecs"]["Worker"]
-    return resource, job
+        return pytorch_job(name, workers=None, namespace=namespace, clean_pod_policy="All")
+    [(_, job)] = subject.manifests(name, 1)
+    return job
 
 
 async def come_and_go(stage, namespace, subject):
-    """No controller manager runs, so this also does the work of the namespace controller."""
-    client, jobs = stage.client, [one_pod_job(subject, f"job-{index}") for index in range(JOBS_PER_NAMESPACE)]
-    resource = jobs[0][0]
-
-    async def wait_for_all(phase):
-        with anyio.fail_after(PATIENCE_SECONDS):
-            while True:
-                stored = await client.list(resource, namespace)
-                if all(job.get("status", {}).get("shunter", {}).get("phase") == phase for job in stored):
-                    return
-                await anyio.sleep(0.1)
+    """No controller manager runs, so this also deletes what the operator watches in the namespace."""
+    client, jobs = (
+        stage.client,
+        [one_pod_job(subject, f"job-{index}", namespace) for index in range(JOBS_PER_NAMESPACE)],
+    )
+    resource = KINDS[jobs[0]["kind"]].resource
 
     def pods():
         return [pod.name for pod in stage.pods if pod.namespace == namespace]
 
+    async def until_pods(count):
+        with anyio.fail_after(PATIENCE_SECONDS):
+            while len(pods()) != count:  # noqa: ASYNC110
+                await anyio.sleep(0.05)
+
     await client.create(NAMESPACES, None, {"metadata": {"name": namespace}})
     await client.create(SERVICE_ACCOUNTS, namespace, {"metadata": {"name": "default"}})
-    await concurrently(jobs, lambda job: client.create(resource, namespace, job[1], metadata_only=True))
-    await stage.until(lambda: len(pods()) == len(jobs))
+    await concurrently(jobs, lambda job: client.create(resource, namespace, job, metadata_only=True))
+    await until_pods(len(jobs))
     await stage.set_phase(pods(), subject.container, "Succeeded", namespace=namespace)
-    await wait_for_all("Succeeded")
+    await until_pods(0)
 
     await client.send(Request("DELETE", NAMESPACES.path(None, namespace)))
-    for each in (resource, PODS, SERVICES, CONFIG_MAPS, EVENTS, SERVICE_ACCOUNTS):
+    for each in (resource, SERVICES, CONFIG_MAPS):
         await client.send(Request("DELETE", each.path(namespace)))
     finalized = await client.get(NAMESPACES, None, namespace) | {"spec": {"finalizers": []}}
     await client.replace(NAMESPACES, None, namespace, finalized, subresource="finalize")
