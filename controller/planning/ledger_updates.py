@@ -124,7 +124,17 @@ def record_replacements(record: GroupRecord, failed: Collection[tuple[Replica, b
         retired[replica.index] = ReplicaRecord(
             generation=_next_generation(replica), retries=old.retries + charged, backoff=next_backoff(old.backoff, now)
         )
-    return _with_replacements(record, retired)
+    return _with_replacements(_without_old_backoffs(record, now), retired)
+
+
+def _without_old_backoffs(record: GroupRecord, now: datetime) -> GroupRecord:
+    """A backoff that can no longer lengthen the next one is over half of its replica's record."""
+    old = {
+        index: replace(each, backoff=None)
+        for index, each in record.replicas.items()
+        if each.backoff and now - each.backoff.until >= QUICK_REPEAT
+    }
+    return replace(record, replicas=record.replicas | old)
 
 
 def _with_replacements(record: GroupRecord, retired: dict[int, ReplicaRecord]) -> GroupRecord:

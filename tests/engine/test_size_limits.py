@@ -151,3 +151,14 @@ async def test_a_job_that_was_started_beyond_the_limits_goes_on_and_recovers(clu
     assert len(cluster.live_pods()) == len(before)
     assert len(set(cluster.pod_uids().values()) - set(before.values())) == 2
     assert [cluster.ledger(name).get("problems") for name in ("mnist", "llama")] == [None, None]
+
+
+async def test_a_replacement_clears_out_the_backoffs_that_no_longer_count(cluster, controller, run):
+    await run(pytorch_job(workers=3, restart_policy="ExitCode"))
+    for index, seconds in enumerate([400, 400, 10]):
+        cluster.finish_pod(f"mnist-worker-{index}", 137)
+        await controller.advance(seconds)
+
+    records = cluster.ledger("mnist")["groups"]["Worker"]["replicas"]
+    assert records["0"] == {"generation": 1, "retries": 1}
+    assert "backoff" in records["1"].keys() & records["2"].keys()
