@@ -156,7 +156,9 @@ def job_status(**fields: Schema) -> Schema:
             metrics={**metrics, "x-kubernetes-list-type": "atomic"},
             lastUpdatedTime=timestamp("When the report was made."),
         ),
-        shunter=free_form("The operator's own record: counters, finished replicas, failures, and why the job waits."),
+        # Were it not atomic, `managedFields` would list each of its fields, and take more room than it does itself.
+        shunter=free_form("The operator's own record: counters, finished replicas, failures, and why the job waits.")
+        | {"x-kubernetes-map-type": "atomic"},
     )
 
 
