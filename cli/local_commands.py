@@ -35,7 +35,7 @@ def _review(manifests: list["Manifest"], options: "Options", target: Target, fro
     endpoint = PLACEHOLDER_ENDPOINT if options.status_server else None
     if not (from_cluster or target.context or target.kubeconfig):
         return review(manifests, options, target.namespace or "default", endpoint)
-    from shunter.cli.checks.cluster import ask_cluster
+    from shunter.cli.jobs.references import ask_cluster
 
     namespace, in_cluster = ask_cluster(target, manifests)
     return review(manifests, options, namespace, endpoint, in_cluster=in_cluster, needs_runtime=True)

@@ -87,7 +87,7 @@ WAIT_SYMPTOMS: dict[str, str] = {
     ),
     WaitSymptom.NODES_UNHEALTHY: "Nodes are not ready, or short of memory or disk. Tell the cluster's administrator.",
     WaitSymptom.NO_NODES: "The cluster has no nodes. Unless an autoscaler adds some, tell its administrator.",
-    WaitSymptom.TAINT: "Add a toleration if the tainted nodes are meant for this job.",
+    WaitSymptom.TAINT: "Add a toleration if the tainted nodes are meant for this job, and not reserved or failing.",
     WaitSymptom.NODE_SELECTOR: "Check the pods' nodeSelector and node affinity against the nodes' labels.",
     WaitSymptom.POD_AFFINITY: "Pod affinity or a spread constraint rules nodes out. Loosen it, or use fewer pods.",
     WaitSymptom.HOST_PORTS: "A node has each host port only once. Use another port, or wait for the pod that has it.",
