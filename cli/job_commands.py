@@ -24,6 +24,7 @@ from shunter.cli.jobs.target import Target
 @click.option("--follow", is_flag=True, help="Stream the jobs' logs until they end.")
 @click.option("--wait", is_flag=True, help="Show the jobs' progress until they end.")
 @timeout_option
+@click.option("--replace", is_flag=True, help="First delete the jobs that exist, so that they run anew.")
 @click.option("--dry-run", is_flag=True, help="Have the server check the files, and store nothing.")
 @click.option("--lint/--no-lint", "linted", default=True, help="First check the jobs as `lint` does.")
 @target_options
@@ -34,12 +35,14 @@ def submit_jobs(
     follow: bool,
     wait: bool,
     timeout: float | None,
+    replace: bool,
     dry_run: bool,
     linted: bool,
 ) -> None:
     """Create or update jobs, and any other objects in their files, as `kubectl apply` does.
 
     FILE is a manifest, a folder, or - for standard input. Nothing is applied unless everything passes a dry run.
+    An edit does not change the pods that are running; follow it with `restart`.
     """
     from shunter.cli.jobs.following import await_outcome
     from shunter.cli.jobs.logs.sources import LogOptions
@@ -56,7 +59,7 @@ def submit_jobs(
     async def work(session: Session) -> ExitCode:
         if linted:
             lint(manifests, namespace=session.namespace)
-        jobs = await submit(session, manifests, dry_run=dry_run, aside=follow)
+        jobs = await submit(session, manifests, dry_run=dry_run, replace=replace, aside=follow)
         if not stays:
             return ExitCode.OK
         return await await_outcome(session, jobs, timeout=timeout, logs=LogOptions() if follow else None)
@@ -248,6 +251,50 @@ def wait(target: Target, references: tuple[str, ...], timeout: float | None) -> 
         return await await_outcome(session, await find_jobs(session, references), timeout=timeout)
 
     raise SystemExit(run(target, wait))
+
+
+@click.command("restart")
+@jobs_argument
+@target_options
+def restart(target: Target, references: tuple[str, ...]) -> None:
+    """Give running jobs new pods now, with their present spec.
+
+    JOB is NAME or KIND/NAME. This spends no retry, and is not recorded as a failure. The old pods get their whole grace
+    period, and the job's checkpoint-signal if it has one.
+    """
+    from shunter.cli.jobs.restarting import restart_jobs
+    from shunter.cli.jobs.session import run
+
+    run(target, lambda session: restart_jobs(session, references))
+
+
+@click.command("delete")
+@jobs_argument
+@click.option("--wait/--no-wait", default=True, help="Whether to return only once the pods are gone.")
+@timeout_option
+@target_options
+def delete(target: Target, references: tuple[str, ...], wait: bool, timeout: float | None) -> None:
+    """Delete jobs, with their pods and the folder that `launch` shipped.
+
+    JOB is NAME or KIND/NAME. Nothing is deleted unless all are found. Exits with 4 on a timeout.
+    """
+    import anyio
+
+    from shunter.cli.jobs.deleting import delete_jobs, until_gone
+    from shunter.cli.jobs.finding import find_jobs
+    from shunter.cli.jobs.session import Session, run
+    from shunter.cli.jobs.terminal import say, warn
+
+    async def work(session: Session) -> ExitCode:
+        jobs = await find_jobs(session, references)
+        await delete_jobs(session, jobs, say)
+        with anyio.move_on_after(timeout):
+            await until_gone(session, jobs if wait else [])
+            return ExitCode.OK
+        warn("some pods are still stopping; their jobs go when they have")
+        return ExitCode.TIMED_OUT
+
+    raise SystemExit(run(target, work))
 
 
 @click.command("suspend")

@@ -12,6 +12,7 @@ from shunter.cli import job_commands, local_commands, run
 from shunter.cli.doctor.command import doctor
 from shunter.cli.jobs.options import ExitCode
 from shunter.cli.jobs.target import program_name
+from shunter.cli.launch.command import launch
 from shunter.cli.ui.command import ui
 
 _VARIABLE = "_SHUNTER_COMPLETE"
@@ -36,6 +37,7 @@ def completion(shell: str) -> None:
 # The commands and their summaries, under the headings of `--help`.
 SECTIONS = {
     "Jobs in a cluster": {
+        launch: "Run a script of this folder as a job, and follow it.",
         job_commands.submit_jobs: "Create or update jobs from files, and perhaps follow them.",
         job_commands.list_jobs: "List jobs with their state and progress.",
         job_commands.why: "Say why a job waits or has failed, and what to try.",
@@ -43,8 +45,10 @@ SECTIONS = {
         job_commands.logs: "Print the logs of all a job's replicas, merged.",
         ui: "Serve a live page of jobs, their timelines and idle GPUs.",
         job_commands.wait: "Wait for jobs to end, and exit with their outcome.",
+        job_commands.restart: "Give running jobs new pods, with their present spec.",
         job_commands.suspend: "Delete jobs' pods, and keep the jobs.",
         job_commands.resume: "Give suspended jobs new pods.",
+        job_commands.delete: "Delete jobs, and wait for their pods to stop.",
     },
     "Without a cluster": {
         local_commands.lint: "Check jobs and runtimes.",
@@ -61,7 +65,7 @@ SECTIONS = {
 COMMANDS = {str(command.name): command for section in SECTIONS.values() for command in section}
 
 _LEADING_FLAG = re.compile(r"(-n|--namespace|--context|--kubeconfig)(=.*)?")
-_SHORT_FLAG_WITH_EQUALS = re.compile(r"^(-[cflnor])=(?=.)")
+_SHORT_FLAG_WITH_EQUALS = re.compile(r"^(-[ceflnorv])=(?=.)")
 
 
 class _MainGroup(click.Group):
@@ -95,7 +99,17 @@ def _from_kubectl_habits(words: list[str]) -> list[str]:
     while start < len(words) and (flag := _LEADING_FLAG.fullmatch(words[start])):
         start += 1 if flag[2] else 2
     moved = [*words[start : start + 1], *words[:start], *words[start + 1 :]]
-    return [_SHORT_FLAG_WITH_EQUALS.sub(r"\1", word) for word in moved]
+    end = _start_of_script(moved) if moved[:1] == [launch.name] else len(moved)
+    return [*(_SHORT_FLAG_WITH_EQUALS.sub(r"\1", word) for word in moved[:end]), *moved[end:]]
+
+
+def _start_of_script(words: list[str]) -> int:
+    """Find where the flags of `launch` end. What follows is the script's, and must stay as it is."""
+    valued = {name for each in launch.params if not getattr(each, "is_flag", False) for name in each.opts}
+    position = 1
+    while position < len(words) and words[position].startswith("-") and words[position] != "--":
+        position += 2 if words[position] in valued else 1
+    return position
 
 
 @click.group(cls=_MainGroup, commands=COMMANDS, context_settings={"help_option_names": ["-h", "--help"]})

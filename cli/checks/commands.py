@@ -5,6 +5,7 @@ import shlex
 from collections.abc import Iterator
 from itertools import dropwhile, pairwise
 
+from shunter.cli.unpacking import UNPACK_COMMAND
 from shunter.controller.api.values import JsonObject
 
 _SHELLS = ("sh", "bash", "dash", "zsh")
@@ -22,7 +23,8 @@ def commands_of(container: JsonObject) -> list[list[str]]:
     """Return the container's command, or each command of its shell script. An image's ENTRYPOINT is unknown."""
     if not container.get("command"):
         return []
-    words = _program_first([*container["command"], *container.get("args", ())])
+    words = [*container["command"], *container.get("args", ())]
+    words = _program_first(words[len(UNPACK_COMMAND) :] if words[: len(UNPACK_COMMAND)] == UNPACK_COMMAND else words)
     if words and words[0] in _SHELLS:
         script = next((word for flag, word in pairwise(words) if re.fullmatch(r"-[a-z]*c[a-z]*", flag)), None)
         if script is not None and len(script) <= _LONGEST_SCRIPT:

@@ -140,6 +140,7 @@ def suggested_commands(explanation: Explanation, target: Target) -> dict[str, st
         "follow": target.command_line(program, "logs", found.reference, "-f"),
         "report": target.command_line(program, "report", found.reference),
         "wait": target.command_line(program, "wait", found.reference),
+        "restart": target.command_line(program, "restart", found.reference),
         "resume": target.command_line(program, "resume", found.reference),
         "describe_pods": target.command_line("kubectl", "describe", "pods", "-l", pod_selector(found.kind, found.name)),
         "delete": target.command_line(program, "delete", found.reference),

@@ -37,7 +37,8 @@ class _Narrator:
 
     def __call__(self, view: JobView) -> None:
         name, ledger = view.found.reference, view.state.ledger
-        if view.state.terminal:
+        # The status of a job that has just been resumed still says that it is suspended.
+        if view.state.terminal or (view.state.suspended and not view.job.suspend):
             return
         if self._incidents is not None:
             # An incident loses its stacks when the next is stored, so whole records cannot be compared.

@@ -10,7 +10,7 @@ from rich.text import Text
 from shunter.cli.jobs.explaining import headline
 from shunter.cli.jobs.table import PHASE_STYLES, Cell, Columns, count
 from shunter.cli.jobs.terminal import Paragraph, heading, print_paragraphs
-from shunter.controller.api.usage import SUCCEEDED, SUSPENDED, Bucket
+from shunter.controller.api.usage import RESTARTED, SUCCEEDED, SUSPENDED, Bucket
 from shunter.controller.api.values import counted, shorten
 from shunter.controller.planning.log_tail import one_line
 from shunter.controller.view.cluster_report import ClusterReport, GpuUse, NodeReport
@@ -26,7 +26,7 @@ BUCKET_STYLES = {
     Bucket.STALLED: "red",
     Bucket.LINGERING: "cyan",
 }
-_END_STYLES = {SUCCEEDED: "green", SUSPENDED: "dim"}
+_END_STYLES = {SUCCEEDED: "green", SUSPENDED: "dim", RESTARTED: "dim"}
 _BLOCK = "█"
 _MAX_BAR_WIDTH = 80
 _JOBS_NAMED = 2

@@ -6,7 +6,8 @@ from typing import Any, NamedTuple
 
 import click
 
-MAX_FILE_BYTES = 8 << 20
+MAX_FILE_BYTES = 12 << 20
+"""This has room for the largest folder that `launch --dry-run` prints, in base64."""
 
 
 def printable(text: str) -> str:

@@ -150,6 +150,8 @@ class Group:
     pod_name: Callable[[int, PodRevision], str]
     render_pod: Callable[[int, PodRevision], JsonObject]
     """Gives fresh `metadata` and `spec`, which the engine may change. It adds the name, namespace and owner."""
+    pod_inputs: JsonObject = field(default_factory=dict)
+    """The parts of the job's spec that its pods are made from, as far as they can be edited while it runs."""
     render_service: Callable[[int], JsonObject] | None = None
     """Gives the replica's own Service, with its name and with labels that `Job.locate` understands."""
     main_container: str
@@ -267,6 +269,8 @@ class Job:
 
     admitted_generation: int = 0
     """To be stored in the ledger's field of that name."""
+    attempt_to_end: int | None = None
+    """The attempt that the user has last asked to restart."""
     suspend: bool = False
     suspension_keeps_successes: bool = False
     """Whether a replica that succeeded before a suspension is spared from running again after it."""

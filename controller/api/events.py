@@ -28,6 +28,8 @@ class EventReason(Enum):
     FORCED = "ForceDeletedPod"
     CHECKPOINTING = "Checkpointing"
     SIGNAL_UNCAUGHT = "CheckpointSignalUncaught"
+    RESTART_REQUESTED = "RestartRequested"
+    OUTDATED = "PodsOutdated"
     NON_FINITE_LOSS = "NonFiniteLoss"
 
     def text(self, kind: str, overrides: "Mapping[EventReason, str]", object_kind: str = "Pod") -> str:

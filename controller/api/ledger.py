@@ -203,6 +203,9 @@ class Ledger(Stored, frozen=True, kw_only=True):
     non_finite_loss: str = ""
     """Says which loss is NaN or infinite, for as long as the reports show one."""
 
+    outdated_pods: int = 0
+    """How many live pods were created before an edit of the spec that they are made from."""
+
     waiting: Waiting | None = None
     refusal: Waiting | None = None
     """The API server's last refusal of a create that we still want."""

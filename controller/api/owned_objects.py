@@ -23,7 +23,10 @@ GENERATION_ANNOTATION = "shunter.dev/generation"
 AGENT_ANNOTATION = "shunter.dev/agent"
 """On a pod whose command runs under the agent. Its value is an `AgentMode`."""
 DIGEST_ANNOTATION = "shunter.dev/digest"
-"""On a dependent object that we keep up to date: identifies the content that we last wrote."""
+"""On a dependent object that we keep up to date: identifies the content that we last wrote.
+
+On a pod: identifies the spec that it was made from.
+"""
 
 
 class ObjectKey(NamedTuple):
@@ -276,6 +279,7 @@ def decode_pod(raw: bytes | msgspec.Raw) -> Pod:
     generation = metadata.annotations.generation if metadata.annotations else ""
     return Pod(
         **_common_fields(metadata),
+        digest=sys.intern(metadata.annotations.digest) if metadata.annotations else "",
         generation=parse_count(generation) or 0,
         created_at=metadata.creation_timestamp,
         grace_seconds=metadata.deletion_grace_period_seconds or 0,

@@ -55,21 +55,21 @@ def _plus(amounts: Mapping[Bucket, float], bucket: Bucket, amount: float) -> dic
     return {**amounts, bucket: total} if total else dict(amounts)
 
 
-SUSPENDED, SUCCEEDED, FAILED = "Suspended", "Succeeded", "Failed"
+SUSPENDED, RESTARTED, SUCCEEDED, FAILED = "Suspended", "Restarted", "Succeeded", "Failed"
 
 
 class AttemptEnd(Stored, frozen=True, kw_only=True):
     at: Moment
     """If an incident ended the attempt, this equals its `ended_at`."""
     reason: str
-    """The `Cause` of a fault, or else SUSPENDED, SUCCEEDED or FAILED."""
+    """The `Cause` of a fault, or else SUSPENDED, RESTARTED (at the user's request), SUCCEEDED or FAILED."""
     message: str = ""
     node: str = ""
     """Where the fault began."""
 
     @property
     def is_fault(self) -> bool:
-        return self.reason not in (SUSPENDED, SUCCEEDED, FAILED)
+        return self.reason not in (SUSPENDED, RESTARTED, SUCCEEDED, FAILED)
 
 
 class Attempt(Totals, frozen=True, kw_only=True):

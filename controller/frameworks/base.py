@@ -182,6 +182,10 @@ class Framework(ABC):
         """The size that the role may be scaled to without anyone editing the job."""
         return role.replicas
 
+    def scales_live(self, role: Role) -> bool:
+        """Whether running pods cope with a change of the role's size. Otherwise their variables have the old one."""
+        return False
+
     def is_master(self, role: Role, index: int) -> bool:
         """Whether this pod gets the label that the SDK and Katib use to find a job's logs."""
         return role.name == self.leading_role and index == 0

@@ -106,6 +106,9 @@ class Mpi(Framework):
     def leading_role(self) -> str:
         return "Launcher"
 
+    def scales_live(self, role: Role) -> bool:
+        return True  # The hosts are in a ConfigMap, which is kept up to date.
+
     def added_init_containers(self, role: Role) -> Collection[str]:
         return [_DELIVERY] if role.name == "Launcher" else []
 

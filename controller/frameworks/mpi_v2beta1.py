@@ -72,6 +72,9 @@ class MpiV2beta1(Framework):
     def has_service(self, role: Role) -> bool:
         return False
 
+    def scales_live(self, role: Role) -> bool:
+        return True  # The hosts are in a ConfigMap, which is kept up to date.
+
     def added_init_containers(self, role: Role) -> Collection[str]:
         return [ssh.NAME_WAITER] if role.name == LAUNCHER else []
 

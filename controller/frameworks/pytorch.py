@@ -67,6 +67,9 @@ class PyTorch(Framework):
     def most_replicas(self, role: Role) -> int:
         return max(role.replicas, self.elastic.most) if self.elastic and role.name == "Worker" else role.replicas
 
+    def scales_live(self, role: Role) -> bool:
+        return bool(self.elastic)
+
     def early_success(self, role: Role) -> Sequence[EarlySuccess]:
         # Workers leave an elastic job together, and one that never joined would hold it open.
         return [EarlySuccess(1)] if self.elastic and role.name == self.leading_role else []

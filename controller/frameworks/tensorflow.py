@@ -45,6 +45,9 @@ class TensorFlow(Framework):
     def tolerates_failure(self, role: Role) -> bool:
         return role.name not in self.role_names or (self.dynamic and role.name == "Worker")
 
+    def scales_live(self, role: Role) -> bool:
+        return self.dynamic and role.name == "Worker"
+
     def configure_pod(self, role: Role, index: int, spec: JsonObject) -> None:
         main = container_named(spec, role.main_container)
         if main is None or sum(map(self.workload.replicas, self.role_names)) == 1:

@@ -5,9 +5,10 @@ from datetime import datetime, timedelta
 from shunter.controller.api.ledger import Cause, Failure, StopReason
 from shunter.controller.api.owned_objects import Container
 from shunter.controller.api.state import JobState
-from shunter.controller.api.usage import FAILED, SUCCEEDED, SUSPENDED, AttemptEnd, Bucket, Steps, Usage
+from shunter.controller.api.usage import FAILED, RESTARTED, SUCCEEDED, SUSPENDED, AttemptEnd, Bucket, Steps, Usage
 from shunter.controller.api.values import shorten
 from shunter.controller.planning.clocks import latest
+from shunter.controller.planning.edits import was_restarted_on_request
 from shunter.controller.planning.pod_phases import ReplicaPhase
 from shunter.controller.planning.recovery import container_crashes
 from shunter.controller.planning.replicas import Replica, ReplicaStates
@@ -66,6 +67,8 @@ def attempt_end(snapshot: Snapshot, replicas: ReplicaStates, state: JobState, us
         return AttemptEnd(at=now, reason=FAILED, message=shorten(state.terminal.message, MAX_MESSAGE))
     if state.suspended:
         return None if usage.bucket is Bucket.QUEUED else AttemptEnd(at=now, reason=SUSPENDED)
+    if was_restarted_on_request(snapshot.job, old, new):
+        return AttemptEnd(at=now, reason=RESTARTED)
     # A pod that fails before the job has got going again is part of the same recovery.
     is_working = usage.bucket in WORKING
     if state.terminal or (new.restarts != old.restarts and (is_working or new.attempt != old.attempt)):

@@ -2,6 +2,8 @@
 
 from collections.abc import Sequence
 
+from msgspec.structs import replace
+
 from shunter.controller.api.agents import Action, Agent, CommandPhase, Directive, SignalDelivery
 from shunter.controller.api.description import Job
 from shunter.controller.api.ledger import Ledger, StopReason
@@ -43,7 +45,13 @@ def plan_directives(snapshot: Snapshot, replicas: ReplicaStates, state: JobState
         is_done = (finishing and replica.command_succeeded) or (replica.pod and replica.pod.terminating)
         if replica.pod and not (is_done and action is Action.RUN):
             actions[replica.pod.uid] = action
-    return {pod.uid: directive(pod, actions[pod.uid]) for pod in pods if pod.uid in actions}
+    directives = {pod.uid: directive(pod, actions[pod.uid]) for pod in pods if pod.uid in actions}
+    # A requested restart lets the ranks save, as a suspension does. Word of the next attempt would stop them at once.
+    ending = [pod for pod in retired if (agent := snapshot.agents.get(pod.uid)) and agent.attempt == job.attempt_to_end]
+    if ending and job.attempt_to_end is not None:
+        action = _action_after_suspension(snapshot, ending, replace(ledger, attempt=job.attempt_to_end))
+        directives |= {pod.uid: replace(directive(pod, action), attempt=job.attempt_to_end) for pod in ending}
+    return directives
 
 
 def _action(job: Job, ledger: Ledger) -> Action:

@@ -8,6 +8,7 @@ from shunter.controller.api.events import Event, EventReason
 from shunter.controller.api.ledger import Cause, Ledger, Phase, StopReason, format_indexes
 from shunter.controller.api.state import JobState
 from shunter.controller.planning.checkpoints import uncaught_message
+from shunter.controller.planning.edits import outdated_message, was_restarted_on_request
 from shunter.controller.planning.waiting import EXPECTED_REASONS
 
 
@@ -31,6 +32,11 @@ def events_between(job: Job, before: JobState, after: JobState) -> Iterator[Even
         yield job.event(EventReason.RUNNING, "The job is running")
     if new.non_finite_loss and not old.non_finite_loss:
         yield job.event(EventReason.NON_FINITE_LOSS, f"The training's {new.non_finite_loss}", warning=True)
+    if new.outdated_pods > old.outdated_pods:
+        message = f"{outdated_message(new.outdated_pods)}; `shunter restart` applies it now"
+        yield job.event(EventReason.OUTDATED, message, warning=True)
+    if was_restarted_on_request(job, old, new):
+        yield job.event(EventReason.RESTART_REQUESTED, "The job gets new pods, as requested. This spends no retry")
     yield from _checkpoint_events(job, before, after)
     yield from _pod_events(job, old, new)
     if new.restarts != old.restarts or _is_last_incident_amended(old, new):

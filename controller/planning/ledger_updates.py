@@ -160,6 +160,19 @@ def record_new_pods(ledger: Ledger, states: ReplicaStates, names: Iterable[str],
     return replace(ledger, groups=ledger.groups | groups, in_place=None)
 
 
+def with_next_attempt(snapshot: Snapshot, ledger: Ledger) -> Ledger:
+    return replace(
+        ledger,
+        attempt=ledger.attempt + 1,
+        attempt_started_at=snapshot.now,
+        starting_since=None,
+        all_started=False,
+        stale_report=snapshot.report_id,
+        pending_stop=None,
+        non_finite_loss="",
+    )
+
+
 def record_restart(record: GroupRecord, replicas: list[Replica], now: datetime) -> GroupRecord:
     """Retire every pod of a group and forget what it had achieved."""
     return GroupRecord(

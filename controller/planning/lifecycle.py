@@ -11,6 +11,7 @@ from shunter.controller.api.state import EndReason, JobState, TerminalCondition
 from shunter.controller.api.values import shorten
 from shunter.controller.planning.agents import awaits_first_word, current_attempt, until_finished
 from shunter.controller.planning.checkpoints import await_checkpoint, planned_stop
+from shunter.controller.planning.edits import is_restart_requested, restart_on_request
 from shunter.controller.planning.failures import failed_replica, unreachable_replicas
 from shunter.controller.planning.hangs import await_stacks
 from shunter.controller.planning.in_place import advance_barrier
@@ -30,7 +31,7 @@ WAIT_FOR_CAUSE_SECONDS = 10
 
 
 def next_state(snapshot: Snapshot, replicas: ReplicaStates) -> JobState:
-    """Consider validity, suspension, a stop or restart under way, failed pods, success and timeouts, in that order."""
+    """Consider validity, suspension, a restart or a stop, failed pods, success and timeouts, in that order."""
     job, state = snapshot.job, snapshot.state
     if state.terminal:
         return state
@@ -58,6 +59,8 @@ def next_state(snapshot: Snapshot, replicas: ReplicaStates) -> JobState:
         return _suspend(snapshot, replicas, state)
     if state.suspended:
         state = _resume(snapshot, state)
+    if not succeeded and is_restart_requested(job, state.ledger):
+        return restart_on_request(snapshot, replicas, state)
 
     if stop := state.ledger.stopping:
         wait = await_stacks if stop.reason is StopReason.HANG else await_checkpoint

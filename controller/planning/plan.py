@@ -17,6 +17,7 @@ from shunter.controller.planning.clocks import is_over
 from shunter.controller.planning.creation import Batch, plan_creates, reuse_reads
 from shunter.controller.planning.deletion import Delete, overdue_pods, plan_deletes, terminating_pods
 from shunter.controller.planning.directives import plan_directives
+from shunter.controller.planning.edits import count_outdated_pods
 from shunter.controller.planning.job_events import events_between
 from shunter.controller.planning.ledger_updates import backoff_ends, until_init_retry
 from shunter.controller.planning.lifecycle import (
@@ -143,6 +144,7 @@ def _status_update(
     has_run = state.ledger.has_run or phase is Phase.RUNNING
     state = evolve(state, ledger=replace(state.ledger, phase=phase, has_run=has_run, refusal=refusal))
     state = evolve(state, ledger=replace(state.ledger, waiting=waiting.why_waiting(snapshot, replicas, state)))
+    state = evolve(state, ledger=replace(state.ledger, outdated_pods=count_outdated_pods(job, replicas, state)))
     state = evolve(state, ledger=record_usage(snapshot, replicas, state))
     counts = {group.name: replicas.counts(group, state.ledger.group(group.name)) for group in job.groups}
     events = tuple(event for event in events_between(job, snapshot.state, state) if event.reason)

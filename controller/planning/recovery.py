@@ -30,10 +30,11 @@ from shunter.controller.planning.ledger_updates import (
     record_incident,
     record_new_pods,
     record_replacements,
+    with_next_attempt,
 )
 from shunter.controller.planning.pod_phases import LIVE, ReplicaPhase
 from shunter.controller.planning.pod_status import restart_count, was_restarted_by_node
-from shunter.controller.planning.replicas import Replica, ReplicaStates
+from shunter.controller.planning.replicas import Replica, ReplicaStates, groups_to_restart
 from shunter.controller.planning.root_cause import RootCause, latest_crashes, new_incident, sort_by_root_cause
 from shunter.controller.planning.snapshot import Snapshot
 
@@ -227,10 +228,7 @@ def out_of_restarts(job: Job) -> str:
 def restart_job(
     snapshot: Snapshot, replicas: ReplicaStates, state: JobState, cause: RootCause, *, charged: bool
 ) -> JobState:
-    """Restart all groups but finished preparation, such as a download that the others waited for."""
-    groups = snapshot.job.groups
-    preparation = {dependency.group for group in groups for dependency in group.after if dependency.complete}
-    names = [group.name for group in groups if group.name not in preparation & replicas.complete]
+    names = groups_to_restart(snapshot.job, replicas)
     return restart_groups(snapshot, replicas, state, names, cause, charged=charged, whole_job=True)
 
 
@@ -255,18 +253,7 @@ def restart_groups(
         retries[JOB_BUDGET] = retries.get(JOB_BUDGET, 0) + 1
     ledger = in_place or record_new_pods(ledger, replicas, names, snapshot.now)
     ledger = replace(record_incident(ledger, incident, [incident.first.cause]), retries=retries)
-    if whole_job:
-        ledger = replace(
-            ledger,
-            attempt=ledger.attempt + 1,
-            attempt_started_at=snapshot.now,
-            starting_since=None,
-            all_started=False,
-            stale_report=snapshot.report_id,
-            pending_stop=None,
-            non_finite_loss="",
-        )
-    return evolve(state, ledger=ledger)
+    return evolve(state, ledger=with_next_attempt(snapshot, ledger) if whole_job else ledger)
 
 
 def fail_job(

@@ -5,6 +5,7 @@ A plan only names an object. It is rendered just before it is sent, since a full
 
 from collections.abc import Iterator
 from dataclasses import dataclass
+from functools import cache
 
 from shunter.controller.api.description import DependentObject, Job, JobRef, PodRevision, ReplicaId
 from shunter.controller.api.options import FailureLog, Options
@@ -18,6 +19,7 @@ from shunter.controller.api.owned_objects import (
 )
 from shunter.controller.api.pod_spec import append
 from shunter.controller.api.values import JsonObject
+from shunter.controller.planning.edits import pod_digest
 from shunter.controller.planning.restart_strategies import strategy_of
 from shunter.informers.resources import PODS, SERVICES, Resource
 
@@ -51,6 +53,7 @@ class Renderer:
         self._job = job
         self._options = options
         self._groups = {group.name: group for group in job.groups}
+        self._digest_of = cache(lambda name: pod_digest(job, self._groups[name]))
 
     def render(self, create: Create) -> tuple[ObjectKey, JsonObject]:
         if isinstance(create, CreateDependent):
@@ -75,6 +78,9 @@ class Renderer:
         _merge(metadata, "labels", {ATTEMPT_LABEL: str(revision.attempt)})
         # A template that was copied from a live pod may carry that pod's generation.
         (metadata.get("annotations") or {}).pop(GENERATION_ANNOTATION, None)
+        # An adopted pod was made from some earlier spec.
+        if not create.adopt:
+            _merge(metadata, "annotations", {DIGEST_ANNOTATION: self._digest_of(group.name)})
         if revision.generation:
             _merge(metadata, "annotations", {GENERATION_ANNOTATION: str(revision.generation)})
         if self._options.failure_log is not FailureLog.OFF:

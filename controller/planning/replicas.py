@@ -117,6 +117,12 @@ class ReplicaStates:
         return not complete and self._ready(name) + self.phases[name][ReplicaPhase.SUCCEEDED] == size
 
 
+def groups_to_restart(job: Job, replicas: ReplicaStates) -> list[str]:
+    """A restart of the job spares finished preparation, such as a download that the others waited for."""
+    preparation = {dependency.group for group in job.groups for dependency in group.after if dependency.complete}
+    return [group.name for group in job.groups if group.name not in preparation & replicas.complete]
+
+
 def replica_states(snapshot: Snapshot, ledger: Ledger, *, fail_fast: bool) -> ReplicaStates:
     job = snapshot.job
     sizes = {group.name: group.size for group in job.groups}

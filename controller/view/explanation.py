@@ -8,6 +8,7 @@ from shunter.controller.api.state import EndReason, TerminalCondition
 from shunter.controller.api.values import counted
 from shunter.controller.api.well_known import queue_of
 from shunter.controller.planning.checkpoints import uncaught_message
+from shunter.controller.planning.edits import outdated_message
 from shunter.controller.planning.failures import describe_failure, first_crash, time_key
 from shunter.controller.planning.root_cause import AFTERMATH_SECONDS, latest_crashes, may_be_aftermath, summarize
 from shunter.controller.view import advice
@@ -153,6 +154,8 @@ def _explain_managed(view: JobView) -> Iterator[_Statement]:
         yield (f"{ready}{counted(view.restarts, 'restart')}.",)
     if progress := describe_progress(view):
         yield (f"{progress}; reported {brief_duration(view.seconds_since(view.progress.reported_at))} ago.",)
+    if ledger.outdated_pods:
+        yield (f"{outdated_message(ledger.outdated_pods)}, as after a crash.", "Apply the edit now: {restart}")
     for problem in ledger.problems:
         yield (f"An invalid setting is being ignored: {problem}", advice.WAITING[EndReason.INVALID])
 

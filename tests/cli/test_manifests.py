@@ -215,7 +215,7 @@ def _chain(link):
 @pytest.mark.parametrize(
     ("content", "cause"),
     [
-        (b"#" * (MAX_FILE_BYTES + 1), "larger than 8 MiB"),
+        (b"#" * (MAX_FILE_BYTES + 1), "larger than 12 MiB"),
         (thing(rest="a: " + "[" * 100_000), "nested more than 100"),
         ('{"a":' * 100_000, "nested more than 100"),
         (json_thing(spec="[" * 200 + "]" * 200), "nested more than 100"),

@@ -7,7 +7,7 @@ import pytest
 from shunter.controller.api.options import Options
 from tests.engine.trainings import MASTER, PODS, WORKER_0, WORKER_1
 from tests.support.fake.controller import running_controller
-from tests.support.jobs import FIRST_ATTEMPT, IMAGE, env, pytorch_job, role
+from tests.support.jobs import FIRST_ATTEMPT, IMAGE, env, pytorch_job, role, without_pod_digest
 
 PORT = {"name": "pytorchjob-port", "containerPort": 23456}
 
@@ -51,7 +51,8 @@ def container(rank):
 def as_sent(cluster, resource, name):
     (call,) = cluster.requests("create", resource, name)
     call.body["metadata"].setdefault("namespace", call.namespace)
-    return {key: value for key, value in call.body.items() if key not in ("apiVersion", "kind")}
+    sent = without_pod_digest(call.body)
+    return {key: value for key, value in sent.items() if key not in ("apiVersion", "kind")}
 
 
 async def test_a_master_and_four_workers_make_five_pods_and_exactly_one_service(cluster, controller):
@@ -118,7 +119,7 @@ async def test_the_template_reaches_the_pod_but_the_jobs_own_metadata_does_not(c
         "finalizers": ["example.com/hold"],
     }
     await run(job)
-    pod = cluster.pod(WORKER_0)
+    pod = without_pod_digest(cluster.pod(WORKER_0))
     assert pod["metadata"]["labels"] == {"app": "x"} | labels("worker", 0) | FIRST_ATTEMPT
     assert (pod["metadata"]["annotations"], pod["metadata"]["finalizers"]) == ({"y": "z"}, ["example.com/hold"])
     assert pod["spec"]["fieldOfTomorrow"] == {"a": [1]}

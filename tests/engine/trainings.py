@@ -1,5 +1,6 @@
 """One distributed training, as a job of any kind, for promises that hold for every kind."""
 
+from shunter.controller.api.restart_request import restart_request
 from shunter.controller.api.values import format_time
 from tests.support import jobs
 from tests.support.invariants import slot_of
@@ -41,6 +42,11 @@ class Training:
 
     def crash(self, rank, exit_code=KILLED, **details):
         self.cluster.finish_pod(self.pod(rank), exit_code, **details)
+
+    def request_restart(self):
+        uid = self.cluster.get("jobs", self.name)["metadata"]["uid"]
+        annotations = restart_request(uid, self.ledger.get("attempt", 0))
+        self.cluster.patch("jobs", self.name, {"metadata": {"annotations": annotations}})
 
     def report_progress(self, percent):
         report = {"progressPercentage": percent, "lastUpdatedTime": format_time(self.cluster.now())}

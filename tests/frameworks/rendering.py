@@ -4,7 +4,7 @@ from shunter.controller.api.kind import Context
 from shunter.controller.api.options import FailureLog, Options
 from shunter.controller.kinds.registry import KINDS
 from shunter.controller.planning.rendering import objects_of
-from tests.support.jobs import role
+from tests.support.jobs import role, without_pod_digest
 
 LABEL = "training.kubeflow.org/"
 # The roles of a small, valid job of each kind. The first one leads.
@@ -35,7 +35,7 @@ def render(job, kind="Pod", **context):
     described = describe(job, **context)
     assert not described.problems
     objects = objects_of(described, Options(failure_log=FailureLog.OFF))
-    return {each["metadata"]["name"]: each for each in objects if each["kind"] == kind}
+    return {each["metadata"]["name"]: without_pod_digest(each) for each in objects if each["kind"] == kind}
 
 
 def pod_spec(job, name):

@@ -2,6 +2,7 @@
 
 import re
 
+from shunter.controller.api.owned_objects import DIGEST_ANNOTATION
 from shunter.informers.resources import Resource
 
 MPI_JOBS_V2BETA1 = Resource("kubeflow.org/v2beta1", "MPIJob", "mpijobs")
@@ -107,6 +108,14 @@ def pod_specs(body):
     if body["kind"] in V1_KINDS:
         return [each["template"]["spec"] for each in body["spec"][V1_KINDS[body["kind"]][0]].values()]
     return [each["template"]["spec"]["template"]["spec"] for each in body["spec"]["template"]["spec"]["replicatedJobs"]]
+
+
+def without_pod_digest(body):
+    """A pod's digest of its spec differs with every field of the job, and has tests of its own."""
+    metadata = dict(body["metadata"])
+    annotations = {key: text for key, text in metadata.pop("annotations", {}).items() if key != DIGEST_ANNOTATION}
+    stripped = body | {"metadata": metadata | ({"annotations": annotations} if annotations else {})}
+    return stripped if body["kind"] == "Pod" else body
 
 
 def condition(job, type_):

@@ -14,6 +14,7 @@ from shunter.controller.api.ledger import Waiting
 from shunter.controller.api.options import Options
 from shunter.controller.api.owned_objects import KIND_LABEL
 from shunter.controller.api.pod_spec import container_named
+from shunter.controller.api.restart_request import attempt_to_end
 from shunter.controller.api.settings import JobSettings
 from shunter.controller.api.state import EndReason, JobState, ReplicaCounts
 from shunter.controller.api.values import JsonObject, Problem
@@ -73,6 +74,7 @@ def describe(body: JsonObject, context: Context) -> TrainJob:
         locate=locate,
         selector={NAME_LABEL: ref.name},
         failure_policy=partial(failure_policy, None),
+        attempt_to_end=attempt_to_end(metadata),
         suspend=spec.suspend,
         suspension_keeps_successes=True,
         deadline=spec.active_deadline_seconds,

@@ -28,6 +28,7 @@ from shunter.controller.api.ledger import Cause, Failure, Waiting
 from shunter.controller.api.options import Options
 from shunter.controller.api.owned_objects import Pod
 from shunter.controller.api.pod_spec import container_named
+from shunter.controller.api.restart_request import attempt_to_end
 from shunter.controller.api.settings import Restriction
 from shunter.controller.api.state import JobState, ReplicaCounts
 from shunter.controller.api.values import MAX_LABEL_LENGTH, JsonObject, Problem, is_dns_1035_label, parse_count
@@ -189,6 +190,7 @@ def describe(framework: Framework, usable: bool) -> Job:
         success_beats_failure=True,
         budgets={} if budget is None else {JOB_BUDGET: budget},
         failure_policy=_failure_policy,
+        attempt_to_end=attempt_to_end(workload.metadata),
         suspend=suspend,
         deadline=deadline,
         clean_pod_policy=CleanPodPolicy(clean_pod_policy),
@@ -211,6 +213,7 @@ def _group(framework: Framework, role: Role) -> Group:
         size=role.replicas,
         pod_name=lambda index, _: framework.pod_name(role, index),
         render_pod=partial(render_pod, framework, role),
+        pod_inputs=_pod_inputs(framework, role),
         render_service=partial(render_service, framework, role) if framework.has_service(role) else None,
         main_container=role.main_container,
         first_rank=framework.first_rank(role),
@@ -218,6 +221,17 @@ def _group(framework: Framework, role: Role) -> Group:
         pod_failure_policy=partial(_pod_failure_policy, framework, role),
         early_success=framework.early_success(role),
     )
+
+
+def _pod_inputs(framework: Framework, role: Role) -> JsonObject:
+    workload = framework.workload
+    unrelated = (framework.replica_map, "runPolicy", "successPolicy")
+    return {
+        "template": role.template,
+        "restartPolicy": role.restart_policy,
+        "shared": {key: value for key, value in workload.spec.raw.items() if key not in unrelated},
+        "sizes": {name: each.replicas for name, each in workload.roles.items() if not framework.scales_live(each)},
+    }
 
 
 def _locate(framework: Framework, roles: Mapping[str, str], pod_labels: Mapping[str, str]) -> ReplicaId | None:

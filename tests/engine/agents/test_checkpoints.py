@@ -49,6 +49,15 @@ async def test_a_suspension_loses_no_step_however_soon_the_job_is_resumed(run):
     assert (run.gang.lost_steps, run.outcome, len(run.events("Checkpointing"))) == (0, None, 1)
 
 
+async def test_a_requested_restart_loses_no_step_and_makes_new_pods_even_in_place(run):
+    run.gang.save_seconds = 20
+    await run.start(restart_grace="1s", **SIGNAL)
+    before = run.uids
+    run.request_restart()
+    await run.trains(attempt=1)
+    assert (run.gang.lost_steps, run.uids & before, run.retries, run.ledger.get("incidents")) == (0, set(), 0, None)
+
+
 @pytest.mark.parametrize(("notice", "signal_at"), [(None, 140), ("20s", 180), ("1h", 100)])
 async def test_the_ranks_save_before_the_deadline_and_the_job_fails(run, notice, signal_at):
     run.submit(deadline=200, checkpoint_notice=notice, **SIGNAL)

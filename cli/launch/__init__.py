@@ -1,0 +1,1 @@
+"""`shunter launch`: from a folder and a command to a running TrainJob."""
