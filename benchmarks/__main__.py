@@ -8,7 +8,7 @@ from pathlib import Path
 
 import anyio
 
-from benchmarks import agent_cost, chart, churn, comparison, idle_connections, recovery, restarts, scaling
+from benchmarks import agent_cost, chart, churn, comparison, crowding, idle_connections, recovery, restarts, scaling
 from benchmarks.goodput import chart as goodput_chart
 from benchmarks.goodput.results import print_results
 from benchmarks.goodput.schedule import schedule
@@ -21,6 +21,8 @@ PARTS = (
     "restart",
     "events",
     "fairness",
+    "crowded",
+    "slow-server",
     "tenfold",
     "large-install",
     "churn",
@@ -47,6 +49,10 @@ async def measure(part, options):
             await scaling.cost_of_an_event()
         case "fairness":
             await scaling.fairness()
+        case "crowded":
+            await crowding.crowded()
+        case "slow-server":
+            await crowding.slow_server(options.runs)
         case "tenfold":
             await scaling.tenfold()
         case "large-install":

@@ -54,7 +54,8 @@ class Stage:
         """Wait for something that the watch on pods can tell."""
         with anyio.fail_after(self.patience):
             while not condition():
-                self._changed = anyio.Event()
+                if self._changed.is_set():
+                    self._changed = anyio.Event()
                 await self._changed.wait()
 
     async def submit(self, manifests):
