@@ -10,6 +10,7 @@ from benchmarks import kubeflow, workloads
 from benchmarks.stage import cpu_seconds, fresh_stage, mebibytes
 from benchmarks.subjects import BARE, BARE_PYTORCH, BARE_TRAIN_JOB, JOB_CONTROLLER, PYTORCH, TRAIN_JOB, many
 from benchmarks.tables import print_table, progress
+from shunter.controller.planning.pod_waits import SLOW_START_SECONDS
 
 SUBJECTS = {
     "bare-pods": BARE,
@@ -71,20 +72,28 @@ async def trial(subject, jobs):
             for index in range(SINGLE_JOBS):
                 latencies.append(await stage.time_to_pods(subject.manifests(f"single-{index}", 5), 5))
                 await anyio.sleep(0.1)
+            explained_at = anyio.current_time() + SLOW_START_SECONDS
+            await stage.quiet(process)
+
+            figures = {LATENCY: 1000 * median(latencies)}
+            figures[WIDE] = await stage.time_to_pods(subject.manifests("wide", pods), pods)
+            # No scheduler runs here, and Shunter says so in each job's status after a while. Those writes belong to no
+            # later measure, so they are awaited, and the burst, which has the most of them, comes last.
+            if subject in (PYTORCH, TRAIN_JOB):
+                await anyio.sleep_until(explained_at)
             await stage.quiet(process)
 
             manifests = many(subject, "burst", jobs, 5)
             writes, cpu = await stage.writes(), process and cpu_seconds(process)
-            figures = {BURST: await stage.time_to_pods(manifests, pods), LATENCY: 1000 * median(latencies)}
+            figures[BURST] = await stage.time_to_pods(manifests, pods)
             await stage.quiet(process)
             figures[WRITES] = (await stage.writes() - writes - (len(manifests) if process else 0)) / pods
             if process:
                 figures[CPU] = 1000 * (cpu_seconds(process) - cpu) / pods
 
-            await stage.quiet(process)
-            # A pod too many would have stopped the clock early.
-            assert stage.pods_seen == 100 + 5 * SINGLE_JOBS + pods, f"{subject.name} made more pods than were asked for"
-            return figures | {WIDE: await stage.time_to_pods(subject.manifests("wide", pods), pods)}
+            # A pod too many would have stopped a clock early.
+            assert stage.pods_seen == 100 + 5 * SINGLE_JOBS + 2 * pods, f"{subject.name} made too many pods"
+            return figures
 
 
 async def compare(runs, subjects, jobs):
