@@ -175,9 +175,16 @@ class Listener:
             self._one_closed.set()
 
     async def _converse(self, peer: socket.socket) -> None:
-        # Read for each connection, so that a new certificate disturbs none that is open.
-        if (context := self._current_context()) is None:
-            peer.close()
+        context = None
+        try:
+            # The state of TLS takes some 50 KiB, which a connection that never speaks need not have.
+            await anyio.wait_readable(peer)
+            # Read for each connection, so that a new certificate disturbs none that is open.
+            context = self._current_context()
+        finally:
+            if context is None:
+                peer.close()
+        if context is None:
             return
         protocol = _Negotiated(self._make_protocol, self._other_protocols)
         transport, _ = await asyncio.get_running_loop().connect_accepted_socket(lambda: protocol, peer, ssl=context)
