@@ -14,6 +14,7 @@ from pathlib import Path
 
 import psutil
 
+from benchmarks.stage import peak_mebibytes
 from benchmarks.tables import print_table
 from shunter.controller.api.progress_patterns import PATTERNS
 from tests.agent.harness import Operator, Pod, python
@@ -36,10 +37,6 @@ def processor_seconds(process):
     return time.clock_gettime((~process.pid << 3) | 2)
 
 
-def peak_memory(process):
-    return 1024 * int(Path(f"/proc/{process.pid}/status").read_text().partition("VmHWM:")[2].split()[0])
-
-
 def measure(rate, seconds, interpreter):
     """Return the agent's share of a core, its peak resident memory, and the part that it shares with nothing."""
     with (
@@ -58,7 +55,7 @@ def measure(rate, seconds, interpreter):
             share = (processor_seconds(agent) - before) / seconds
             if operator.progress()[-1]["step"] < rate * (seconds - 3):
                 sys.exit(f"at {rate} lines a second, the reports fell behind")
-            return share, peak_memory(agent), agent.memory_info().rss - agent.memory_info().shared
+            return share, peak_mebibytes(agent), agent.memory_info().rss - agent.memory_info().shared
         finally:
             pod.kill()
             operator.close()
@@ -69,7 +66,7 @@ def cost(runs, seconds=10, interpreter=sys.executable):
     for rate in LINES_A_SECOND:
         readings = [measure(rate, seconds, interpreter) for _ in range(runs)]
         share, peak, own = map(statistics.median, zip(*readings, strict=True))
-        rows.append([f"{rate:,}", f"{share:.2%}", f"{peak / MIB:.1f} MiB", f"{own / MIB:.1f} MiB"])
+        rows.append([f"{rate:,}", f"{share:.2%}", f"{peak:.1f} MiB", f"{own / MIB:.1f} MiB"])
     print_table(["Lines a second", "Share of a core", "Peak memory", "Without shared libraries"], rows)
 
 
