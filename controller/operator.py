@@ -13,9 +13,9 @@ from shunter.controller.agents.registry import AgentRegistry
 from shunter.controller.agents.server import AgentServer
 from shunter.controller.api.kind import StatusEndpoint
 from shunter.controller.api.ledger import Phase
-from shunter.controller.api.state import peek_ledger
 from shunter.controller.api.usage import Step
 from shunter.controller.config import LeaderElection, OperatorConfig
+from shunter.controller.decoding import phase_of
 from shunter.controller.progress.protocol import ReportTarget
 from shunter.controller.progress.service import ProgressService
 from shunter.controller.progress.writer import ReportWriter
@@ -260,8 +260,7 @@ class Operator:
     def _jobs_by_state(self) -> GaugeReading:
         counts: dict[tuple[str, ...], float] = {}
         for kind in self._caches.enabled.values() if self.leading else ():
-            ours = (job.body for job in self._caches.jobs(kind) if kind.is_ours(job.body))
-            phases = Counter(str(peek_ledger(body).get("phase")) for body in ours)
+            phases = Counter(phase_of(kind, job) for job in self._caches.jobs(kind))
             counts |= {(kind.resource.kind, phase.lower()): phases[phase] for phase in Phase}
         return counts
 

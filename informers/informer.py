@@ -115,16 +115,16 @@ class _StoreWriter(Generic[T]):
         self._log = log.bind(resource=resource.plural)
 
     def read(self, raw: msgspec.Raw) -> T | Identity:
+        identity = identify(raw)
+        # Sharing what has not changed spares a relist its decoding, and keeps it from doubling the cache's memory.
+        known = self._store.get(identity.namespace, identity.name)
+        if known is not None and (known.uid, known.resource_version) == (identity.uid, identity.resource_version):
+            return known
         try:
-            item = self._decode(raw)
+            return self._decode(raw)
         except Exception as error:
-            identity = identify(raw)
             self._log.error("object_unreadable", object=_describe(identity), error=repr(error))
             return identity
-        # Sharing what has not changed keeps a relist from doubling the cache's memory.
-        known = self._store.get(item.namespace, item.name)
-        unchanged = known is not None and known.resource_version == item.resource_version and known.uid == item.uid
-        return known if known is not None and unchanged else item
 
     def update(self, item: T | Identity) -> None:
         old = self._store.get(item.namespace, item.name)

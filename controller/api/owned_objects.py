@@ -2,6 +2,7 @@
 
 import sys
 from datetime import datetime
+from functools import lru_cache
 from hashlib import blake2b
 from typing import Any, NamedTuple
 
@@ -10,7 +11,7 @@ from msgspec import Struct, field
 
 from shunter.controller.api.quantity import is_gpu, pod_gpus
 from shunter.controller.api.values import JsonObject, parse_count
-from shunter.informers.resources import PODS, SECRETS, SERVICES, GroupKind, Resource, group_kind
+from shunter.informers.resources import CONFIG_MAPS, PODS, SECRETS, SERVICES, GroupKind, Resource, group_kind
 
 KIND_LABEL = "shunter.dev/kind"
 """On every dependent object, so that we watch only our own."""
@@ -309,8 +310,17 @@ def decode_owned_object(resource: Resource, raw: bytes | msgspec.Raw) -> OwnedOb
     metadata = _decode_object(raw).metadata
     content = msgspec.json.decode(raw) if keeps_content(resource) else {}
     content.pop("metadata", None)
+    for section in ("data", "binaryData") if resource == CONFIG_MAPS else ():
+        for key, text in (content.get(section) or {}).items():
+            content[section][key] = _shared(text)
     written = metadata.annotations.digest if metadata.annotations else ""
     return OwnedObject(resource=resource, **_common_fields(metadata), digest=written, content=content)
+
+
+@lru_cache(maxsize=16)
+def _shared(text: str) -> str:
+    """Most jobs' ConfigMaps hold the same runtime, CA or agent. Python 3.12 would never free an interned string."""
+    return text
 
 
 def digest(content: JsonObject) -> str:

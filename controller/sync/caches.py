@@ -20,7 +20,7 @@ from shunter.controller.api.owned_objects import (
     keeps_content,
 )
 from shunter.controller.api.values import JsonObject
-from shunter.controller.decoding import decode_job
+from shunter.controller.decoding import decode_compactly
 from shunter.controller.sync.tracker import JobKey
 from shunter.informers.client import ApiClient
 from shunter.informers.informer import Informer
@@ -89,7 +89,7 @@ class Caches:
         self._namespaces = namespaces
         self._on_watch_restart = on_watch_restart
         self._on_enabled = on_enabled
-        self._job_resources = {kind.resource for kind in kinds}
+        self._job_decoders = {kind.resource: partial(decode_compactly, kind) for kind in kinds}
         self._label_values = {KIND_LABEL: [kind.resource.kind for kind in kinds]}
         for label, values in (kind.pod_label for kind in kinds if kind.pod_label.key != KIND_LABEL):
             self._label_values.setdefault(label, []).extend(values)
@@ -164,8 +164,7 @@ class Caches:
             self._on_watch_restart(resource.plural, reason)
 
         decode_owned = decode_pod if resource == PODS else partial(decode_owned_object, resource)
-        decode_whole = decode_job if resource in self._job_resources else decode_document
-        decode: Callable[[Any], Any] = decode_owned if label else decode_whole
+        decode: Callable[[Any], Any] = decode_owned if label else self._job_decoders.get(resource, decode_document)
         indexes: dict[str, Callable[[Any], str | None]] = {_BY_OWNER: _owner_key} if label else {}
         if resource == PODS:
             indexes[_BY_JOB_NAME] = partial(_job_name_key, label, self._name_labels[label])

@@ -12,6 +12,7 @@ from shunter.controller.api.kind import Kind, Reference, is_managed
 from shunter.controller.api.ledger import Phase
 from shunter.controller.api.owned_objects import OwnedObject, Pod
 from shunter.controller.api.state import peek_ledger
+from shunter.controller.decoding import FinishedJob
 from shunter.controller.sync.caches import Caches
 from shunter.controller.sync.finalizers import FinalizerRemover
 from shunter.controller.sync.recorder import EventRecorder
@@ -24,6 +25,7 @@ from shunter.queue.work_queue import WorkQueue
 
 RESYNC_SECONDS = 600
 _RESYNCS_PER_SECOND = 100
+_FINISHED_JOBS_PER_SECOND = 400
 # A sync passes over all of a job's pods. So the more pods it has, the longer we collect their changes before one sync.
 _BATCH_SECONDS_PER_POD = 0.0005
 _MIN_BATCH_SECONDS, _MAX_BATCH_SECONDS = 0.05, 1.0
@@ -44,9 +46,18 @@ class Handlers:
     """False on a standby, which keeps its caches filled and queues nothing."""
 
     def enqueue_all(self, kind: Kind) -> None:
+        finished = 0
         for job in self.caches.jobs(kind) if self.active else ():
-            self.usage.observe(kind, job)
-            self.queue.add(JobKey.of(kind, job))
+            if isinstance(job, FinishedJob) and not self._has_live_pods(kind, job):
+                # Queued all at once, a long history would stand in front of every job that is submitted next.
+                self.queue.add_after(JobKey.of(kind, job), finished / _FINISHED_JOBS_PER_SECOND)
+                finished += 1
+            else:
+                self.usage.observe(kind, job)
+                self.queue.add(JobKey.of(kind, job))
+
+    def _has_live_pods(self, kind: Kind, job: Document) -> bool:
+        return not all(pod.ended for pod in self.caches.pods_of(kind, job.namespace, job.uid))
 
     async def resync_periodically(self) -> None:
         """Sync every job now and then, so that a change which wrongly caused no sync is not missed for ever."""
@@ -62,6 +73,8 @@ class Handlers:
     def job_changed(self, kind: Kind, old: Document | None, new: Document | None) -> None:
         if not self.active:
             return
+        if old is None and isinstance(new, FinishedJob) and kind.resource.group_kind not in self.caches.enabled:
+            return  # It comes with the kind's first list, after which `enqueue_all` gives it its turn.
         if new is not None:
             self.usage.observe(kind, new)
             if self.agents.knows(new) and not is_managed(kind, new.body):
@@ -122,7 +135,7 @@ class Handlers:
         self.finalizers.check(reference, new)
         for kind in self.caches.enabled.values() if self.active else ():
             for job in self.caches.jobs(kind):
-                if reference.resource == NAMESPACES and job.namespace != new.name:
+                if isinstance(job, FinishedJob) or (reference.resource == NAMESPACES and job.namespace != new.name):
                     continue
                 # Only a job that has no pods yet, or lacks some, can be waiting for this object.
                 ledger = peek_ledger(job.body)

@@ -118,6 +118,7 @@ class JobTracker:
         self.uid = job.uid
         self.expectations = Expectations()
         self._written: Document | None = None
+        self._seen_version = ""
         self._sent_status: JsonObject | None = None
         self._conflicted = False
         self._first_synced_at: datetime | None = None
@@ -171,6 +172,7 @@ class JobTracker:
         """Return whether the change needs a sync. Our own status writes and progress reports do not."""
         if made_progress(old.body, new.body):
             self._progressed_at = now
+        self._seen_version = new.resource_version
         self.newest(new)
         before, after = _planned_from(old.body), _planned_from(new.body)
         own_write = self._sent_status is not None and after == _planned_from(old.body | {"status": self._sent_status})
@@ -201,7 +203,9 @@ class JobTracker:
 
     def record_stored(self, plan: Plan, written: Document | None) -> None:
         """The plan's decisions are safe in the job's status now, so what they were based on can be forgotten."""
-        self._written = written or self._written
+        # If its event has overtaken its reply, no later event may ever come to free this copy.
+        if written and not is_newer_or_same(self._seen_version, written.resource_version):
+            self._written = written
         self._conflicted = False
         for uid in plan.accounted_pods:
             del self._deleted_pods[uid]
