@@ -2,6 +2,7 @@
 
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
+from functools import partial
 
 from rich.console import Group
 from rich.live import Live
@@ -12,9 +13,11 @@ from shunter.cli.jobs.table import Table
 from shunter.cli.jobs.terminal import console, print_data, remark, say
 from shunter.cli.jobs.watching import JobWatcher
 from shunter.controller.api.kind import Kind
-from shunter.controller.api.values import JsonObject
+from shunter.controller.decoding import decode_compactly
 from shunter.controller.view.job import FoundJob, JobView
 from shunter.controller.view.reader import ViewReader
+from shunter.informers.objects import Document
+from shunter.informers.paging import ListQuery, read_list
 
 
 @dataclass(frozen=True, slots=True, kw_only=True)
@@ -56,19 +59,23 @@ class Listing:
     def remark_on_no_jobs(self, session: Session) -> None:
         remark(f"No jobs {where(self.namespace(session))}" + (f" match {self.selector}." if self.selector else "."), "")
 
-    async def _list(self, session: Session, namespace: str | None) -> KindResults[list[JsonObject]]:
-        listed = await ask_each_kind(
-            self.kinds,
-            namespace,
-            lambda kind: session.client.list(kind.resource, namespace, label_selector=self.selector),
-        )
+    async def _list(self, session: Session, namespace: str | None) -> KindResults[list[Document]]:
+        async def jobs_of(kind: Kind) -> list[Document]:
+            query = ListQuery(kind.resource, namespace, self.selector)
+            if self.watch:
+                # The watch makes its own list, and needs to know only which kinds it may follow.
+                await session.client.send(query.request({"limit": "1"}, timeout=30))
+                return []
+            return (await read_list(session.client.send, query, partial(decode_compactly, kind)))[0]
+
+        listed = await ask_each_kind(self.kinds, namespace, jobs_of)
         if listed.forbidden:
             remark(f"Not shown, for lack of permission: {kind_names(listed.forbidden)}")
         return listed
 
     def _print(self, views: Sequence[JobView], table: Table, *, header: bool) -> None:
         if self.output in (None, "wide"):
-            for line in table.lines(views, header=header):
+            for line in table.each_line(views, header=header):
                 console().print(line)
         for view in views:
             if self.output == "name":
@@ -88,7 +95,7 @@ class Listing:
         header = self.header
         while True:
             views = {view.found.uid: view for view in await watcher.views(lambda: _in_order(watcher.jobs()))}
-            changed = [view for uid, view in views.items() if uid not in shown or _news(view) != _news(shown[uid])]
+            changed = [view for uid, view in views.items() if uid not in shown or _has_news(shown[uid], view)]
             if changed:
                 self._print(changed, table, header=header)
                 header = False
@@ -98,14 +105,16 @@ class Listing:
             await watcher.next_change()
 
 
-async def _views(session: Session, namespace: str | None, listed: KindResults[list[JsonObject]]) -> list[JobView]:
-    jobs = _in_order(FoundJob(kind, body) for kind, bodies in listed.answers.items() for body in bodies)
+async def _views(session: Session, namespace: str | None, listed: KindResults[list[Document]]) -> list[JobView]:
+    jobs = _in_order(FoundJob(kind, job) for kind, documents in listed.answers.items() for job in documents)
     return await ViewReader(session.client, namespace).views(jobs)
 
 
-def _news(view: JobView) -> JsonObject:
-    """What counts as a change: not the passing of time."""
-    return view.as_data() | {"secondsLeft": None}
+def _has_news(before: JobView, after: JobView) -> bool:
+    """The passing of time does not count."""
+    if after.state.terminal and before.found.source is after.found.source and before.pods == after.pods:
+        return False
+    return before.as_data() | {"secondsLeft": None} != after.as_data() | {"secondsLeft": None}
 
 
 def _in_order(jobs: Iterable[FoundJob]) -> list[FoundJob]:

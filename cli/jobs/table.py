@@ -1,6 +1,7 @@
 """Aligned columns, and jobs as rows."""
 
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Iterator, Sequence
+from functools import lru_cache
 
 from rich.text import Text
 
@@ -21,6 +22,8 @@ _COLUMNS = ("NAME", "KIND", "STATE", "READY", "RESTARTS", "GPUS", "PROGRESS", "L
 _BAR_WIDTH = 10
 
 Cell = Text | str
+# Most cells of a long table repeat, and all of them are held until the columns' widths are known.
+_cell = lru_cache(maxsize=1024)(Text)
 
 
 class Columns:
@@ -32,12 +35,12 @@ class Columns:
         self._right = [title.startswith(">") for title in titles]
         self._widths = [0] * len(titles)
 
-    def lines(self, rows: Iterable[Sequence[Cell]], *, header: bool = True) -> list[Text]:
+    def lines(self, rows: Iterable[Sequence[Cell]], *, header: bool = True) -> Iterator[Text]:
         texts = [[cell if isinstance(cell, Text) else Text(one_line(cell)) for cell in row] for row in rows]
         texts = [self._header] * header + texts
         for row in texts:
             self._widths = [max(width, cell.cell_len) for width, cell in zip(self._widths, row, strict=True)]
-        return [self._line(row) for row in texts]
+        return map(self._line, texts)
 
     def _line(self, row: Sequence[Text]) -> Text:
         line = Text(no_wrap=True, overflow="ellipsis")
@@ -55,29 +58,32 @@ class Table:
         self._columns = Columns(["NAMESPACE"] * namespaces + [*_COLUMNS] + ["MESSAGE"] * wide)
 
     def lines(self, views: Iterable[JobView], *, header: bool = True) -> list[Text]:
+        return list(self.each_line(views, header=header))
+
+    def each_line(self, views: Iterable[JobView], *, header: bool = True) -> Iterator[Text]:
         return self._columns.lines(map(self._cells, views), header=header)
 
     def _cells(self, view: JobView) -> list[Text]:
         ref, progress, state, held, asked = view.job.ref, view.progress, view.shown_state, view.held_gpus, view.gpus
         style = PHASE_STYLES.get(state, "")
         return [
-            *[Text(ref.namespace)] * self.namespaces,
-            Text(ref.name),
-            Text(ref.kind),
-            Text(state, style),
-            Text(f"{count(view.ready)}/{count(view.size)}"),
-            Text(str(view.restarts), "yellow" if view.restarts else ""),
-            Text("0" if asked == 0 and not held else f"{count(held)}/{count(asked)}"),
+            *[_cell(ref.namespace)] * self.namespaces,
+            _cell(ref.name),
+            _cell(ref.kind),
+            _cell(state, style),
+            _cell(f"{count(view.ready)}/{count(view.size)}"),
+            _cell(str(view.restarts), "yellow" if view.restarts else ""),
+            _cell("0" if asked == 0 and not held else f"{count(held)}/{count(asked)}"),
             self._progress(progress.percent, style),
-            Text("-" if progress.seconds_left is None else brief_duration(progress.seconds_left)),
-            Text(brief_duration(view.seconds_since(ref.created_at))),
-            Text(one_line(view.reason) or "-", style if view.reason else ""),
-            *[Text(one_line(view.message))] * self.wide,
+            _cell("-" if progress.seconds_left is None else brief_duration(progress.seconds_left)),
+            _cell(brief_duration(view.seconds_since(ref.created_at))),
+            _cell(one_line(view.reason) or "-", style if view.reason else ""),
+            *[_cell(one_line(view.message))] * self.wide,
         ]
 
     def _progress(self, percent: int | None, style: str) -> Text:
         if percent is None or not self.bars:
-            return Text("-" if percent is None else f"{percent}%")
+            return _cell("-" if percent is None else f"{percent}%")
         done = percent * _BAR_WIDTH // 100
         return Text.assemble(("━" * done, style), ("─" * (_BAR_WIDTH - done), "dim"), f" {percent}%")
 

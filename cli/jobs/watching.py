@@ -11,7 +11,7 @@ from shunter.cli.jobs.session import Session
 from shunter.controller.api.kind import Kind
 from shunter.controller.api.owned_objects import Pod, decode_pod
 from shunter.controller.concurrency import concurrently
-from shunter.controller.decoding import decode_job
+from shunter.controller.decoding import decode_compactly
 from shunter.controller.view.job import FoundJob, JobView
 from shunter.controller.view.reader import ViewReader, pod_selector
 from shunter.informers.errors import ApiError, ForbiddenError
@@ -51,7 +51,7 @@ class JobWatcher:
             kind: Informer(
                 session.client,
                 kind.resource,
-                decode_job,
+                partial(decode_compactly, kind),
                 namespaces=namespaces,
                 label_selector=label_selector,
                 field_selector=self._by_name,
@@ -102,7 +102,7 @@ class JobWatcher:
             informer.request_list()
 
     def jobs(self) -> list[FoundJob]:
-        return [FoundJob(kind, document.body) for kind, informer in self._jobs.items() for document in informer.store]
+        return [FoundJob(kind, document) for kind, informer in self._jobs.items() for document in informer.store]
 
     async def views(self, jobs: Callable[[], Sequence[FoundJob]]) -> list[JobView]:
         while True:
@@ -135,7 +135,7 @@ class JobWatcher:
 
     def _job_changed(self, kind: Kind, old: Document | None, new: Document | None) -> None:
         if document := new or old:
-            self._on_job(FoundJob(kind, document.body))
+            self._on_job(FoundJob(kind, document))
         self._changed.set()
 
     def _pod_changed(self, old: Pod | None, new: Pod | None) -> None:

@@ -114,7 +114,7 @@ class JobCache:
         listed = await self._watcher.views(self._watcher.jobs)
         if lost_at := self.lost_at:
             # The clock stops with the data. Otherwise every job would seem to stall during our own outage.
-            listed = [JobView.of(view.found, view.job, view.pods, lost_at) for view in listed]
+            listed = [view.at(lost_at, view.pods) for view in listed]
         views = {job_key(view.found): view for view in listed}
         gone = [(key, view) for key, view in (self.deleted | self._views).items() if key not in views]
         self._views, self.deleted = views, dict(gone[-MAX_DELETED_JOBS:])

@@ -10,7 +10,7 @@ from urllib.parse import urlencode
 from aiohttp import web
 
 from shunter.controller.api.ledger import Phase
-from shunter.controller.api.values import parse_count, shorten
+from shunter.controller.api.values import parse_count, parse_time, shorten
 from shunter.controller.view.job import CRASH_LOOP, NEW, UNKNOWN, JobView
 from shunter.controller.view.job_report import JobReport
 
@@ -27,7 +27,7 @@ _ORDERS: dict[str, Callable[[JobView], Any]] = {
     "name": lambda view: view.found.name,
     "gpus": lambda view: -(view.held_gpus or 0),
     "goodput": lambda view: 2 if (share := JobReport(view).goodput) is None else share,
-    "age": lambda view: view.seconds_since(view.job.ref.created_at),
+    "age": lambda view: view.seconds_since(parse_time(view.found.body["metadata"].get("creationTimestamp"))),
 }
 
 

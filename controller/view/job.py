@@ -1,7 +1,7 @@
 """What there is to say about one job at one moment, whatever its kind."""
 
-from collections.abc import Iterator, Sequence
-from dataclasses import dataclass
+from collections.abc import Callable, Iterator, Sequence
+from dataclasses import dataclass, replace
 from datetime import datetime
 from itertools import pairwise
 from typing import NamedTuple
@@ -17,6 +17,7 @@ from shunter.controller.api.usage import Bucket, Usage
 from shunter.controller.api.values import JsonObject, format_time, parse_time
 from shunter.controller.planning.pod_status import restart_count
 from shunter.controller.planning.usage import held_gpus, is_crash_looping, usage_at
+from shunter.informers.objects import Document
 
 NEW = "New"
 """The phase of a job that our operator has not written to, and that shows no sign of life."""
@@ -28,21 +29,30 @@ _TIME_LIMITS = (EndReason.DEADLINE, EndReason.STARTUP_TIMEOUT, EndReason.PROGRES
 _UNITS = (("d", 86400), ("h", 3600), ("m", 60), ("s", 1))
 
 
-class FoundJob(NamedTuple):
+@dataclass(frozen=True, slots=True)
+class FoundJob:
     kind: Kind
-    body: JsonObject
+    source: JsonObject | Document
+
+    @property
+    def body(self) -> JsonObject:
+        return self.source.body if isinstance(self.source, Document) else self.source
 
     @property
     def name(self) -> str:
-        return str(self.body["metadata"]["name"])
+        return self._identity("name")
 
     @property
     def namespace(self) -> str:
-        return str(self.body["metadata"]["namespace"])
+        return self._identity("namespace")
 
     @property
     def uid(self) -> str:
-        return str(self.body["metadata"]["uid"])
+        return self._identity("uid")
+
+    def _identity(self, field: str) -> str:
+        source = self.source
+        return str(getattr(source, field) if isinstance(source, Document) else source["metadata"][field])
 
     @property
     def reference(self) -> str:
@@ -81,7 +91,8 @@ def read_state(found: FoundJob) -> tuple[JobState, str]:
 @dataclass(frozen=True, slots=True)
 class JobView:
     found: FoundJob
-    job: Job
+    description: Job | Callable[[], Job]
+    """A finished job's is made on demand, since it holds on to the whole spec."""
     pods: Sequence[Pod] | None
     """None if the user may not list them."""
     now: datetime
@@ -92,9 +103,17 @@ class JobView:
     """Counted until `now`. None if the job has no record."""
 
     @classmethod
-    def of(cls, found: FoundJob, job: Job, pods: Sequence[Pod] | None, now: datetime) -> "JobView":
+    def of(cls, found: FoundJob, job: Job | Callable[[], Job], pods: Sequence[Pod] | None, now: datetime) -> "JobView":
         state, ledger_error = read_state(found)
         return cls(found, job, pods, now, state, ledger_error, usage_at(state.ledger, now))
+
+    def at(self, now: datetime, pods: Sequence[Pod] | None) -> "JobView":
+        """Return the same version of the job at another moment."""
+        return replace(self, pods=pods, now=now, usage=usage_at(self.state.ledger, now))
+
+    @property
+    def job(self) -> Job:
+        return self.description if isinstance(self.description, Job) else self.description()
 
     @property
     def phase(self) -> str:
@@ -159,7 +178,7 @@ class JobView:
 
     def placed_pods(self) -> Iterator[tuple[Pod, Group, int]]:
         """Give each pod with its group and its index."""
-        groups = {group.name: group for group in self.job.groups}
+        groups = {group.name: group for group in self.job.groups} if self.pods else {}
         for pod in self.pods or ():
             if (place := self.job.locate(pod.labels)) and place.group in groups:
                 yield pod, groups[place.group], place.position

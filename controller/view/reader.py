@@ -1,8 +1,9 @@
 """Fetching what a view needs besides the job itself, as far as the user's rights go."""
 
 from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass
 from datetime import UTC, datetime
-from functools import partial
+from functools import lru_cache, partial
 from typing import TypeVar
 
 import msgspec
@@ -13,6 +14,7 @@ from shunter.controller.api.options import Options
 from shunter.controller.api.owned_objects import KIND_LABEL, OwnedObject, Pod, decode_owned_object, decode_pod
 from shunter.controller.api.values import JsonObject
 from shunter.controller.concurrency import concurrently
+from shunter.controller.decoding import FinishedJob
 from shunter.controller.view.job import FoundJob, JobView, read_state
 from shunter.informers.client import ApiClient
 from shunter.informers.errors import ForbiddenError, NotFoundError
@@ -32,12 +34,37 @@ def pod_selector(kind: Kind, name: str | None = None) -> str:
     return f"{kind.pod_label},{kind.name_label}={name}" if name else str(kind.pod_label)
 
 
+@dataclass(frozen=True, slots=True, eq=False)
+class _Inputs:
+    """All that a job's description is made from. It is far smaller than the description if the job is compressed."""
+
+    found: FoundJob
+    owned_objects: Sequence[OwnedObject]
+    runtimes: Mapping[_Address, JsonObject | None]
+
+    def description(self) -> Job | Callable[[], Job]:
+        return partial(_describe_on_demand, self) if isinstance(self.found.source, FinishedJob) else self.describe()
+
+    def describe(self) -> Job:
+        context = Context(
+            options=_OPTIONS,
+            state=read_state(self.found)[0],
+            owned_objects=self.owned_objects,
+            lookup=lambda *address: self.runtimes.get(_address(*address)),
+        )
+        return self.found.kind.describe(self.found.body, context)
+
+
+# A row or a page reads its job's description many times in a row.
+_describe_on_demand = lru_cache(maxsize=4)(_Inputs.describe)
+
+
 class ViewReader:
     def __init__(self, client: ApiClient, namespace: str | None) -> None:
         self._client = client
         self._namespace = namespace
         self._forbidden: set[Resource] = set()
-        self._described: dict[str, tuple[object, Job]] = {}
+        self._views: dict[str, JobView] = {}
 
     async def views(self, jobs: Sequence[FoundJob]) -> list[JobView]:
         kinds = list(dict.fromkeys(found.kind for found in jobs))
@@ -49,19 +76,22 @@ class ViewReader:
     async def views_with(
         self, jobs: Sequence[FoundJob], pods_of: Callable[[FoundJob], Sequence[Pod] | None]
     ) -> list[JobView]:
-        known = {found.uid: self._described[found.uid] for found in jobs if self._is_current(found)}
-        new = [found for found in jobs if found.uid not in known]
-        for found, job in zip(new, await self._describe(new), strict=True):
-            known[found.uid] = (_version(found, job), job)
-        self._described = known
-        now = datetime.now(UTC)
-        return [JobView.of(found, known[found.uid][1], pods_of(found), now) for found in jobs]
+        known = self._views
+        new = [found for found in jobs if not (found.uid in known and _describes(known[found.uid], found))]
+        inputs = {each.found.uid: each for each in await self._gather(new)}
+        views, now = [], datetime.now(UTC)
+        for found in jobs:
+            if found.uid in inputs:
+                view = JobView.of(found, inputs[found.uid].description(), pods_of(found), now)
+            elif (last := known[found.uid]).found.source is found.source:
+                view = last.at(now, pods_of(found))
+            else:
+                view = JobView.of(found, last.description, pods_of(found), now)
+            views.append(view)
+        self._views = {view.found.uid: view for view in views}
+        return views
 
-    def _is_current(self, found: FoundJob) -> bool:
-        entry = self._described.get(found.uid)
-        return entry is not None and entry[0] == _version(found, entry[1])
-
-    async def _describe(self, jobs: Sequence[FoundJob]) -> list[Job]:
+    async def _gather(self, jobs: Sequence[FoundJob]) -> list[_Inputs]:
         """Fetch the runtime of each job that has one: its snapshot, or if there is none yet, the live runtime."""
         sources = {found.uid: source for found in jobs if (source := found.kind.runtime_source(found.body))}
         with_runtime = [found for found in jobs if found.uid in sources]
@@ -75,17 +105,7 @@ class ViewReader:
             if all(each.key != sources[found.uid].snapshot for each in owned.get(found.uid, ()))
         }
         live = dict(zip(wanted, await concurrently(list(wanted), self._find), strict=True))
-
-        def describe(found: FoundJob) -> Job:
-            context = Context(
-                options=_OPTIONS,
-                state=read_state(found)[0],
-                owned_objects=owned.get(found.uid, ()),
-                lookup=lambda *address: live.get(_address(*address)),
-            )
-            return found.kind.describe(found.body, context)
-
-        return list(map(describe, jobs))
+        return [_Inputs(found, owned.get(found.uid, ()), live) for found in jobs]
 
     async def _owned(
         self, resource: Resource, selector: str, decode: Callable[[msgspec.Raw], C]
@@ -111,9 +131,14 @@ class ViewReader:
         return None
 
 
-def _version(found: FoundJob, job: Job) -> object:
+def _describes(view: JobView, found: FoundJob) -> bool:
     """A whole description lasts until the spec changes. An incomplete one is tried again after any change."""
-    return found.body["metadata"].get("resourceVersion" if job.blocked_reason else "generation")
+    if view.found.source is found.source:
+        return True
+    if isinstance(found.source, FinishedJob) or isinstance(view.found.source, FinishedJob):
+        return False
+    version = "resourceVersion" if view.job.blocked_reason else "generation"
+    return bool(view.found.body["metadata"].get(version) == found.body["metadata"].get(version))
 
 
 def _address(resource: Resource, namespace: str, name: str) -> _Address:
