@@ -8,7 +8,18 @@ from pathlib import Path
 
 import anyio
 
-from benchmarks import agent_cost, chart, churn, comparison, crowding, idle_connections, recovery, restarts, scaling
+from benchmarks import (
+    agent_cost,
+    chart,
+    churn,
+    comparison,
+    crowding,
+    history,
+    idle_connections,
+    recovery,
+    restarts,
+    scaling,
+)
 from benchmarks.goodput import chart as goodput_chart
 from benchmarks.goodput.results import print_results
 from benchmarks.goodput.schedule import schedule
@@ -25,6 +36,8 @@ PARTS = (
     "slow-server",
     "tenfold",
     "large-install",
+    "history",
+    "large-pods",
     "churn",
     "idle-connections",
     "reports",
@@ -57,6 +70,10 @@ async def measure(part, options):
             await scaling.tenfold()
         case "large-install":
             await scaling.large_install(options.pods)
+        case "history":
+            await history.finished_jobs(options.finished_jobs)
+        case "large-pods":
+            await history.large_pods(options.large_pods)
         case "churn":
             await churn.measure(options.churn_jobs, options.wait_for_expiry)
         case "idle-connections":
@@ -90,6 +107,8 @@ def main():
         "each beside its install manifest, such as jobset.yaml",
     )
     parser.add_argument("--pods", type=int, default=50_000, help="how many pods large-install runs")
+    parser.add_argument("--finished-jobs", type=int, default=10_000, help="how many jobs history stores")
+    parser.add_argument("--large-pods", type=int, default=500, help="how many pods of 1 MB large-pods creates")
     parser.add_argument("--churn-jobs", type=int, default=10_000, help="how many jobs come and go in churn")
     parser.add_argument("--wait-for-expiry", action="store_true", help="end churn once the last series is due to go")
     parser.add_argument("--connections", type=int, default=2000, help="how many idle-connections holds open")
@@ -107,6 +126,8 @@ def main():
         parser.error(f"it takes counts and times of at least 1, and parts out of {', '.join(PARTS)}")
     if min(options.churn_jobs, options.connections) < 1 or options.agents < 2:
         parser.error("it takes at least 1 job for churn, 1 idle connection and 2 agents")
+    if not (2 <= options.finished_jobs <= 50_000 and 1 <= options.large_pods <= 1000):
+        parser.error("it takes 2 to 50,000 finished jobs and 1 to 1,000 large pods, since more could fill etcd's quota")
     if options.pods > scaling.MAX_PODS:
         parser.error(f"--pods takes at most {scaling.MAX_PODS}, because more could fill etcd's quota")
     try:
