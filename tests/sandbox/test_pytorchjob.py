@@ -1,12 +1,14 @@
 """PyTorchJobs under the real operator and the real API server."""
 
 import json
+import re
 
 import pytest
 import yaml
 from prometheus_client.parser import text_string_to_metric_families
 
 from shunter.informers.resources import Resource
+from shunter.sandbox.processes import free_port
 from tests.support.waiting import wait_for
 
 KIND = "PyTorchJob"
@@ -254,3 +256,23 @@ def test_users_manifests_apply_unchanged_and_get_the_right_pods(
         assert len(namespace.pods(**of(name))) == 2
         assert len(namespace.services(**of(name))) == 1
     kubeflow.clear()
+
+
+def test_the_examples_ranks_end_with_identical_weights_and_a_low_loss(operated, pytestconfig):
+    example = yaml.safe_load((pytestconfig.rootpath / "examples/pytorch/job.yaml").read_text())
+    # Clean-up would take the logs of ranks that end after the job does.
+    example["spec"]["runPolicy"]["cleanPodPolicy"] = "None"
+    master = example["spec"]["pytorchReplicaSpecs"]["Master"]["template"]["spec"]["containers"][0]
+    master["ports"] = [{"name": "pytorchjob-port", "containerPort": free_port()}]
+    pods = ["spirals-master-0", "spirals-worker-0", "spirals-worker-1"]
+
+    operated.create(example)
+
+    for pod in pods:
+        operated.wait_for_phase(pod, "Succeeded")
+    logs = "".join(map(operated.logs, pods))
+    ranks, weights = zip(*re.findall(r"rank (\d) of 3 ended with weights (\w{16})", logs), strict=True)
+    assert (ranks, len(set(weights))) == (("0", "1", "2"), 1)
+    losses = [float(loss) for loss in re.findall(r"loss (\S+)", logs)]
+    assert losses[0] > 0.6
+    assert losses[-1] < 0.05

@@ -30,6 +30,8 @@ spec:
               securityContext:
                 allowPrivilegeEscalation: false
                 capabilities: {drop: [ALL]}
+              env:
+                - {name: CHECKPOINT, value: /checkpoints/latest.pt}
               volumeMounts:
                 - {name: example, mountPath: /example}
                 - {name: checkpoints, mountPath: /checkpoints}

@@ -29,6 +29,8 @@ spec:
                 - sh
                 - -c
                 - pip install --quiet numpy torch==2.13.0 && exec torchrun /example/train.py
+              env:
+                - {name: CHECKPOINT, value: /checkpoints/latest.pt}
               volumeMounts:
                 - {name: example, mountPath: /example}
                 - {name: checkpoints, mountPath: /checkpoints}
