@@ -56,9 +56,9 @@ def create_prerequisites(plane: ControlPlane, manifests: Sequence[Manifest], job
                 remark(f"{resource.kind.lower()}/{name} is not among the files, so an empty one stands in for it")
 
 
-def _named_by(spec: JsonObject) -> Iterator[tuple[Resource, str | None]]:
-    yield SERVICE_ACCOUNTS, spec.get("serviceAccountName")
-    yield PRIORITY_CLASSES, spec.get("priorityClassName")
-    yield _RUNTIME_CLASSES, spec.get("runtimeClassName")
+def _named_by(spec: JsonObject) -> Iterator[tuple[Resource, str]]:
+    yield SERVICE_ACCOUNTS, spec.get("serviceAccountName", "")
+    yield PRIORITY_CLASSES, spec.get("priorityClassName", "")
+    yield _RUNTIME_CLASSES, spec.get("runtimeClassName", "")
     for volume in spec.get("volumes") or ():
-        yield CLAIMS, (volume.get("persistentVolumeClaim") or {}).get("claimName")
+        yield CLAIMS, (volume.get("persistentVolumeClaim") or {}).get("claimName", "")

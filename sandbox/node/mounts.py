@@ -34,7 +34,9 @@ def with_mounts(command: Sequence[str], mounts: Sequence[Mount], root: Path, dir
     """Return the command wrapped in mount_namespace.py. Without a directory, it starts in ours."""
     resolved = [mount._replace(path=Path(os.path.realpath(mount.path))) for mount in mounts]
     # A volume at /home or /tmp would hide these. They are read-only, since a program may well empty its volume.
-    needed = {Path(path).resolve() for path in (sys.prefix, sys.base_prefix, GUARD, *([] if directory else ["."]))}
+    needed = {path.resolve() for path in (Path(sys.prefix), Path(sys.base_prefix), GUARD)}
+    if not directory:
+        needed.add(Path.cwd())
     resolved += [Mount(path, path, True) for path in needed if any(mount.path in path.parents for mount in resolved)]
     arguments = [str(root), directory or str(Path.cwd()), json.dumps(resolved, default=str)]
     return [sys.executable, "-I", "-S", str(_SCRIPT), *arguments, *command]
