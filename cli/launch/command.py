@@ -1,6 +1,7 @@
 """The flags of `shunter launch`. It imports what it needs only when it runs, which keeps `--help` quick."""
 
 import os
+from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -12,6 +13,7 @@ from shunter.cli.jobs.target import Target
 from shunter.cli.launch.request import LaunchRequest, Mount, SecretKey
 
 _COUNT = click.IntRange(1)
+_repeatable = partial(click.option, multiple=True)
 
 
 def _variables(ctx: click.Context, _: click.Parameter, texts: tuple[str, ...]) -> dict[str, str]:
@@ -67,30 +69,13 @@ def _quantity(ctx: click.Context, _: click.Parameter, text: str | None) -> str |
 @click.option("--nproc-per-node", type=_COUNT, metavar="N", help="By default one for each GPU, or else each CPU.")
 @click.option("--runtime", default="torch-distributed", show_default=True, metavar="NAME", help="The job's runtime.")
 @click.option("--image", metavar="IMAGE", help="In place of the runtime's. It needs python3.")
-@click.option(
-    "-e",
-    "--env",
-    multiple=True,
-    metavar="NAME[=VALUE]",
-    callback=_variables,
-    help="Set a variable.",
-)
-@click.option(
-    "--secret",
-    "secrets",
-    multiple=True,
-    metavar="NAME=SECRET[/KEY]",
-    callback=_secret_keys,
-    help="A variable from a Secret.",
-)
-@click.option(
-    "-v", "--volume", "mounts", multiple=True, metavar="CLAIM:PATH[:ro]", callback=_mounts, help="Mount a volume claim."
-)
+@_repeatable("-e", "--env", metavar="NAME[=VALUE]", callback=_variables, help="Set a variable.")
+@_repeatable("--secret", "secrets", metavar="NAME=SECRET[/KEY]", callback=_secret_keys, help="Set one from a Secret.")
+@_repeatable("-v", "--volume", "mounts", metavar="CLAIM:PATH[:ro]", callback=_mounts, help="Mount a volume claim.")
 @click.option("--queue", metavar="NAME", help="Wait in this LocalQueue of Kueue.")
-@click.option(
+@_repeatable(
     "--set",
     "settings",
-    multiple=True,
     metavar="NAME=VALUE",
     callback=_pairs,
     help="A shunter.dev/ setting, such as max-restarts=3. The profile is resilient unless set.",
@@ -105,8 +90,8 @@ def _quantity(ctx: click.Context, _: click.Parameter, text: str | None) -> str |
     default=".",
     help="The folder to ship. By default this one.",
 )
-@click.option("--exclude", multiple=True, metavar="PATTERN", help="Leave these out too, as .gitignore would.")
-@click.option("--include", multiple=True, metavar="PATTERN", help="Ship these even if they would be left out.")
+@_repeatable("--exclude", metavar="PATTERN", help="Leave these out too, as .gitignore would.")
+@_repeatable("--include", metavar="PATTERN", help="Ship these even if they would be left out.")
 @click.option("-d", "--detach", is_flag=True, help="Do not follow the logs.")
 @timeout_option
 @click.option("--dry-run", is_flag=True, help="Have the server check the job, and store nothing.")

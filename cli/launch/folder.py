@@ -89,11 +89,13 @@ class _Walk:
             status, name = path.lstat(), str(path.relative_to(folder.root))
             is_folder = stat.S_ISDIR(status.st_mode)
             shown = f"{name}/" if is_folder else name
-            unwanted = _NEVER_NEEDED.match_file(shown) or is_ignored(path, rules, is_folder=is_folder)
-            ignored = (parent_is_ignored or unwanted) and not self._included.match_file(shown)
-            if self._excluded.match_file(shown) or (ignored and not (is_folder and self._leads_to_included(name))):
+            unwanted = parent_is_ignored or is_ignored(path, rules, is_folder=is_folder)
+            unwanted |= _NEVER_NEEDED.match_file(shown)
+            ignored = self._excluded.match_file(shown) or (unwanted and not self._included.match_file(shown))
+            asked_for = self.names_exactly(name) or (is_folder and self._leads_to_included(name))
+            if ignored and not asked_for:
                 continue
-            if has_credential_name(shown) and not (self.names_exactly(name) or self._leads_to_included(name)):
+            if has_credential_name(shown) and not asked_for:
                 folder.credentials.append(shown)
             elif is_folder and _is_environment(path) and not self.names_exactly(name):
                 folder.environments.append(shown)

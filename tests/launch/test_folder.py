@@ -51,6 +51,8 @@ def test_gitignore_counts_outside_a_repository_and_flags_overrule_it(tmp_path):
     write(tmp_path, {".gitignore": "data/\n", "a.py": "", "b.md": "", "data/big": "", "data/small": ""})
     assert shipped(tmp_path) == [".gitignore", "a.py", "b.md"]
     assert shipped(tmp_path, exclude=["*.md", ".*"], include=["./data/small"]) == ["a.py", "data/small"]
+    assert shipped(tmp_path, exclude=["*"], include=["a.py"]) == ["a.py"]
+    assert shipped(tmp_path, exclude=["big", ".*", "*.*"], include=["data/"]) == ["data/small"]
 
 
 def test_a_folder_that_its_repository_ignores_is_still_shipped(tmp_path):
@@ -62,7 +64,7 @@ def test_credentials_and_environments_are_left_out_and_named(tmp_path):
     credentials = {".env": "", ".ssh/config": "", "a/ID_RSA": "", "a/key.json": repr(PRIVATE_KEY), "b.pem": PRIVATE_KEY}
     others = {".env.example": "", "ca.pem": "-----BEGIN CERTIFICATE-----", "token.py": ""}
     write(tmp_path, credentials | others | {"env/pyvenv.cfg": "", "__pycache__/a.pyc": "", ".git/HEAD": ""})
-    folder = read_folder(tmp_path, include=["*.json", "a/"])
+    folder = read_folder(tmp_path, include=["*.json", "a/", "*env/notes"])
     assert [entry.name for entry in folder.files] == list(others)
     assert (folder.credentials, folder.environments) == ([".env", ".ssh/", "a/ID_RSA", "a/key.json", "b.pem"], ["env/"])
     assert shipped(tmp_path, include=[".env", "b.pem"]) == sorted([".env", "b.pem", *others])

@@ -7,7 +7,7 @@ import signal
 import pytest
 import yaml
 
-from shunter.cli.jobs import uploading
+from shunter.cli.jobs import following, uploading
 from shunter.cli.launch.archive import MAX_ARCHIVE_BYTES
 from shunter.controller.api.well_known import QUEUE_LABEL
 from shunter.informers.resources import SECRETS, Resource
@@ -154,6 +154,14 @@ def test_a_launch_that_is_interrupted_leaves_nothing(user, tmp_path, monkeypatch
     monkeypatch.setattr(uploading, "store_part", interrupted)
     assert user.launch(write(tmp_path, TWO_PARTS), "a.py").exit_code == 130
     wait_for(lambda: not (user.namespace.objects("TrainJob") or folder_secrets(user.namespace)), "all to go")
+
+
+def test_ctrl_c_while_following_leaves_the_job_running(user, tmp_path, monkeypatch):
+    monkeypatch.setattr(following._Narrator, "__call__", lambda *_: signal.raise_signal(signal.SIGINT))
+    result = user.launch(write(tmp_path, {"a.py": ""}), "--name=a", "a.py")
+    assert (result.exit_code, "Stop it: shunter delete trainjob/a" in result.stderr) == (130, True), result.stderr
+    assert "deletionTimestamp" not in user.namespace.get("TrainJob", "a")["metadata"]
+    assert len(folder_secrets(user.namespace)) == 1
 
 
 def test_the_printed_manifest_of_the_largest_folder_works_later(user, tmp_path):
