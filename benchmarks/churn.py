@@ -56,7 +56,7 @@ async def come_and_go(stage, namespace, subject):
 
     await client.send(Request("DELETE", NAMESPACES.path(None, namespace)))
     for each in (resource, SERVICES, CONFIG_MAPS):
-        await client.send(Request("DELETE", each.path(namespace)))
+        await client.send(Request("DELETE", each.path(namespace), timeout=PATIENCE_SECONDS))
     finalized = await client.get(NAMESPACES, None, namespace) | {"spec": {"finalizers": []}}
     await client.replace(NAMESPACES, None, namespace, finalized, subresource="finalize")
 

@@ -39,8 +39,10 @@ def serve(flags: Flags, webhook_flags: list[str]) -> None:
         log.warning("flags_ignored", flags=webhook_flags, why="Shunter has no webhooks")
 
     # The caches are large and hold no cycles; the default thresholds would walk them again and again.
+    # The last threshold stays low, or cycles that outlive two collections would pile up for some 20,000 jobs. Python
+    # still makes a full collection only once the oldest generation has grown by a quarter.
     gc.freeze()
-    gc.set_threshold(20_000, 20, 20)
+    gc.set_threshold(20_000, 20, 1)
     fatal: BaseException | None = None
     try:
         anyio.run(_serve, flags, backend_options={"use_uvloop": True})

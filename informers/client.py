@@ -167,9 +167,10 @@ class ApiClient:
             else:
                 if response.status < 300:
                     return response.body
-                failure = error_from_reply(response.status, response.body, response.retry_after)
                 if response.retry_after is None or not (response.status == 429 or response.status >= 500):
-                    raise failure
+                    # In a local variable, the error would form a cycle that keeps every caller's frame in memory.
+                    raise error_from_reply(response.status, response.body, response.retry_after)
+                failure = error_from_reply(response.status, response.body, response.retry_after)
                 pause = max(response.retry_after, _MIN_RETRY_SECONDS)
 
             now = anyio.current_time()

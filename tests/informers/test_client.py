@@ -1,5 +1,6 @@
 import asyncio
 import json
+import weakref
 from unittest.mock import Mock
 
 import anyio
@@ -169,3 +170,13 @@ async def test_a_refused_stream_raises_instead_of_giving_its_body():
     with pytest.raises(errors.NotFoundError):
         async with ApiClient(FakeCluster().transport()).stream(Request("GET", PODS.path("default", "a", "log"))):
             pytest.fail("the stream opened")
+
+
+@on_virtual_time
+async def test_a_refusal_is_freed_without_the_garbage_collector():
+    try:
+        await ApiClient(Script(Response(403, b""))).create(PODS, "default", {})
+    except errors.ForbiddenError as error:
+        refusal = weakref.ref(error)
+
+    assert refusal() is None
