@@ -141,6 +141,9 @@ def render(
 
     jobs = [(each.manifest, each.job) for each in reviews if each.job]
     if not jobs:
+        # A warning may tell why, such as that kubectl ignores the rest of a file.
+        for finding in (finding for each in reviews for finding in each.findings):
+            click.echo(str(finding), err=True)
         raise click.ClickException("the files hold no job")
     for manifest, job in jobs:
         if job.blocked_reason:

@@ -19,9 +19,10 @@ def collision_errors(pod: RolePod) -> Iterator[Problem]:
         if refusal not in own:
             path = next((path for path in refusal.paths if _has(pod.written, path)), refusal.paths[0])
             yield pod.locate(Problem(path, f"with what the operator adds, {_REFUSED}: {refusal.message}"))
+    replaced = {volume["name"] for _, volume in _replaced_volumes(pod)}
     for path, container in containers_by_path(pod.written["spec"]).items():
         for index, device in enumerate(container.get("volumeDevices", ())):
-            if any(volume["name"] == device["name"] for _, volume in _replaced_volumes(pod)):
+            if device["name"] in replaced:
                 message = f"with what the operator adds, {_REFUSED}: {device['name']} is the operator's; rename yours"
                 yield pod.locate(Problem(f"{path}.volumeDevices[{index}]", message))
 
@@ -49,7 +50,7 @@ def replacement_warnings(pod: RolePod) -> Iterator[Problem]:
                 )
             continue
         for index, mount in enumerate(container.get("volumeMounts", ())):
-            if mount not in created[path]["volumeMounts"]:
+            if mount != created[path]["volumeMounts"][index]:
                 message = f"the operator mounts a volume of its own at {mount['mountPath']} instead; move yours"
                 yield pod.locate(Problem(f"{path}.volumeMounts[{index}]", message))
 

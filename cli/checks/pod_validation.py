@@ -11,6 +11,8 @@ from shunter.controller.api.values import JsonObject, suggestion
 
 _STANDARD_RESOURCES = ("cpu", "memory", "ephemeral-storage")
 _MAX_SEARCH_DOMAINS, _MAX_SEARCH_CHARACTERS = 32, 2048
+_MOST_CANDIDATES = 30
+"""For a suggestion, whose cost grows with the mounts times the volumes."""
 _LINUX_ONLY = {"allowPrivilegeEscalation", "capabilities", "readOnlyRootFilesystem", "runAsUser", "seccompProfile"}
 
 
@@ -83,7 +85,8 @@ def _mount_refusals(container: JsonObject, volume_names: set[str], path: str) ->
     yield from _repeats(places, "two volumes are mounted at {}; move yours")
     for mount_path, name in _values(mounts, "name"):
         if name not in volume_names:
-            yield Refusal((f"{mount_path}.name",), f"it has no volume named {name!r}{suggestion(name, volume_names)}")
+            hint = suggestion(name, volume_names) if len(volume_names) <= _MOST_CANDIDATES else ""
+            yield Refusal((f"{mount_path}.name",), f"it has no volume named {name!r}{hint}")
 
 
 def _resource_refusals(resources: JsonObject, path: str) -> Iterator[Refusal]:

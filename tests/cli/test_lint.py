@@ -240,8 +240,10 @@ def test_any_value_in_any_field_is_judged_without_a_crash(data, value):
     assert "Checked" in lint("-", text=dump_yaml([runtime(), damaged, trainjob()])).stdout
 
 
-def test_users_manifests_have_no_errors(shared_manifests):
-    assert " 0 errors" in lint(shared_manifests).stdout
+def test_users_manifests_get_no_false_alarm(shared_manifests):
+    *found, summary = lint(shared_manifests).stdout.splitlines()
+    assert " 0 errors" in summary
+    assert [line for line in found if "64 MiB of /dev/shm" not in line] == []
 
 
 def _examples():

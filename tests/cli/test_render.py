@@ -78,6 +78,13 @@ def test_nothing_is_printed_unless_everything_can_be(bodies, words):
     assert words in result.stderr
 
 
+def test_a_job_that_kubectl_would_not_read_is_accounted_for():
+    text = dump_yaml([runtime(), trainjob()]).replace("\n", "\r")
+    result = CliRunner().invoke(main, ["render", "-"], input=text.encode())
+    assert (result.exit_code, result.stdout) == (1, "")
+    assert "kubectl ignores what follows" in result.stderr
+
+
 def test_api_server_accepts_what_is_rendered_for_every_kind(manual_namespace):
     # A launcher's pod needs its service account to exist.
     manual_namespace.kubectl("create", "serviceaccount", "job-launcher")
