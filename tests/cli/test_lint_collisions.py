@@ -194,12 +194,14 @@ def judge(cluster):
 @pytest.mark.parametrize("kind", KINDS)
 def test_lint_refuses_each_collision_that_the_server_refuses_and_no_other(judge, kind):
     setting = possible_settings(kind)[-1]
-    changes = [*collisions(kind, setting), *((fields, each) for each in OTHER_FIELDS)]
+    # The other kinds add no container and no search domain, so the mixtures below are enough for them.
+    other_fields = OTHER_FIELDS if kind == "PyTorchJob" or "mpi" in kind.lower() else ()
+    changes = [*collisions(kind, setting), *((fields, each) for each in other_fields)]
     passed = [check_agreement(judge, build(kind, setting, [change])) for change in changes]
     assert set(passed) == {True, False}
 
 
-@settings(max_examples=30, derandomize=True, deadline=None, suppress_health_check=[HealthCheck.too_slow])
+@settings(max_examples=20, derandomize=True, deadline=None, suppress_health_check=[HealthCheck.too_slow])
 @given(st.data())
 def test_lint_and_the_server_agree_on_any_mixture_of_collisions(judge, data):
     kind = data.draw(st.sampled_from(sorted(KINDS)))

@@ -79,7 +79,7 @@ def test_nothing_is_printed_unless_everything_can_be(bodies, words):
 
 
 def test_a_job_that_kubectl_would_not_read_is_accounted_for():
-    text = dump_yaml([runtime(), trainjob()]).replace("\n", "\r")
+    text = dump_yaml([runtime(), trainjob()]).removeprefix("---\n").replace("\n", "\r")
     result = CliRunner().invoke(main, ["render", "-"], input=text.encode())
     assert (result.exit_code, result.stdout) == (1, "")
     assert "kubectl ignores what follows" in result.stderr
