@@ -24,11 +24,10 @@ class Entrypoint(NamedTuple):
 def entrypoint(command: Sequence[str], folder: Folder, *, torchrun: bool) -> Entrypoint:
     first, *arguments = command
     if first == "-m" and arguments:
-        # Without the dashes, torchrun would take an argument such as --log for an abbreviation of its own flags.
-        return Entrypoint(["torchrun", "-m", "--"] if torchrun else ["python3", "-m"], arguments)
+        return _python(["-m"], arguments, torchrun=torchrun)
     if first.endswith(".py"):
         script = _shipped(first, folder)
-        return Entrypoint(["torchrun" if torchrun else "python3", "--"], [script.name if script else first, *arguments])
+        return _python([], [script.name if script else first, *arguments], torchrun=torchrun)
     if not first or first.startswith("-"):
         raise CommandError(f"{first!r} is not a script or a command; flags of launch go before the --")
     is_path = "/" in first or first.endswith(".sh") or (folder.root / first).is_file()
@@ -37,6 +36,14 @@ def entrypoint(command: Sequence[str], folder: Folder, *, torchrun: bool) -> Ent
     if not program.mode & stat.S_IXUSR:
         raise CommandError(f"{first} is not executable; use chmod +x, or name its interpreter, as in: bash {first}")
     return Entrypoint([], [f"./{program.name}", *arguments])
+
+
+def _python(flags: list[str], words: list[str], *, torchrun: bool) -> Entrypoint:
+    if not torchrun:
+        return Entrypoint(["python3", *(flags or ["--"])], words)
+    # Without the dashes, torchrun would take an argument such as --log for an abbreviation of its own flags.
+    # It also reads each word as a template, in which it would halve `$$` and fill in `$local_rank`.
+    return Entrypoint(["torchrun", *flags, "--"], [word.replace("$", "$$") for word in words])
 
 
 def _shipped(word: str, folder: Folder) -> Entry | None:

@@ -43,7 +43,7 @@ def test_the_folder_is_unpacked_for_a_user_who_is_not_root_on_a_read_only_root(b
     template = built_in.with_python(pod_templates(runtime)["node"])
     template["spec"]["containers"][0]["securityContext"] = {"readOnlyRootFilesystem": True}
     namespace.create(runtime)
-    checks = "assert (os.getuid(), os.path.getsize('weights'), sys.argv[3]) == (1000, 1_500_000, '$(HOME) $$')"
+    checks = "print('found', os.getuid(), os.path.getsize('weights'), sys.argv[3])"
     write(tmp_path, {"train.py": f"{TRAINING}\n{checks}", "weights": random.Random(0).randbytes(1_500_000)})
 
     flags = ["--kubeconfig", built_in.kubeconfig, "-n", namespace, "--nodes=2", "--run-as-user=1000", "--timeout=4m"]
@@ -51,3 +51,4 @@ def test_the_folder_is_unpacked_for_a_user_who_is_not_root_on_a_read_only_root(b
     run = subprocess.run(command, cwd=tmp_path, capture_output=True, text=True)
 
     assert (run.returncode, run.stdout.count("weight 1.00")) == (0, 2), run.stdout + run.stderr
+    assert run.stdout.count("found 1000 1500000 $(HOME) $$\n") == 2, run.stdout

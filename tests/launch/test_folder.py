@@ -139,6 +139,8 @@ def code(tmp_path):
     ("given", "torchrun", "expected"),
     [
         ("./src/train.py --n 1", True, "torchrun -- src/train.py --n 1"),
+        ("src/train.py $local_rank", True, "torchrun -- src/train.py $$local_rank"),
+        ("-m src.train $a", False, "python3 -m src.train $a"),
         ("{root}/src/train.py", False, "python3 -- src/train.py"),
         ("/opt/in_image.py", True, "torchrun -- /opt/in_image.py"),
         ("-m src.train", True, "torchrun -m -- src.train"),
