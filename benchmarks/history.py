@@ -10,6 +10,7 @@ from pathlib import Path
 
 import aiohttp
 import anyio
+from structlog.testing import capture_logs
 
 from benchmarks.scaling import SUBJECTS, all_jobs_reach
 from benchmarks.stage import NAMESPACE, PATIENCE_SECONDS, cpu_seconds, fresh_stage, mebibytes
@@ -84,15 +85,16 @@ async def store_finished_jobs(stage, subject, number):
     with shunter(stage.plane) as process:
         originals = await one_finished_job(stage, subject)
         idle = mebibytes(process)
+    resource, job = originals[-1]
     # A running API server would also keep each of these writes as an event, for watches to replay.
     stage.plane.stop_api_server()
     etcd.put_all(stage.plane.etcd, copies(originals, number - 1))
     stage.plane.start_api_server()
-    resource, job = originals[-1]
-    with anyio.fail_after(PATIENCE_SECONDS):
+    # The stage's own watch would complain of that restart in the midst of the results.
+    with capture_logs(), anyio.fail_after(PATIENCE_SECONDS):
         while not await has_filled_its_cache(stage, resource):  # noqa: ASYNC110
             await anyio.sleep(1)
-    await stage.quiet()
+        await stage.quiet()
     return idle, len(json.dumps(job, separators=(",", ":")))
 
 

@@ -28,7 +28,7 @@ class FinishedJob(Document):
             object.__setattr__(self, name, value)
 
     @property
-    def body(self) -> JsonObject:  # type: ignore[override]
+    def body(self) -> JsonObject:
         return _decompress(self._compressed)
 
 

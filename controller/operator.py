@@ -108,7 +108,10 @@ class Operator:
         self.agents = AgentRegistry(self._enqueue_after, self._may_write, now)
         self._usage = UsageMeter(caches, self._may_write, now)
         metrics.registry.register(self._usage.collector)
-        self._expiry = Expiry(config, caches, [metrics, self._usage.collector], self._keep_only_jobs)
+        job_resources = {kind.resource for kind in config.kinds}
+        self._expiry = Expiry(
+            caches, job_resources, config.namespaces, [metrics, self._usage.collector], self._keep_only_jobs
+        )
         self._handlers = Handlers(
             self.queue, caches, self._trackers, self.agents, self._recorder, self._finalizers, metrics, self._usage, now
         )

@@ -5,9 +5,8 @@ from typing import Protocol
 
 import anyio
 
-from shunter.controller.config import OperatorConfig
 from shunter.controller.sync.caches import Caches
-from shunter.informers.resources import NAMESPACES
+from shunter.informers.resources import NAMESPACES, Resource
 
 SWEEP_SECONDS = 60
 SERIES_LINGER_SECONDS = 600
@@ -25,13 +24,15 @@ class Expiry:
 
     def __init__(
         self,
-        config: OperatorConfig,
         caches: Caches,
+        job_resources: Collection[Resource],
+        watched_namespaces: Collection[str],
         series: Sequence[SeriesByNamespace],
         keep_only_jobs: Callable[[Collection[str]], None],
     ) -> None:
         """`keep_only_jobs` gets the UIDs of the jobs that exist."""
-        self._config, self._caches, self._series, self._keep_only_jobs = config, caches, series, keep_only_jobs
+        self._caches, self._job_resources, self._watched_namespaces = caches, job_resources, watched_namespaces
+        self._series, self._keep_only_jobs = series, keep_only_jobs
         self._gone_since: dict[str, float] = {}
 
     async def run(self) -> None:
@@ -40,12 +41,11 @@ class Expiry:
             self._sweep(anyio.current_time())
 
     def _sweep(self, moment: float) -> None:
-        resources = {kind.resource for kind in self._config.kinds}
-        jobs = [job for each in self._caches.informers() if each.resource in resources for job in each.store]
+        jobs = [job for each in self._caches.informers() if each.resource in self._job_resources for job in each.store]
         self._keep_only_jobs({job.uid for job in jobs})
 
         # An install that may not read namespaces knows of them only through its flags and its jobs.
-        known = {*self._config.namespaces, *(job.namespace for job in jobs)}
+        known = {*self._watched_namespaces, *(job.namespace for job in jobs)}
         labelled = {name for series in self._series for name in series.namespaces()}
         gone = (name for name in labelled - known if self._caches.job(NAMESPACES, "", name) is None)
         self._gone_since = {name: self._gone_since.get(name, moment) for name in gone}
