@@ -120,4 +120,4 @@ def test_every_command_knows_v2beta1(operated):
     [listed] = [each for each in json.loads(shunter.output("list", "-o", "json")) if each["name"] == "known"]
     assert (listed["state"], listed["pods"], listed["readyPods"]) == ("Failed", 2, 1)
     assert {"no hosts", "idle"} <= {line.split("] ")[-1] for line in shunter.output("logs", "known").splitlines()}
-    assert "allow more retries with backoffLimit" in " ".join(shunter.output("why", "known").split())
+    assert "raise spec.runPolicy.backoffLimit above 0" in " ".join(shunter.output("why", "known").split())
