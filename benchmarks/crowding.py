@@ -77,9 +77,13 @@ async def slow_logs(stage, jobs=300):
     container = {"name": "pytorch", "image": "x", "imageID": "", "ready": False, "restartCount": 0}
     failed = {"status": {"phase": "Failed", "containerStatuses": [container | {"state": {"terminated": long_log}}]}}
 
+    # More at once would only fill the API server's two cores with this benchmark's own requests.
+    kubelets = anyio.Semaphore(16)
+
     async def crash(manifest):
         name = manifest[1]["metadata"]["name"] + "-worker-0"
-        await stage.client.patch(PODS, CROWD, name, failed, patch_type=PatchType.MERGE, subresource="status")
+        async with kubelets:
+            await stage.client.patch(PODS, CROWD, name, failed, patch_type=PatchType.MERGE, subresource="status")
 
     def replaced():
         return all(stage.seen_by_owner[job["metadata"]["name"]] == 3 for _, job in manifests)
@@ -95,6 +99,7 @@ async def slow_logs(stage, jobs=300):
         stage.plane.api.create(NODES, None, {"metadata": {"name": "slow"}, "status": status})
         await submit_crowd(stage, manifests)
         await stage.until(lambda: stage.pods_seen == 2 * jobs)
+        await stage.set_phase([pod.name for pod in stage.pods], "pytorch", "Running", CROWD)
         await stage.quiet()
         row = f"{jobs} jobs lose a pod whose log hangs: the slowest new job elsewhere (s)"
         figures, started = {row: ""}, time.perf_counter()

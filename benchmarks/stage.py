@@ -59,7 +59,7 @@ class Stage:
                 await self._changed.wait()
 
     async def submit(self, manifests):
-        """Post them, 16 at a time."""
+        """Post them, as many at a time as the operator would."""
 
         async def post(manifest):
             resource, body = manifest

@@ -1,6 +1,6 @@
 """The plan: from a snapshot of one job to its next status and the writes that follow from it."""
 
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 from dataclasses import replace as evolve
 from typing import Any
@@ -31,7 +31,7 @@ from shunter.controller.planning.pod_phases import ReplicaPhase
 from shunter.controller.planning.recovery import until_group_deadline
 from shunter.controller.planning.replicas import ReplicaStates, replica_states
 from shunter.controller.planning.restart_strategies import strategy_of
-from shunter.controller.planning.snapshot import LiveRead, ReadFormerOwner, ReadNodeLost, Snapshot
+from shunter.controller.planning.snapshot import LiveRead, ReadFormerOwner, ReadNodeLost, ReadPodLog, Snapshot
 from shunter.controller.planning.storage_evictions import eviction_reads, with_evictions
 from shunter.controller.planning.take_over import (
     inherited_failure,
@@ -100,9 +100,14 @@ def plan_job(snapshot: Snapshot) -> Plan:
     expired = is_over(timeouts.until_ttl(snapshot, state))
     delete_job = expired and job.ttl_deletes_job
     deletes = () if delete_job else plan_deletes(snapshot, replicas, state, expired=expired)
+    reads = tuple(_live_reads(snapshot, replicas, state))
+    starts_unrecorded = creates and _can_start_unrecorded(snapshot, state)
+    can_wait = starts_unrecorded or (
+        _is_about_to_change(snapshot, reads, creates) and _is_no_news(snapshot, state, status)
+    )
     return Plan(
-        live_reads=(*ownership, *evictions, *_live_reads(snapshot, replicas, state)),
-        status=None if creates and not deletes and _can_start_unrecorded(snapshot, state) else status,
+        live_reads=(*ownership, *evictions, *reads),
+        status=None if can_wait and not deletes else status,
         accounted_pods=_accounted_pods(snapshot, replicas, state),
         directives=plan_directives(snapshot, replicas, state),
         delete_job=delete_job,
@@ -123,6 +128,18 @@ def _can_start_unrecorded(snapshot: Snapshot, state: JobState) -> bool:
         return False  # A job that has pods inherits only what its ledger holds.
     has_outcome = state.ledger.incidents or any(record.succeeded for record in state.ledger.groups.values())
     return not (snapshot.has_status or snapshot.state.ledger.phase or snapshot.last_create or has_outcome)
+
+
+def _is_about_to_change(snapshot: Snapshot, reads: Sequence[LiveRead[Any]], creates: Sequence[Batch]) -> bool:
+    """Another sync follows within seconds of asking for a log, and of the first try at replacing pods."""
+    awaits_log = any(isinstance(read, ReadPodLog) and read not in snapshot.live_results for read in reads)
+    replaces_pods = bool(creates) and snapshot.state.ledger.phase is Phase.RESTARTING
+    return awaits_log or (replaces_pods and not snapshot.last_create)
+
+
+def _is_no_news(snapshot: Snapshot, state: JobState, status: StatusUpdate) -> bool:
+    """A status write costs the API server more than a pod does, and this one would only bring the counts up to date."""
+    return state == snapshot.state and status.state.ledger.has_run == state.ledger.has_run and not status.events
 
 
 def _last_refusal(snapshot: Snapshot) -> Waiting | None:

@@ -100,6 +100,22 @@ async def test_300_jobs_with_slow_logs_are_replaced_in_seconds_and_cost_another_
     assert sum(pod["status"]["phase"] == "Pending" for pod in cluster.pods()) == 306
 
 
+@pytest.mark.parametrize("fields", [{"restart_policy": "ExitCode"}, GANG], ids=["pod", "job"])
+async def test_a_crash_costs_one_status_write_before_the_new_pod_and_one_after(cluster, controller, fields):
+    cluster.create(pytorch_job(workers=0, **fields))
+    await controller.settle()
+    cluster.start_pods("mnist")
+    await controller.settle()
+    before = cluster.count_requests("write", "pytorchjobs/status")
+    spoil(cluster, Fault(delay=1), ["default"], "get", "pods/log")
+
+    cluster.finish_pod(MASTER, 137, log=TRACEBACK * 100)
+    await controller.advance(3)
+
+    assert cluster.pod(MASTER)["status"]["phase"] == "Pending"
+    assert cluster.count_requests("write", "pytorchjobs/status") - before == 2
+
+
 @pytest.mark.parametrize("jobs", [10, 100])
 async def test_slow_pods_of_any_number_of_jobs_share_a_few_lists_of_events(cluster, controller, jobs):
     for number in range(jobs):

@@ -64,7 +64,8 @@ def test_no_pod_is_deleted_twice_or_before_the_status_accounts_for_it(plans):
 def test_planning_again_from_the_stored_result_counts_nothing_again(plans):
     for seed, snapshot, plan in plans:
         first = plan.status.state.ledger
-        second = plan_job(answered(replace(snapshot, state=plan.status.state))).status.state.ledger
+        update = plan_job(answered(replace(snapshot, state=plan.status.state))).status
+        second = update.state.ledger if update else first
         assert (second.retries, second.disruptions, second.restarts) == (
             first.retries,
             first.disruptions,

@@ -85,7 +85,6 @@ def test_a_crash_is_counted_and_its_pod_deleted_and_the_next_plan_replaces_it():
     )
 
     assert plan_of([pod(index=1)], state, deleted_pods={"uid-0": crashed(137)}) == Plan(
-        status=StatusUpdate(evolve(state, ledger=replace(state.ledger, waiting=None)), counts(live=1, running=1)),
         accounted_pods=frozenset({"uid-0"}),
         creates=((CreatePod(FIRST, PodRevision(generation=1)),),),
     )
