@@ -6,17 +6,17 @@ import secrets
 import time
 import uuid
 from contextlib import suppress
-from pathlib import Path
 
 import aiohttp
 import anyio
 from structlog.testing import capture_logs
 
 from benchmarks.scaling import SUBJECTS, all_jobs_reach
-from benchmarks.stage import NAMESPACE, PATIENCE_SECONDS, cpu_seconds, fresh_stage, mebibytes
+from benchmarks.stage import NAMESPACE, PATIENCE_SECONDS, cpu_seconds, fresh_stage, mebibytes, peak_mebibytes
 from benchmarks.subjects import PYTORCH, TRAIN_JOB, shunter
 from benchmarks.tables import print_table, progress
 from shunter.informers.errors import ApiError
+from shunter.informers.paging import ListQuery, read_list
 from shunter.informers.resources import CONFIG_MAPS, SERVICES
 from shunter.informers.transport import Request, TransportError
 from shunter.sandbox.processes import Process
@@ -108,12 +108,6 @@ async def has_filled_its_cache(stage, resource):
         return False
 
 
-def peak_mebibytes(process):
-    """Return 0 for a process that is exiting."""
-    found = re.search(r"VmHWM:\s*(\d+) kB", Path(f"/proc/{process.pid}/status").read_text())
-    return int(found[1]) / 1024 if found else 0
-
-
 def command(stage, *arguments):
     line = [SHUNTER, *arguments, f"--kubeconfig={stage.plane.kubeconfig}"]
     return Process(arguments[0], line, stage.plane.folder / f"{arguments[0]}.log")
@@ -123,7 +117,7 @@ async def cost_of_command(stage, *arguments, prints):
     started, peak = time.perf_counter(), 0
     with command(stage, *arguments) as running, anyio.fail_after(PATIENCE_SECONDS):
         while running.exit_code is None:
-            with suppress(OSError):  # It has just exited.
+            with suppress(OSError, TypeError):  # It has just exited, and has no memory left to tell of.
                 peak = max(peak, peak_mebibytes(running))
             await anyio.sleep(0.01)
     if prints not in running.log.read_text():
@@ -146,10 +140,18 @@ async def cost_of_the_page(stage):
         }
 
 
+async def time_to_read(stage, subject):
+    """No consistent list can be quicker than this, whatever is done with the objects."""
+    [(resource, _)], started = subject.manifests(ORIGINAL, 2), time.perf_counter()
+    await read_list(stage.client.send, ListQuery(resource), lambda raw: None)
+    return time.perf_counter() - started
+
+
 async def among_finished_jobs(subject, number):
     async with fresh_stage() as stage:
         idle, size = await store_finished_jobs(stage, subject, number)
         figures = {"one job as it is stored (KB)": size / 1000}
+        figures["a client that only reads the jobs' pages (s)"] = await time_to_read(stage, subject)
         writes, started = await stage.writes(), time.perf_counter()
         with shunter(stage.plane) as process:
             figures["ready after a restart (s)"] = time.perf_counter() - started

@@ -23,7 +23,7 @@ class FinishedJob(Document):
 
     def __init__(self, job: Document, phase: str | None) -> None:
         identity = {name: getattr(job, name) for name in ("namespace", "name", "uid", "resource_version")}
-        compressed = zlib.compress(msgspec.json.encode(job.body), level=1)
+        compressed = zlib.compress(msgspec.json.encode(job.body))
         for name, value in (identity | {"_compressed": compressed, "phase": phase}).items():
             object.__setattr__(self, name, value)
 

@@ -41,17 +41,18 @@ class Listing:
                 await (self._redraw(watcher, table) if redraws else self._print_changes(watcher, table))
             return
 
-        views = await _views(session, namespace, listed)
+        jobs = _jobs_in(listed)
+        views = await ViewReader(session.client, namespace).each_view(jobs)
         if self.output in ("json", "yaml"):
             print_data([view.as_data() for view in views], self.output)
-        elif views:
+        elif jobs:
             self._print(views, table, header=self.header)
         else:
             self.remark_on_no_jobs(session)
 
     async def views(self, session: Session) -> list[JobView]:
         namespace = self.namespace(session)
-        return await _views(session, namespace, await self._list(session, namespace))
+        return await ViewReader(session.client, namespace).views(_jobs_in(await self._list(session, namespace)))
 
     def namespace(self, session: Session) -> str | None:
         return None if self.everywhere else session.namespace
@@ -73,14 +74,15 @@ class Listing:
             remark(f"Not shown, for lack of permission: {kind_names(listed.forbidden)}")
         return listed
 
-    def _print(self, views: Sequence[JobView], table: Table, *, header: bool) -> None:
+    def _print(self, views: Iterable[JobView], table: Table, *, header: bool) -> None:
         if self.output in (None, "wide"):
             for line in table.each_line(views, header=header):
                 console().print(line)
-        for view in views:
-            if self.output == "name":
+        elif self.output == "name":
+            for view in views:
                 say(view.found.reference)
-            elif self.output in ("json", "yaml"):
+        else:
+            for view in views:
                 print_data(view.as_data(), self.output)
 
     async def _redraw(self, watcher: JobWatcher, table: Table) -> None:
@@ -105,9 +107,8 @@ class Listing:
             await watcher.next_change()
 
 
-async def _views(session: Session, namespace: str | None, listed: KindResults[list[Document]]) -> list[JobView]:
-    jobs = _in_order(FoundJob(kind, job) for kind, documents in listed.answers.items() for job in documents)
-    return await ViewReader(session.client, namespace).views(jobs)
+def _jobs_in(listed: KindResults[list[Document]]) -> list[FoundJob]:
+    return _in_order(FoundJob(kind, job) for kind, documents in listed.answers.items() for job in documents)
 
 
 def _has_news(before: JobView, after: JobView) -> bool:

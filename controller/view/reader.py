@@ -1,6 +1,6 @@
 """Fetching what a view needs besides the job itself, as far as the user's rights go."""
 
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from datetime import UTC, datetime
 from functools import lru_cache, partial
@@ -67,11 +67,19 @@ class ViewReader:
         self._views: dict[str, JobView] = {}
 
     async def views(self, jobs: Sequence[FoundJob]) -> list[JobView]:
+        return await self.views_with(jobs, await self._list_pods(jobs))
+
+    async def each_view(self, jobs: Sequence[FoundJob]) -> Iterator[JobView]:
+        """Make each view only when it is due, and keep none, so that one pass over many jobs takes little memory."""
+        pods_of, inputs, now = await self._list_pods(jobs), await self._gather(jobs), datetime.now(UTC)
+        return (JobView.of(each.found, each.describe(), pods_of(each.found), now) for each in inputs)
+
+    async def _list_pods(self, jobs: Sequence[FoundJob]) -> Callable[[FoundJob], Sequence[Pod] | None]:
         kinds = list(dict.fromkeys(found.kind for found in jobs))
         name = jobs[0].name if len(jobs) == 1 else None
         lists = await concurrently(kinds, lambda kind: self._owned(PODS, pod_selector(kind, name), decode_pod))
         pods = {uid: owned for by_owner in lists for uid, owned in by_owner.items()}
-        return await self.views_with(jobs, lambda found: None if PODS in self._forbidden else pods.get(found.uid, []))
+        return lambda found: None if PODS in self._forbidden else pods.get(found.uid, [])
 
     async def views_with(
         self, jobs: Sequence[FoundJob], pods_of: Callable[[FoundJob], Sequence[Pod] | None]
