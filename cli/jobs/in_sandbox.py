@@ -24,7 +24,7 @@ from shunter.controller.api.description import Job
 from shunter.controller.api.options import Options
 from shunter.controller.api.quantity import pod_requests
 from shunter.controller.planning.waiting import EXPECTED_REASONS
-from shunter.controller.view.job import FoundJob, JobView
+from shunter.controller.view.job import JobView
 from shunter.controller.view.job_report import JobReport
 from shunter.sandbox.control_plane import ControlPlane
 from shunter.sandbox.node.capabilities import CAPACITY, ignored_settings
@@ -41,16 +41,9 @@ _HEALTH_CHECK_SECONDS = 0.5
 
 
 def run_in_sandbox(
-    manifests: Sequence[Manifest],
-    *,
-    ignore_devices: bool = False,
-    timeout: float | None = None,
-    create: Callable[[Session], Awaitable[Sequence[FoundJob]]] | None = None,
+    manifests: Sequence[Manifest], *, ignore_devices: bool = False, timeout: float | None = None
 ) -> ExitCode:
-    """Check the manifests, apply them in a new sandbox, and follow their jobs to the end.
-
-    `create` takes the place of applying them, and returns the jobs to follow.
-    """
+    """Check the manifests, apply them in a new sandbox, and follow their jobs to the end."""
     runtimes = missing_runtimes(manifests)
     reviews = lint([*runtimes, *manifests], OPTIONS)
     _check_limits(reviews, ignore_devices)
@@ -58,7 +51,7 @@ def run_in_sandbox(
     async def work(session: Session) -> ExitCode:
         session = replace(session, lasting=False)
         await submit(session, runtimes, aside=True)
-        jobs = await (create(session) if create else submit(session, manifests, aside=True))
+        jobs = await submit(session, manifests, aside=True)
         impatience, latest = _Impatience(ignore_devices), dict[str, JobView]()
 
         def observe(view: JobView) -> None:

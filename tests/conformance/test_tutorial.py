@@ -55,9 +55,7 @@ def test_the_run_survives_a_lost_node(built_in, namespace, spare_node, monkeypat
     wait_for(resumed, "every rank to resume from the checkpoint", PATIENCE_SECONDS)
     wait_for(lambda: status()["usage"]["bucket"] == "training", "a new step", PATIENCE_SECONDS)
 
-    explanation = follow("Lose a node", namespace)
-    print(explanation)
-    assert spare_node.name in explanation
+    assert f"node {spare_node.name}) was disrupted (NodeLost)" in follow("Lose a node", namespace)
     assert (status()["restarts"], status().get("retries")) == ({"Disruption": 1}, None)
 
     follow("Clean up", namespace)
