@@ -59,7 +59,7 @@ class Finding:
 
 @dataclass(slots=True)
 class Review:
-    """One manifest of one of our kinds."""
+    """One manifest of one of our kinds, or of another kind if something is wrong with its text."""
 
     manifest: Manifest
     stored: JsonObject | None = None
@@ -181,7 +181,8 @@ def _admit(manifest: Manifest, namespace: str) -> Review | None:
     found = Review(manifest)
     if (manifest.api_version, manifest.kind) not in _definitions():
         found.report("error", _misnamed(manifest))
-        return found if found.findings else None
+        # Text that kubectl drops may be a whole job, whatever the kind of the object before it.
+        return found if found.findings or manifest.remarks else None
     schema, namespaced = _definitions()[manifest.api_version, manifest.kind]
     # A status in a file, as `kubectl get` writes it, is dropped on creation.
     body = deep_copy({key: value for key, value in manifest.body.items() if key != "status"})

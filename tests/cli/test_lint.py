@@ -185,6 +185,15 @@ def test_text_that_kubectl_drops_in_silence_gets_a_warning_which_fails_only_with
     assert (lint("-", text=text).exit_code, lint("--strict", "-", text=text).exit_code) == (0, 1)
 
 
+@pytest.mark.parametrize(("separator", "newline"), [("...", "\n"), ("---", "\r")])
+def test_job_that_kubectl_drops_after_an_object_of_another_kind_gets_a_warning(separator, newline):
+    claim = "apiVersion: v1\nkind: PersistentVolumeClaim\nmetadata: {name: data}\n"
+    text = f"{claim}{separator}\n" + dump_yaml([pytorch()]).removeprefix("---\n")
+    result = lint("--strict", "-", text=text.replace("\n", newline))
+    assert result.exit_code == 1
+    assert ":4: warning: PersistentVolumeClaim/data: the document ends here" in result.stdout
+
+
 def test_unreadable_file_does_not_hide_the_faults_of_others(tmp_path):
     (tmp_path / "a.yaml").write_text("a: [")
     (tmp_path / "b.yaml").write_text(dump_yaml([pytorch(Master=2), {"apiVersion": "v1", "kind": "Secret"}]))
