@@ -6,6 +6,8 @@ SOURCE := agent cli controller informers metrics queue sandbox
 TREE := $(VENV)/tree
 
 export PATH := $(CURDIR)/$(BIN):$(PATH)
+# Many container images set this. The tests start hundreds of processes, and each would then compile our source again.
+unexport PYTHONDONTWRITEBYTECODE
 
 .PHONY: help install demo test lint format e2e conformance chaos upgrade browser interop bench generate clean
 
