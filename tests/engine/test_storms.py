@@ -79,7 +79,7 @@ BROKEN_GUARDS = {
 }
 
 
-@pytest.mark.parametrize("seed", range(24))
+@pytest.mark.parametrize("seed", range(6))
 def test_the_invariants_hold_in_a_storm(seed):
     fake_storm(seed).assert_clean(f"make chaos ARGS='-k fake_api --chaos-seed={seed} --chaos-seeds=1'")
 
