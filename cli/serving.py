@@ -9,6 +9,7 @@ import anyio
 import click
 import structlog
 
+from shunter.cli.heap import trim_periodically
 from shunter.cli.operator_config import Flags, operator_config
 from shunter.controller.api.gang import provider_for_scheduler
 from shunter.controller.operator import Operator
@@ -85,6 +86,7 @@ async def _serve(flags: Flags) -> None:
     with anyio.open_signal_receiver(signal.SIGTERM, signal.SIGINT) as signals:
         async with anyio.create_task_group() as tasks:
             tasks.start_soon(_operate, flags)
+            tasks.start_soon(trim_periodically)
             received = await anext(signals)
             log.info("stopping", signal=received.name)
             tasks.cancel_scope.cancel()
