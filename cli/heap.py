@@ -10,7 +10,7 @@ TRIM_SECONDS = 5
 async def trim_periodically() -> None:
     """By itself glibc returns only the end of its heap, so one small object can keep hundreds of freed megabytes.
 
-    Each TLS connection has a buffer of 256 KiB, and a crowd of them that comes and goes would leave all of those behind.
+    Each TLS connection has a buffer of 256 KiB, and a crowd of them that comes and goes would leave those behind.
     """
     # Only glibc has this function. Our image uses glibc, but a developer's machine may not.
     malloc_trim = getattr(ctypes.CDLL(None), "malloc_trim", None)
